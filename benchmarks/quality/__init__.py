@@ -1,0 +1,1 @@
+"""Test loss on real tables, with every library at its defaults."""

@@ -1,0 +1,181 @@
+"""How each library goes from raw arrays to a fitted model, by its fastest route that does the same work.
+
+Each imports its library when called, so one that is missing stops no other.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.speed.data import Rows
+from benchmarks.speed.gpu import upload
+from benchmarks.speed.workloads import MAX_BIN, Workload
+
+
+@dataclass(frozen=True)
+class Job:
+    workload: Workload
+    train: Rows
+    evals: list[Rows]  # one or none
+    threads: int
+
+
+Predict = Callable[[np.ndarray], np.ndarray]  # rows to values, or to probabilities
+
+
+def bin_tallyboost(job: Job) -> Any:
+    import tallyboost as tb
+
+    return tb.Dataset(*job.train, max_bin=MAX_BIN, device=job.workload.device, n_jobs=job.threads)
+
+
+def fit_tallyboost(job: Job, metric: Any = None) -> Predict:
+    import tallyboost as tb
+
+    workload = job.workload
+    binary = workload.task == "binary"
+    model = (tb.TallyClassifier if binary else tb.TallyRegressor)(
+        n_estimators=workload.rounds,
+        learning_rate=workload.learning_rate,
+        max_depth=workload.max_depth,
+        max_leaves=workload.max_leaves,
+        grow_policy="lossguide" if workload.max_leaves else "depthwise",
+        max_bin=MAX_BIN,
+        subsample=1.0,
+        colsample_bytree=1.0,
+        colsample_bynode=1.0,
+        eval_metric=(metric or workload.eval_metric) if job.evals else None,
+        device=workload.device,
+        n_jobs=job.threads,
+    )
+    model.fit(*job.train, eval_set=[tuple(rows) for rows in job.evals] or None)
+    return model.predict_proba if binary else model.predict
+
+
+def fit_tallyboost_without_eval(job: Job) -> Predict:
+    return fit_tallyboost(replace(job, evals=[]))
+
+
+def fit_tallyboost_with_custom_metric(job: Job) -> Predict:
+    import tallyboost as tb
+
+    def custom_r2(y: Any, prediction: Any, weight: Any) -> Any:
+        return 1 - ((y - prediction) ** 2).mean() / ((y - y.mean()) ** 2).mean()
+
+    return fit_tallyboost(job, tb.Metric(custom_r2, greater_is_better=True))
+
+
+def bin_xgboost(job: Job, rows: Rows | None = None, reference: Any = None) -> Any:
+    import xgboost
+
+    rows = rows or job.train
+    if job.workload.device == "cuda":
+        rows = upload(rows)  # given host arrays, XGBoost would bin them on the CPU
+    return xgboost.QuantileDMatrix(*rows, max_bin=MAX_BIN, ref=reference, nthread=job.threads)
+
+
+def fit_xgboost(job: Job) -> Predict:
+    import xgboost
+
+    workload = job.workload
+    parameters = {
+        "objective": "binary:logistic" if workload.task == "binary" else "reg:squarederror",
+        "tree_method": "hist",
+        "learning_rate": workload.learning_rate,
+        "max_depth": workload.max_depth or 0,
+        "max_leaves": workload.max_leaves or 0,
+        "grow_policy": "lossguide" if workload.max_leaves else "depthwise",
+        "max_bin": MAX_BIN,
+        "device": workload.device,
+        "nthread": job.threads,
+    }
+    train = bin_xgboost(job)
+    evals = [(bin_xgboost(job, rows, reference=train), "valid") for rows in job.evals]
+    booster = xgboost.train(parameters, train, workload.rounds, evals=evals, verbose_eval=False)
+    return lambda X: booster.predict(xgboost.DMatrix(X))
+
+
+def fit_lightgbm(job: Job, quantized: bool = False) -> Predict:
+    import lightgbm
+
+    workload = job.workload
+    parameters = {
+        "objective": workload.task,
+        "learning_rate": workload.learning_rate,
+        "max_depth": workload.max_depth or -1,
+        "num_leaves": workload.max_leaves or 2**workload.max_depth,
+        "max_bin": MAX_BIN,
+        "use_quantized_grad": quantized,
+        "num_threads": job.threads,
+        "verbose": -1,
+    }
+    train = lightgbm.Dataset(*job.train)
+    evals = [train.create_valid(*rows) for rows in job.evals]
+    # Keeping the booster skips a round trip through text.
+    return lightgbm.train(parameters, train, workload.rounds, evals, keep_training_booster=True).predict
+
+
+def fit_catboost(job: Job) -> Predict:
+    import catboost
+
+    workload = job.workload
+    binary = workload.task == "binary"
+    model = (catboost.CatBoostClassifier if binary else catboost.CatBoostRegressor)(
+        iterations=workload.rounds,
+        learning_rate=workload.learning_rate,
+        depth=workload.max_depth or 16,  # its limit
+        max_leaves=workload.max_leaves,
+        grow_policy="Lossguide" if workload.max_leaves else "SymmetricTree",
+        border_count=MAX_BIN - 1,
+        boosting_type="Plain",
+        bootstrap_type="No",
+        random_strength=0,
+        leaf_estimation_iterations=1,
+        metric_period=1 if job.evals else workload.rounds,
+        use_best_model=False,
+        thread_count=job.threads,
+        allow_writing_files=False,
+        logging_level="Silent",
+    )
+    model.fit(*job.train, eval_set=[tuple(rows) for rows in job.evals] or None)
+    return model.predict_proba if binary else model.predict
+
+
+def fit_py_boost(job: Job) -> Predict:
+    workload = job.workload
+    if workload.max_leaves:
+        raise NotImplementedError("Py-Boost has no leaf-wise growth")
+
+    import numba
+    from py_boost import GradientBoosting
+
+    numba.set_num_threads(min(job.threads, numba.config.NUMBA_NUM_THREADS))  # it bins on the CPU
+    model = GradientBoosting(
+        "bce" if workload.task == "binary" else "mse",
+        ntrees=workload.rounds,
+        lr=workload.learning_rate,
+        max_depth=workload.max_depth,
+        max_bin=MAX_BIN,
+        quant_sample=200_000,  # LightGBM's sample; the default sorts ten times as many rows
+        es=0,
+        verbose=-workload.rounds,  # not positive, so silent; not 0, which it would divide by
+    )
+    model.fit(*job.train, eval_sets=[rows._asdict() for rows in job.evals])
+    return lambda X: model.predict(X)[:, 0]
+
+
+BINNERS: dict[str, Callable[[Job], Any]] = {"tallyboost": bin_tallyboost, "xgboost": bin_xgboost}
+
+TRAINERS: dict[str, Callable[[Job], Predict]] = {
+    "tallyboost": fit_tallyboost,
+    "tallyboost-no-eval": fit_tallyboost_without_eval,
+    "tallyboost-custom-metric": fit_tallyboost_with_custom_metric,
+    "xgboost": fit_xgboost,
+    "lightgbm": fit_lightgbm,
+    "lightgbm-quantized": partial(fit_lightgbm, quantized=True),
+    "catboost": fit_catboost,
+    "py-boost": fit_py_boost,
+}

@@ -1,0 +1,103 @@
+"""What a workload must achieve, and the verdict on its measurements."""
+
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple
+
+PEERS = ("xgboost", "lightgbm", "catboost", "py-boost")  # lightgbm-quantized is reported, but sets no bar
+
+
+@dataclass
+class Measurement:
+    """One contender on one workload."""
+
+    runs: list[float] = field(default_factory=list)  # seconds
+    loss: float | None = None
+    not_run: str | None = None  # the reason
+
+    @property
+    def seconds(self) -> float | None:
+        return median(self.runs) if self.runs else None
+
+    @property
+    def spread(self) -> float | None:
+        """The range of the runs, as a share of their median."""
+        return (max(self.runs) - min(self.runs)) / median(self.runs) if len(self.runs) > 1 else None
+
+
+Measurements = dict[str, Measurement]
+
+
+class Verdict(NamedTuple):
+    check: str
+    value: str
+    target: str
+    status: str  # "met", "missed", "not run", "incomplete" (met, but a peer is absent) or "" (no target)
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """tallyboost is `at_least` times as fast as the fastest of `peers`."""
+
+    at_least: float
+    peers: tuple[str, ...]
+
+    def judge(self, measurements: Measurements) -> Verdict:
+        seconds = _seconds(measurements)
+        target = f">= {self.at_least:g}x"
+        present = [peer for peer in self.peers if peer in seconds]
+        if "tallyboost" not in seconds or not present:
+            return Verdict(f"speed over {', '.join(self.peers)}", "", target, "not run")
+        fastest = min(present, key=seconds.__getitem__)
+        ratio = seconds[fastest] / seconds["tallyboost"]
+        status = _status(ratio >= self.at_least, complete=len(present) == len(self.peers))
+        return Verdict(f"speed over {fastest}", f"{ratio:.2f}x", target, status)
+
+
+@dataclass(frozen=True)
+class LossGap:
+    """tallyboost's held-out loss exceeds the best peer's by `at_most` this share."""
+
+    at_most: float = 0.01
+
+    def judge(self, measurements: Measurements) -> Verdict:
+        losses = {name: each.loss for name, each in measurements.items() if each.loss is not None}
+        target = f"<= {self.at_most:+.0%}"
+        present = [peer for peer in PEERS if peer in losses]
+        if "tallyboost" not in losses or not present:
+            return Verdict("loss over the best peer", "", target, "not run")
+        best = min(present, key=losses.__getitem__)
+        gap = losses["tallyboost"] / losses[best] - 1
+        return Verdict(f"loss over {best}", f"{gap:+.2%}", target, _status(gap <= self.at_most))
+
+
+@dataclass(frozen=True)
+class MetricCost:
+    """`contender` takes `under` this share longer than tallyboost with no eval set. None only reports it."""
+
+    under: float | None
+    contender: str = "tallyboost"
+
+    def judge(self, measurements: Measurements) -> Verdict:
+        seconds = _seconds(measurements)
+        check = f"metric cost in {self.contender}"
+        target = "" if self.under is None else f"< {self.under:+.0%}"
+        if not {self.contender, "tallyboost-no-eval"} <= seconds.keys():
+            return Verdict(check, "", target, "not run")
+        cost = seconds[self.contender] / seconds["tallyboost-no-eval"] - 1
+        return Verdict(
+            check, f"{cost:+.1%}", target, "" if self.under is None else _status(cost < self.under)
+        )
+
+
+Target = Speedup | LossGap | MetricCost
+
+
+def _seconds(measurements: Measurements) -> dict[str, float]:
+    return {name: each.seconds for name, each in measurements.items() if each.seconds is not None}
+
+
+def _status(met: bool, complete: bool = True) -> str:
+    if not met:
+        return "missed"
+    return "met" if complete else "incomplete"

@@ -1,0 +1,39 @@
+import pytest
+
+from benchmarks.speed.targets import LossGap, Measurement, Measurements, MetricCost, Speedup
+
+
+def timed(seconds: dict[str, float]) -> Measurements:
+    return {name: Measurement([value]) for name, value in seconds.items()}
+
+
+def test_one_slow_run_moves_the_spread_but_not_the_time() -> None:
+    measurement = Measurement([2.0, 9.0, 1.0])
+    assert (measurement.seconds, measurement.spread) == (2.0, 4.0)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "status"),
+    [
+        ({"tallyboost": 1, "xgboost": 2, "lightgbm": 5, "lightgbm-quantized": 1}, "met"),
+        ({"tallyboost": 1, "xgboost": 5, "lightgbm": 1.9}, "missed"),
+        ({"tallyboost": 1, "xgboost": 5}, "incomplete"),
+        ({"tallyboost": 1, "xgboost": 1}, "missed"),
+        ({"tallyboost": 1}, "not run"),
+        ({"xgboost": 1, "lightgbm": 1}, "not run"),
+    ],
+)
+def test_speedup_is_over_the_fastest_named_peer(seconds: dict[str, float], status: str) -> None:
+    assert Speedup(2, ("xgboost", "lightgbm")).judge(timed(seconds)).status == status
+
+
+@pytest.mark.parametrize(("ours", "status"), [(0.9, "met"), (1.009, "met"), (1.011, "missed")])
+def test_loss_is_held_to_the_best_peer(ours: float, status: str) -> None:
+    losses = {"tallyboost": ours, "xgboost": 1.2, "catboost": 1.0, "lightgbm-quantized": 0.5}
+    assert LossGap().judge({name: Measurement([1], loss) for name, loss in losses.items()}).status == status
+
+
+@pytest.mark.parametrize(("under", "status"), [(0.1, "met"), (0.03, "missed"), (None, "")])
+def test_metric_cost(under: float | None, status: str) -> None:
+    verdict = MetricCost(under).judge(timed({"tallyboost": 1.05, "tallyboost-no-eval": 1}))
+    assert (verdict.value, verdict.status) == ("+5.0%", status)
