@@ -1,0 +1,73 @@
+"""Choosing a back end. Neither Numba nor CuPy is imported before it is needed."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from tallyboost import params
+from tallyboost.arrays import Array, on_gpu
+
+if TYPE_CHECKING:
+    from tallyboost.backends.protocol import Backend
+
+_INSTALL = (
+    "It needs an NVIDIA GPU with its driver, and CuPy with NVRTC: install tallyboost's extra `cuda13` "
+    '(pip install ".[cuda13]"), or `cuda12` for drivers before 580. `tallyboost doctor` tells more.'
+)
+_DLPACK_CUDA = (2, 13)  # device memory and managed memory
+
+
+class DeviceError(RuntimeError):
+    """The GPU that was asked for cannot be used."""
+
+
+def open_backend(device: str, n_jobs: int | None, near: Array | None = None) -> "Backend":
+    """Return the back end for `device`. Unless a GPU is named, the one that holds `near` is preferred."""
+    if device == "auto":
+        device = os.environ.get("TALLYBOOST_DEVICE") or "auto"
+        try:
+            params.check(device=device)
+        except ValueError as error:
+            raise ValueError(f"the environment variable TALLYBOOST_DEVICE is wrong: {error}") from None
+    if device != "cpu":
+        index = int(device[5:]) if ":" in device else near.device.id if on_gpu(near) else None
+        problem = cuda_problem(index)
+        if problem is None:
+            from tallyboost.backends.cuda.backend import CudaBackend
+
+            return CudaBackend(index, n_jobs)
+        if device != "auto":
+            raise DeviceError(f"device={device!r} cannot be used: {problem}. {_INSTALL}")
+    from tallyboost.backends.cpu.backend import CpuBackend
+
+    return CpuBackend(n_jobs)
+
+
+def backend_of(array: Array | None, n_jobs: int | None) -> "Backend":
+    """Return the back end of the device that holds `array`."""
+    return open_backend("cuda" if on_gpu(array) else "cpu", n_jobs, array)
+
+
+def cuda_problem(index: int | None = None) -> str | None:
+    """Say why GPU number `index`, or the current one, cannot train; None if it can."""
+    try:
+        from tallyboost.backends.cuda import devices
+    except ImportError as error:
+        return "CuPy is not installed" if error.name == "cupy" else f"CuPy does not import ({error})"
+    return devices.problem(index)
+
+
+def adopt_gpu_array(data: Any) -> Array | None:
+    """Return a CuPy view of any library's GPU array, or None if `data` is not one."""
+    if on_gpu(data):
+        return data
+    kind = type(data)
+    if hasattr(kind, "__dlpack_device__") and hasattr(kind, "shape"):
+        if data.__dlpack_device__()[0] not in _DLPACK_CUDA:
+            return None
+    elif not hasattr(kind, "__cuda_array_interface__"):
+        return None
+    if problem := cuda_problem():
+        raise DeviceError(f"the input is on a GPU, but {problem}. {_INSTALL}")
+    from tallyboost.backends.cuda import devices
+
+    return devices.adopt(data)

@@ -1,0 +1,93 @@
+"""The CPU back end."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tallyboost.arrays import Array, read_only, row_ranges, to_host
+from tallyboost.backends.cpu import binning, metrics, predict
+from tallyboost.backends.cpu.schedule import CpuGradientKernels, CpuTreeKernels, kernel_weights, tasks
+from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend, Blocks, Forest
+from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.losses import Link
+from tallyboost.metrics import Term
+
+_BLOCK_CELLS = 1 << 20
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    xp = np
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        return np.zeros(shape, dtype)
+
+    def asarray(self, array: Array) -> np.ndarray:
+        return to_host(array)
+
+    def fetch(self, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        return array
+
+    def find_unlisted(
+        self, table: Blocks, columns: np.ndarray, listed: np.ndarray, weights: np.ndarray | None
+    ) -> list[np.ndarray]:
+        found = np.empty((self.threads.size, len(columns), UNLISTED_CAPACITY), table.dtype)
+        n_found = np.zeros(found.shape[:2], np.int64)
+
+        def search(rows: slice, thread: int) -> None:
+            block, counts = read_only(table.read(rows)), kernel_weights(weights)[rows]
+            binning.find_unlisted(block, columns, listed, counts, found[thread], n_found[thread])
+
+        self.threads.run(search, row_ranges(table.n_rows, _BLOCK_CELLS // table.n_columns))
+        filled = np.arange(UNLISTED_CAPACITY) < n_found[..., None]
+        return [found[:, j][filled[:, j]] for j in range(len(columns))]
+
+    def bin_table(self, table: Blocks, cuts: np.ndarray, bins: np.ndarray) -> None:
+        self.threads.run(
+            lambda rows, _: binning.bin_block(read_only(table.read(rows)), cuts, bins[rows]),
+            row_ranges(table.n_rows, _BLOCK_CELLS // table.n_columns),
+        )
+
+    def gradient_kernels(self, work: Workspace, rows: Rows) -> CpuGradientKernels:
+        return CpuGradientKernels(self.threads, work, rows)
+
+    def tree_kernels(self, work: Workspace, rows: Rows) -> CpuTreeKernels:
+        return CpuTreeKernels(self.threads, work, rows)
+
+    def add_trees(self, forest: Forest, bins: np.ndarray, scores: np.ndarray) -> None:
+        # All read-only, so that training and prediction share one compiled kernel.
+        arrays = [read_only(a) for a in (forest.starts, forest.weights, _words(forest), forest.values, bins)]
+        self.threads.run(
+            lambda task, _: predict.add_trees(*arrays, task.start, task.stop, scores),
+            tasks(self.threads, len(bins), len(forest.weights) * (8 + len(scores))),
+        )
+
+    def find_leaves(self, forest: Forest, bins: np.ndarray) -> np.ndarray:
+        leaves = np.empty((len(bins), len(forest.weights)), np.int32)
+        arrays = [read_only(array) for array in (forest.starts, _words(forest), bins)]
+        self.threads.run(
+            lambda task, _: predict.find_leaves(*arrays, task.start, task.stop, leaves),
+            tasks(self.threads, len(bins), 10 * len(forest.weights)),
+        )
+        return leaves
+
+    def probabilities(self, link: Link, raw: np.ndarray) -> np.ndarray:
+        out = np.empty((len(raw), 2 if link is Link.LOGISTIC else raw.shape[1]))
+        self.threads.run(
+            lambda rows, _: predict.probabilities(int(link), raw[rows], out[rows]),
+            tasks(self.threads, len(raw), 10 * raw.shape[1]),
+        )
+        return out
+
+    def sum_terms(self, term: Term, rows: Rows, scale: float) -> tuple[float, int]:
+        inputs = (int(term), rows.scores, rows.base_score, rows.target, kernel_weights(rows.weight_values))
+        parts = self.threads.map(
+            lambda task: metrics.sum_terms(*inputs, scale, task.start, task.stop),
+            tasks(
+                self.threads, len(rows.target), len(rows.scores) * (1 if term <= Term.ABSOLUTE_ERROR else 5)
+            ),
+        )
+        return float(np.max([largest for largest, _ in parts])), sum(total for _, total in parts)
+
+
+def _words(forest: Forest) -> np.ndarray:
+    return forest.nodes.view(np.uint32)

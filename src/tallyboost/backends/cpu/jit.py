@@ -1,0 +1,97 @@
+"""Compiling and caching kernels, and the few machine operations that Numba lacks."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, event
+from numba.extending import intrinsic
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# Numba's cache notices a change to a kernel's own file only, not to the files that it draws on.
+_SHARED_SOURCES = (
+    *("fixed_point.py", "hashing.py", "losses/__init__.py", "model/schema.py", "backends/layout.py"),
+    *("backends/portable.py", "backends/cpu/jit.py", "backends/cpu/portable.py", "backends/cpu/sampling.py"),
+    "backends/cpu/gradients.py",
+    "metrics/__init__.py",
+)
+_PACKAGE = Path(__file__).parents[2]
+_VERSION = hashlib.sha256(b"".join((_PACKAGE / name).read_bytes() for name in _SHARED_SOURCES)).hexdigest()[
+    :8
+]
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, on first use, and cache it on disk."""
+    function.__qualname__ += f"_{_VERSION}"  # the name of its cache file
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder is writable
+        compiled.enable_caching()
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a helper into each of its callers, where its loops can be unrolled or vectorised."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+class _CompileNotice(event.Listener):
+    shown = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.shown and started.data["dispatcher"].py_func.__module__.startswith("tallyboost."):
+            self.shown = True
+            print("tallyboost: compiling CPU kernels; later runs reuse them", file=sys.stderr, flush=True)
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.gep(builder.bitcast(data, cgutils.voidptr_t), [offset])
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, byte_offset: Any) -> Any:
+    """Start loading a cache line. The address need not be valid."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, array, *arguments)
+        int32 = cgutils.int32_t
+        declaration = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, declaration, "llvm.prefetch.p0")
+        builder.call(function, [address, int32(0), int32(3), int32(1)])  # read, keep, data
+
+    return types.void(array, types.uint64), generate
+
+
+def _bit_cast(source: Any, target: Any) -> Any:
+    def typed(typing_context: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.bitcast(arguments[0], context.get_value_type(target))
+
+        return target(source), generate
+
+    return intrinsic(typed)
+
+
+float32_bits = _bit_cast(types.float32, types.int32)
+float32_from_bits = _bit_cast(types.int32, types.float32)
+float64_bits = _bit_cast(types.float64, types.int64)
+float64_from_bits = _bit_cast(types.int64, types.float64)

@@ -1,0 +1,185 @@
+"""Sharing a round's kernels among threads. No choice made here changes the model."""
+
+import numpy as np
+
+from tallyboost.arrays import row_ranges
+from tallyboost.backends.cpu import gradients, histogram, partition, select, splits
+from tallyboost.backends.threads import ThreadPool
+from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.losses import Link
+from tallyboost.model.schema import BINS
+
+# Costs are rough nanoseconds.
+_LEAST_TASK = 100_000  # waking a thread costs about half of this
+_MOST_TASK = 100_000_000  # Ctrl-C waits for the tasks in progress
+_TASKS_PER_THREAD = 2
+
+_SHARD_ROWS = 8192
+_SHARDS_PER_THREAD = 4
+_MOST_PIECE_ROWS = 1 << 21
+_ALL_ONES = np.empty(0, np.float32)
+
+
+def tasks(threads: ThreadPool, n_units: int, unit_cost: float) -> list[slice]:
+    """Cut `n_units` units of work into stretches that are worth a thread each."""
+    cost = int(n_units * unit_cost)
+    count = min(cost // _LEAST_TASK, _TASKS_PER_THREAD * threads.size if threads.size > 1 else 1)
+    if count > threads.size:
+        count -= count % threads.size
+    return row_ranges(n_units, -(-n_units // max(count, cost // _MOST_TASK + 1)))
+
+
+def kernel_weights(weights: np.ndarray | None) -> np.ndarray:
+    return _ALL_ONES if weights is None else weights
+
+
+class CpuGradientKernels:
+    def __init__(self, threads: ThreadPool, work: Workspace, rows: Rows) -> None:
+        self._threads, self._work, self._rows = threads, work, rows
+        self._weights = kernel_weights(rows.weight_values)
+        self._repeats = rows.weights.most_repeats > 0
+        self._tasks = tasks(threads, len(rows.target), 2 * len(rows.scores))
+
+    def compute(self, link: Link) -> None:
+        work, rows = self._work, self._rows
+        inputs = (int(link), rows.scores, rows.base_score, rows.target, self._weights, self._repeats)
+        largest = np.zeros((self._threads.size, *work.steps.shape), np.int64)
+        self._threads.run(
+            lambda task, thread: gradients.compute_gradients(
+                *inputs, task.start, task.stop, work.pairs, largest[thread]
+            ),
+            self._tasks,
+        )
+        largest.max(axis=0, out=work.magnitudes[0])
+
+    def sum_magnitudes(self) -> None:
+        work, repeats = self._work, self._weights if self._repeats else _ALL_ONES
+        sums = np.zeros((self._threads.size, *work.steps.shape), np.int64)
+        self._threads.run(
+            lambda task, thread: gradients.sum_magnitudes(
+                work.pairs, repeats, task.start, task.stop, work.magnitudes[0], sums[thread]
+            ),
+            self._tasks,
+        )
+        sums.sum(axis=0, out=work.magnitudes[1])
+
+    def quantize(self, total_repeats: float) -> None:
+        work = self._work
+        most_repeats = float(max(self._rows.weights.most_repeats, 1))
+        gradients.choose_steps(work.magnitudes, total_repeats, most_repeats, work.steps)
+        self._threads.run(
+            lambda task, _: gradients.quantize(
+                work.pairs, self._weights, self._repeats, task.start, task.stop, work.steps
+            ),
+            self._tasks,
+        )
+
+
+class CpuTreeKernels:
+    def __init__(self, threads: ThreadPool, work: Workspace, rows: Rows) -> None:
+        self._threads, self._work, self._bins = threads, work, rows.bins
+        self._weights = kernel_weights(rows.weight_values)
+        n_rows, (_, n_pairs, n_features, *_) = len(rows.bins), work.pool.shape
+        n_long_pieces = n_rows // _MOST_PIECE_ROWS
+        n_shards = max(min(n_rows // _SHARD_ROWS, _SHARDS_PER_THREAD * threads.size), 2 * n_long_pieces, 1)
+        shard_rows = -(-n_rows // n_shards)
+        self._shards = row_ranges(n_rows, shard_rows)
+        self._row_order = np.zeros(n_rows + partition.LOOKAHEAD, np.uint32)
+        self._ranges = np.zeros((len(work.nodes), len(self._shards), 2), np.int32)
+        self._right_rows = np.empty((min(threads.size, n_shards), shard_rows + 1), np.uint32)
+
+        # Outputs and spans of features are free to split on; rows only as far as threads need more.
+        n_spans = -(-n_features // histogram.SPAN)
+        self._span = -(-n_features // (16 * n_spans)) * 16
+        self._units_per_piece = n_pairs * -(-n_features // self._span)
+        wanted = _TASKS_PER_THREAD * threads.size if threads.size > 1 else 1
+        self._n_shares = min(-(-wanted // self._units_per_piece), n_shards)
+        self._spares = np.zeros((self._n_shares + n_long_pieces + 1, *work.pool.shape[1:]), np.int64)
+        self._pieces = np.zeros(len(work.builds) + len(self._spares), histogram.PIECE)
+        self._piece_rows = np.zeros(len(self._pieces), np.int64)
+        self._cells = np.zeros((threads.size, self._span * BINS), np.int64)
+        self._packed_pairs = work.pairs.view(np.int64).reshape(n_pairs, n_rows)
+        self._mean_bins = float(work.features["n_bins"].mean())
+
+    def start_tree(self, key: np.uint64) -> None:
+        work, order, ranges, shards = self._work, self._row_order, self._ranges, self._shards
+        select.start_tree(key, work.status, work.nodes, work.slot_owners, work.builds)
+        self._threads.run(
+            lambda s, _: partition.sample_rows(
+                work.settings, key, self._weights, shards[s].start, shards[s].stop, order, ranges[0, s]
+            ),
+            range(len(shards)),
+            threads=len(order) // (2 * _LEAST_TASK) + 1,
+        )
+
+    def select(self) -> None:
+        work = self._work
+        select.select(work.settings, work.status, work.nodes, work.frontier, work.slot_owners, work.builds)
+
+    def partition(self) -> None:
+        work, ranges = self._work, self._ranges
+        new = slice(work.status["first_new"][0], work.status["n_nodes"][0])
+        if new.start == new.stop:
+            return
+        self._threads.run(
+            lambda shard, thread: partition.partition(
+                work.status, work.nodes, self._bins, shard, self._row_order, ranges, self._right_rows[thread]
+            ),
+            range(len(self._shards)),
+            threads=2 * len(self._bins) // _LEAST_TASK + 1,
+        )
+        work.new_node_rows[: new.stop - new.start] = (ranges[new, :, 1] - ranges[new, :, 0]).sum(axis=1)
+
+    def build_histograms(self) -> None:
+        work = self._work
+        builds = work.builds[: work.status["n_builds"][0]]
+        if not len(builds):
+            return
+        select.prefer_smaller_children(work.status, work.nodes, work.new_node_rows, work.slot_owners, builds)
+        n_pieces, n_spares, n_rows = histogram.plan_pieces(
+            builds, self._ranges, self._n_shares, _MOST_PIECE_ROWS, self._pieces, self._piece_rows
+        )
+        pieces = self._pieces[:n_pieces]
+        inputs = (self._span, self._bins, work.features, self._packed_pairs, self._row_order, self._ranges)
+        self._threads.run(
+            lambda task, thread: histogram.build_histograms(
+                pieces, *task, *inputs, self._cells[thread], work.pool, self._spares
+            ),
+            self._histogram_tasks(n_pieces, n_rows),
+        )
+        if n_spares:
+            self._threads.run(
+                lambda task, _: histogram.merge_spares(
+                    pieces, work.features, task.start, task.stop, self._spares, work.pool
+                ),
+                tasks(self._threads, len(work.features), n_spares * len(work.pairs) * self._mean_bins),
+            )
+
+    def _histogram_tasks(self, n_pieces: int, n_rows: int) -> list[tuple[int, int]]:
+        """Group units into tasks that shrink toward the end, so that the threads finish together."""
+        per_row, per_unit = 0.5 * self._span, self._mean_bins * self._span
+        remaining = self._units_per_piece * (n_rows * per_row + n_pieces * per_unit)
+        if remaining < 2 * _LEAST_TASK:
+            return [(0, n_pieces * self._units_per_piece)]
+        order = np.argsort(-self._piece_rows[:n_pieces])
+        self._pieces[:n_pieces] = self._pieces[order]
+        ends = np.repeat(self._piece_rows[order] * per_row + per_unit, self._units_per_piece).cumsum()
+        groups, start, spent = [], 0, 0.0
+        while start < len(ends):
+            size = min(max((remaining - spent) / (2 * self._threads.size), _LEAST_TASK), _MOST_TASK)
+            stop = max(int(ends.searchsorted(spent + size, "right")), start + 1)
+            groups.append((start, stop))
+            start, spent = stop, ends[stop - 1]
+        return groups
+
+    def find_splits(self) -> None:
+        work = self._work
+        n_units = int(work.status["n_builds"][0]) * len(work.features)
+        if not n_units:
+            return
+        inputs = (work.settings, work.status, work.builds, work.nodes, work.features, work.steps, work.pool)
+        self._threads.run(
+            lambda task, _: splits.find_splits(task.start, task.stop, *inputs, work.splits),
+            tasks(self._threads, n_units, len(work.pairs) * (100 + 5 * self._mean_bins)),
+        )
+        splits.choose_splits(work.status, work.splits, work.features, work.pool, work.nodes, work.side_sums)

@@ -1,0 +1,178 @@
+"""Choosing a wave's nodes and giving their children slots in the histogram pool."""
+
+import numpy as np
+
+from tallyboost.backends.cpu.jit import helper, inline, kernel
+from tallyboost.backends.cpu.sampling import draw
+from tallyboost.backends.layout import NONE, ROOT_KEY, TREE_KEY
+
+
+@helper
+def _create(node: np.record, parent: int, depth: int, key: np.uint64) -> None:
+    node.gain, node.key, node.depth, node.parent = 0.0, key, depth, parent
+    node.left = node.slot = node.reached_in = NONE
+
+
+@kernel
+def start_tree(
+    key: np.uint64, statuses: np.ndarray, nodes: np.ndarray, slot_owners: np.ndarray, builds: np.ndarray
+) -> None:
+    status, build = statuses[0], builds[0]
+    status.tree_key = draw(key, np.uint64(TREE_KEY))
+    status.n_nodes = status.n_builds = 1
+    status.first_new = status.n_waves = status.next_open = status.done = 0
+    _create(nodes[0], NONE, 0, draw(key, np.uint64(ROOT_KEY)))
+    slot_owners[:] = NONE
+    nodes[0].slot = slot_owners[0] = build.node = build.slot = 0
+    build.sibling = build.sibling_slot = NONE
+
+
+@inline
+def _children_may_split(plan: np.record, node: np.record) -> bool:
+    """Otherwise the node's split is all that is needed of it: no partition and no histograms."""
+    return node.gain > 0 and node.depth + 1 < plan.max_depth
+
+
+@helper
+def _expand(status: np.record, nodes: np.ndarray, index: int) -> None:
+    node = nodes[index]
+    node.left = status.n_nodes
+    for side in range(2):
+        _create(nodes[node.left + side], index, node.depth + 1, draw(node.key, np.uint64(side)))
+    status.n_nodes += 2
+
+
+@inline
+def _precedes(plan: np.record, a: np.record, b: np.record) -> bool:
+    if plan.by_depth and a.depth != b.depth:
+        return a.depth < b.depth
+    return a.gain > b.gain if a.gain != b.gain else a.key < b.key
+
+
+@helper
+def _push(plan: np.record, nodes: np.ndarray, heap: np.ndarray, size: int, index: int) -> int:
+    if not nodes[index].gain > 0:
+        return size
+    hole = size
+    while hole > 0 and _precedes(plan, nodes[index], nodes[heap[(hole - 1) // 2]]):
+        heap[hole] = heap[(hole - 1) // 2]
+        hole = (hole - 1) // 2
+    heap[hole] = index
+    return size + 1
+
+
+@helper
+def _drop_first(plan: np.record, nodes: np.ndarray, heap: np.ndarray, size: int) -> int:
+    size -= 1
+    hole = 0
+    while 2 * hole + 1 < size:
+        child = 2 * hole + 1
+        if child + 1 < size and _precedes(plan, nodes[heap[child + 1]], nodes[heap[child]]):
+            child += 1
+        if not _precedes(plan, nodes[heap[child]], nodes[heap[size]]):
+            break
+        heap[hole] = heap[child]
+        hole = child
+    heap[hole] = heap[size]
+    return size
+
+
+@helper
+def _replay(plan: np.record, status: np.record, nodes: np.ndarray, heap: np.ndarray) -> None:
+    """Replay best-first growth over the gains known so far, and expand the nodes that it lacks.
+
+    Only the first of them is certain to be in the tree; the others are guesses that save waves.
+    """
+    size = _push(plan, nodes, heap, np.int64(0), np.int64(0))
+    for n_splits in range(1, plan.max_splits + 1):
+        if size == 0:
+            return
+        index = np.int64(heap[0])
+        size = _drop_first(plan, nodes, heap, size)
+        node = nodes[index]
+        node.reached_in = status.n_waves
+        if node.left != NONE:
+            for side in range(2):
+                size = _push(plan, nodes, heap, size, np.int64(node.left + side))
+        elif _children_may_split(plan, node) and n_splits < plan.max_splits:
+            _expand(status, nodes, index)
+            no_room_to_guess = status.n_nodes + 2 * plan.max_splits > plan.node_capacity
+            if status.n_nodes - status.first_new == 2 * plan.wave_size or no_room_to_guess:
+                return
+
+
+@helper
+def _take_next(plan: np.record, status: np.record, nodes: np.ndarray) -> None:
+    """Without a limit on leaves every split is taken, so the order does not matter."""
+    while status.next_open < status.first_new and status.n_nodes - status.first_new < 2 * plan.wave_size:
+        if _children_may_split(plan, nodes[status.next_open]):
+            _expand(status, nodes, np.int64(status.next_open))
+        status.next_open += 1
+
+
+@helper
+def _assign_slots(
+    plan: np.record, status: np.record, nodes: np.ndarray, slot_owners: np.ndarray, builds: np.ndarray
+) -> None:
+    for right in range(status.first_new + 1, status.n_nodes, 2):
+        parent_slot = nodes[nodes[right].parent].slot
+        for node in range(right if parent_slot != NONE else right - 1, right + 1):
+            build = builds[status.n_builds]
+            build.node, build.sibling_slot = node, parent_slot
+            build.sibling = right - 1 if parent_slot != NONE else NONE
+            status.n_builds += 1
+    n_assigned = 0
+    for evict in range(2):
+        for slot in range(plan.n_slots):
+            if n_assigned == status.n_builds:
+                return
+            if slot_owners[slot] != NONE:
+                owner = nodes[slot_owners[slot]]
+                in_this_wave = owner.left != NONE or slot_owners[slot] >= status.first_new
+                if in_this_wave or (not evict and _children_may_split(plan, owner)):
+                    continue
+                owner.slot = NONE
+            builds[n_assigned].slot, slot_owners[slot] = slot, builds[n_assigned].node
+            n_assigned += 1
+
+
+@kernel
+def select(
+    settings: np.ndarray,
+    statuses: np.ndarray,
+    nodes: np.ndarray,
+    heap: np.ndarray,
+    slot_owners: np.ndarray,
+    builds: np.ndarray,
+) -> None:
+    plan, status = settings[0], statuses[0]
+    if status.done:
+        return
+    status.first_new, status.n_builds = status.n_nodes, 0
+    if plan.max_splits == NONE:
+        _take_next(plan, status, nodes)
+    else:
+        _replay(plan, status, nodes, heap)
+    status.done = status.n_nodes == status.first_new
+    if not status.done:
+        status.n_waves += 1
+        _assign_slots(plan, status, nodes, slot_owners, builds)
+
+
+@kernel
+def prefer_smaller_children(
+    statuses: np.ndarray,
+    nodes: np.ndarray,
+    new_node_rows: np.ndarray,
+    slot_owners: np.ndarray,
+    builds: np.ndarray,
+) -> None:
+    """Build the child with fewer rows, and leave the parent's slot to the other."""
+    status = statuses[0]
+    for b in range(status.n_builds):
+        build = builds[b]
+        if build.sibling != NONE:
+            if new_node_rows[build.sibling - status.first_new] < new_node_rows[build.node - status.first_new]:
+                build.node, build.sibling = build.sibling, build.node
+            nodes[build.sibling].slot, slot_owners[build.sibling_slot] = build.sibling_slot, build.sibling
+        nodes[build.node].slot, slot_owners[build.slot] = build.slot, build.node

@@ -1,0 +1,212 @@
+"""Finding each new node's best split. A histogram is `(pairs, features, BINS, 2)`.
+
+A split sends a leading stretch of the bins left: in their own order for numbers, and sorted by leaf
+value for categories. Missing values lead the numbers; a second pass tries them on the right.
+Ties go to the lowest feature, then the shortest stretch, then the first pass.
+"""
+
+import numpy as np
+
+from tallyboost.backends.cpu.jit import helper, inline, kernel
+from tallyboost.backends.cpu.portable import larger, smaller
+from tallyboost.backends.cpu.sampling import is_sampled
+from tallyboost.backends.layout import CATEGORY_SMOOTHING, GRADIENT, HESSIAN, NONE, RELATIVE_NOISE
+from tallyboost.model.ensemble import MASK_WORDS
+from tallyboost.model.schema import BINS, MISSING_BIN
+
+# Rows of the float scratch. Each of the last three has one row for each pass.
+_G, _H, _SCORE, _WEIGHT, _COUNT, _SCRATCH_ROWS = 0, 1, 2, 4, 6, 8
+
+
+@inline
+def _score(g: float, h: float, reg_lambda: float, reg_alpha: float, max_delta_step: float) -> float:
+    """Twice the fall in the loss that the best leaf value brings."""
+    pull, stiffness = larger(abs(g) - reg_alpha, 0.0), h + reg_lambda
+    value = smaller(pull / stiffness, max_delta_step)
+    return value * ((pull + pull) - stiffness * value)
+
+
+@helper
+def _sort_categories(
+    histogram: np.ndarray, feature: int, n_bins: int, steps: np.ndarray, keys: np.ndarray, order: np.ndarray
+) -> None:
+    """Order the bins by their smoothed leaf value, for the output on which they differ most."""
+    strongest, most = 0, 0.0
+    for k in range(len(steps) if len(steps) > 1 else 0):
+        spread = 0.0
+        for b in range(n_bins):
+            g = histogram[k, feature, b, GRADIENT] * steps[k, GRADIENT]
+            spread += g * g / (histogram[k, feature, b, HESSIAN] * steps[k, HESSIAN] + CATEGORY_SMOOTHING)
+        if spread > most:
+            strongest, most = k, spread
+    for b in range(n_bins):
+        g = histogram[strongest, feature, b, GRADIENT] * steps[strongest, GRADIENT]
+        h = histogram[strongest, feature, b, HESSIAN] * steps[strongest, HESSIAN]
+        keys[b] = g / (h + CATEGORY_SMOOTHING)
+    for b in range(n_bins):
+        rank, key = 0, keys[b]
+        for other in range(n_bins):
+            rank += (keys[other] < key) | ((keys[other] == key) & (other < b))
+        order[rank] = b
+
+
+@helper
+def _search(
+    plan: np.record,
+    histogram: np.ndarray,
+    feature: int,
+    order: np.ndarray,
+    n_passes: int,
+    steps: np.ndarray,
+    scratch: np.ndarray,
+) -> tuple[float, int, int, bool]:
+    """Return the best gain, its last position on the left, its pass, and whether the right is heavier."""
+    n = len(order)
+    reg_lambda, reg_alpha, max_delta_step = plan.reg_lambda, plan.reg_alpha, plan.max_delta_step
+    parent_score = total_weight = total_count = 0.0
+    for k in range(plan.n_pairs):
+        is_output = k < plan.n_outputs
+        step_g, step_h = (steps[k, GRADIENT], steps[k, HESSIAN]) if is_output else (1.0, 1.0)
+        sum_g = sum_h = 0
+        for i in range(n):
+            sum_g += histogram[k, feature, order[i], GRADIENT]
+            sum_h += histogram[k, feature, order[i], HESSIAN]
+            scratch[_G, i], scratch[_H, i] = sum_g, sum_h
+        total_g, total_h = sum_g * step_g, sum_h * step_h
+        for side in range(n_passes):
+            moved_g, moved_h = side * scratch[_G, MISSING_BIN], side * scratch[_H, MISSING_BIN]
+            if not is_output:
+                for i in range(n):
+                    scratch[_COUNT + side, i] = scratch[_H, i] - moved_h
+                continue
+            for i in range(n):
+                g, h = (scratch[_G, i] - moved_g) * step_g, (scratch[_H, i] - moved_h) * step_h
+                score = _score(g, h, reg_lambda, reg_alpha, max_delta_step) + _score(
+                    total_g - g, total_h - h, reg_lambda, reg_alpha, max_delta_step
+                )
+                scratch[_SCORE + side, i] = scratch[_SCORE + side, i] + score if k else score
+                scratch[_WEIGHT + side, i] = scratch[_WEIGHT + side, i] + h if k else h
+        if is_output:
+            parent_score += _score(total_g, total_h, reg_lambda, reg_alpha, max_delta_step)
+            total_weight += total_h
+        else:
+            total_count = total_h
+
+    best, best_position, best_side = 0.0, 0, 0
+    least_weight, least_rows = plan.min_child_weight, plan.min_child_rows
+    for side in range(n_passes):
+        for i in range(n):
+            score = scratch[_SCORE + side, i]
+            if score >= best and (score > best or i < best_position):
+                weight, count = scratch[_WEIGHT + side, i], scratch[_COUNT + side, i]
+                if smaller(weight, total_weight - weight) >= least_weight and (
+                    plan.n_pairs == plan.n_outputs or smaller(count, total_count - count) >= least_rows
+                ):
+                    best, best_position, best_side = score, i, side
+    gain, weight = best - parent_score, scratch[_WEIGHT + best_side, best_position]
+    worthwhile = gain > plan.min_split_loss and gain > best * RELATIVE_NOISE
+    return gain if worthwhile else 0.0, best_position, best_side, total_weight - weight > weight
+
+
+@inline
+def _set_bit(mask: np.ndarray, bit: int, value: bool) -> None:
+    mask[bit >> 5] = (mask[bit >> 5] & ~(1 << (bit & 31))) | (np.int64(value) << (bit & 31))
+
+
+@helper
+def _best_split(
+    plan: np.record,
+    histogram: np.ndarray,
+    feature: int,
+    described: np.record,
+    steps: np.ndarray,
+    orders: np.ndarray,
+    scratch: np.ndarray,
+    split: np.record,
+) -> None:
+    n_bins, order = described.n_bins, orders[described.is_category, : described.n_bins]
+    has_missing = histogram[0, feature, MISSING_BIN, HESSIAN] > 0
+    if described.is_category:
+        _sort_categories(histogram, feature, n_bins, steps, scratch[_G], order)
+    n_passes = 2 if has_missing and not described.is_category else 1
+    split.gain, position, side, right_is_heavier = _search(
+        plan, histogram, feature, order, n_passes, steps, scratch
+    )
+    # Values that this node has not seen follow the heavier side.
+    mask = split.right_bins
+    if described.is_category:
+        mask[:] = 0
+        for i in range(n_bins):
+            seen = histogram[0, feature, order[i], HESSIAN] > 0
+            _set_bit(mask, np.int64(order[i]), i > position if seen else right_is_heavier)
+    else:
+        for word in range(MASK_WORDS):
+            low, high = min(max(position + 1 - 32 * word, 0), 32), min(max(n_bins - 32 * word, 0), 32)
+            mask[word] = (1 << high) - (1 << low)
+        _set_bit(mask, np.int64(MISSING_BIN), side == 1 if has_missing else right_is_heavier)
+
+
+@kernel
+def find_splits(
+    start: int,
+    stop: int,
+    settings: np.ndarray,
+    statuses: np.ndarray,
+    builds: np.ndarray,
+    nodes: np.ndarray,
+    features: np.ndarray,
+    steps: np.ndarray,
+    pool: np.ndarray,
+    splits: np.ndarray,
+) -> None:
+    """Do the units from `start` to `stop`. A unit is one build and one feature."""
+    plan, status = settings[0], statuses[0]
+    scratch, orders = np.zeros((_SCRATCH_ROWS, BINS)), np.empty((2, BINS), np.uint8)
+    for b in range(BINS):
+        orders[0, b] = b
+    for unit in range(start, stop):
+        build, feature = builds[unit // len(features)], unit % len(features)
+        if build.sibling != NONE:
+            for k in range(plan.n_pairs):
+                parent, child = (
+                    pool[build.sibling_slot, k, feature].reshape(-1),
+                    pool[build.slot, k, feature].reshape(-1),
+                )
+                for i in range(2 * features[feature].n_bins):
+                    parent[i] -= child[i]
+        for index in (build.node, build.sibling):
+            if index == NONE:
+                continue
+            node, split = nodes[index], splits[index - status.first_new, feature]
+            split.gain = 0.0
+            if is_sampled(plan, feature, status.tree_key, node.key):
+                _best_split(plan, pool[node.slot], feature, features[feature], steps, orders, scratch, split)
+
+
+@kernel
+def choose_splits(
+    statuses: np.ndarray,
+    splits: np.ndarray,
+    features: np.ndarray,
+    pool: np.ndarray,
+    nodes: np.ndarray,
+    side_sums: np.ndarray,
+) -> None:
+    status = statuses[0]
+    for index in range(status.first_new, status.n_nodes):
+        node, candidates, best = nodes[index], splits[index - status.first_new], 0
+        for feature in range(len(features)):
+            if candidates[feature].gain > candidates[best].gain:
+                best = feature
+        node.feature, node.gain = best, candidates[best].gain
+        for word in range(MASK_WORDS):
+            node.right_bins[word] = candidates[best].right_bins[word] if node.gain > 0 else 0
+        for k in range(side_sums.shape[2]):
+            for lane in range(2):
+                total = right = 0
+                for b in range(features[best].n_bins):
+                    total += pool[node.slot, k, best, b, lane]
+                    right += pool[node.slot, k, best, b, lane] * np.int64(
+                        (node.right_bins[b >> 5] >> (b & 31)) & 1
+                    )
+                side_sums[index, 0, k, lane], side_sums[index, 1, k, lane] = total - right, right

@@ -1,0 +1,82 @@
+"""The records that both back ends share. CUDA's structs are generated from these."""
+
+from typing import Any
+
+import numpy as np
+
+from tallyboost.model.ensemble import MASK_WORDS
+
+HESSIAN, GRADIENT = 0, 1
+"""The lanes of a pair. The Hessian is never negative, so as the low half of an int64 it never borrows."""
+
+NONE = -1
+"""No node, or no slot."""
+
+ROW_KEY, TREE_KEY, ROOT_KEY = 0, 1, 2
+"""Counters that turn a round's key into the keys for sampling rows, a tree's features and nodes'."""
+
+RELATIVE_NOISE = 1e-12
+"""A gain below this share of the children's scores is rounding error."""
+
+CATEGORY_SMOOTHING = 10.0
+"""Added to a category's Hessian when ordering categories, which keeps rare ones from the extremes."""
+
+
+def _record(**members: Any) -> np.dtype:
+    return np.dtype(list(members.items()), align=True)
+
+
+_MASK = (np.uint32, MASK_WORDS)
+
+SETTINGS = _record(
+    reg_lambda=np.float64,
+    reg_alpha=np.float64,
+    max_delta_step=np.float64,  # infinite for no limit
+    min_child_weight=np.float64,  # positive, so that an empty side never passes
+    min_child_rows=np.float64,  # only with a pair of row counts
+    min_split_loss=np.float64,
+    row_threshold=np.uint64,  # a row joins a tree if its draw is at most this
+    first_row=np.uint64,  # the global number of this worker's first row
+    n_rows=np.int32,
+    n_features=np.int32,
+    n_outputs=np.int32,
+    n_pairs=np.int32,  # one for each output, then perhaps one that counts rows
+    features_per_tree=np.int32,
+    features_per_node=np.int32,
+    max_depth=np.int32,
+    max_splits=np.int32,  # NONE where the depth is the only limit
+    by_depth=np.int32,
+    wave_size=np.int32,
+    n_slots=np.int32,
+    node_capacity=np.int32,
+)
+
+FEATURE = _record(n_bins=np.int32, is_category=np.int32)
+
+SPLIT = _record(gain=np.float64, right_bins=_MASK)
+"""The best split of one node on one feature. A gain of 0 means that there is none."""
+
+NODE = _record(
+    gain=np.float64,
+    key=np.uint64,  # a hash of the path from the root, unlike the node's number, which the schedule decides
+    right_bins=_MASK,
+    feature=np.int32,
+    depth=np.int32,
+    parent=np.int32,
+    left=np.int32,  # NONE until expanded; the right child follows it
+    slot=np.int32,  # of its histogram in the pool, or NONE
+    reached_in=np.int32,  # the last wave whose replay split this node
+)
+
+BUILD = _record(node=np.int32, slot=np.int32, sibling=np.int32, sibling_slot=np.int32)
+"""A histogram to build from rows. `sibling_slot` holds the parent's, unless that was evicted (NONE)."""
+
+STATUS = _record(
+    tree_key=np.uint64,
+    n_nodes=np.int32,
+    first_new=np.int32,  # the nodes from here on are the current wave's
+    n_builds=np.int32,
+    n_waves=np.int32,
+    next_open=np.int32,  # without a limit on leaves, all nodes before this one are dealt with
+    done=np.int32,
+)

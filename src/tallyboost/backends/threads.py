@@ -1,0 +1,99 @@
+"""A pool of threads for kernels that release the GIL.
+
+A tree takes dozens of parallel steps of under a millisecond each. `concurrent.futures` costs too much
+at that grain, so workers wait on bare queues and the caller works too. Each call into the library has
+its own pool, which makes concurrent fits and `fork` safe.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@functools.cache
+def _usable_cores() -> int:
+    from joblib import cpu_count  # knows of affinity masks and containers' quotas
+
+    return int(cpu_count())
+
+
+class ThreadPool:
+    def __init__(self, n_jobs: int | None) -> None:
+        n_jobs = -1 if n_jobs is None else int(n_jobs)
+        self.size = n_jobs if n_jobs > 0 else max(_usable_cores() + 1 + n_jobs, 1)
+        self._workers: list[_Worker] = []
+
+    def run(
+        self, work: Callable[[Item, int], object], items: Sequence[Item], threads: int | None = None
+    ) -> None:
+        """Call `work(item, thread number)` for each item, on at most `threads` threads.
+
+        Ctrl-C is seen between items, so none should take more than a fraction of a second.
+        """
+        n_helpers = min(self.size, len(items), threads or self.size) - 1
+        while len(self._workers) < n_helpers:
+            self._workers.append(_Worker(len(self._workers) + 1))
+        helpers = self._workers[: max(n_helpers, 0)]
+        batch = _Batch(work, iter(items))
+        try:
+            for helper in helpers:
+                helper.start(batch)
+            batch.drain(0)
+            for helper in helpers:
+                helper.wait()
+        except BaseException as error:
+            batch.error = error
+            self.close()
+        if batch.error is not None:
+            raise batch.error
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        results: list[Any] = [None] * len(items)
+        self.run(lambda index, _: results.__setitem__(index, function(items[index])), range(len(items)))
+        return results
+
+    def close(self) -> None:
+        workers, self._workers = self._workers, []
+        for worker in workers:
+            worker.stop()
+
+
+class _Batch:
+    def __init__(self, work: Callable[[Any, int], object], items: Iterator[Any]) -> None:
+        self.work = work
+        self.items = items
+        self.error: BaseException | None = None
+
+    def drain(self, thread: int) -> None:
+        for item in self.items:
+            if self.error is not None:
+                return
+            self.work(item, thread)
+
+
+class _Worker:
+    def __init__(self, number: int) -> None:
+        self._batches: SimpleQueue[_Batch | None] = SimpleQueue()
+        self._finished: SimpleQueue[None] = SimpleQueue()
+        self.start = self._batches.put
+        self.wait = self._finished.get
+        self._thread = threading.Thread(target=self._serve, args=(number,), name="tallyboost", daemon=True)
+        self._thread.start()
+
+    def _serve(self, number: int) -> None:
+        while batch := self._batches.get():
+            try:
+                batch.drain(number)
+            except BaseException as error:
+                batch.error = error
+            del batch  # it holds the caller's arrays
+            self._finished.put(None)
+
+    def stop(self) -> None:
+        self._batches.put(None)
+        self._thread.join()

@@ -1,0 +1,1 @@
+"""From tables in any library to bins."""

@@ -1,0 +1,126 @@
+"""One column of input, in the three forms that every library's types reduce to."""
+
+import datetime
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tallyboost.arrays import Array, namespace, to_host
+from tallyboost.model.schema import Level
+
+NOT_A_TIME = np.iinfo(np.int64).min
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+@dataclass
+class Numbers:
+    values: Array
+    """Booleans, integers or floats."""
+    missing: Array | None = None
+    """Marks missing values besides NaN."""
+
+    def present(self, rows: np.ndarray) -> np.ndarray:
+        """Return the values in `rows` that are not marked missing, on the host."""
+        index = namespace(self.values).asarray(rows)
+        values = to_host(self.values[index])
+        return values if self.missing is None else values[~to_host(self.missing[index])]
+
+    def as_categories(self) -> "Categories":
+        xp = namespace(self.values)
+        known = self.values == self.values
+        if self.missing is not None:
+            known &= ~self.missing
+        levels = xp.unique(self.values[known])
+        return Categories(xp.where(known, xp.searchsorted(levels, self.values), -1), to_host(levels).tolist())
+
+
+@dataclass
+class Times:
+    ticks: Numbers
+    """int64, since 1970 in UTC, or a duration."""
+    per_second: int
+
+
+@dataclass
+class Categories:
+    codes: Array
+    """Positions in `levels`, or -1 for missing."""
+    levels: Sequence[Any]
+
+    def look_up(self, values: np.ndarray, missing: Any) -> Array:
+        """Give each row its level's entry in `values`."""
+        xp = namespace(self.codes)
+        table = np.concatenate([np.array([missing], values.dtype), values])
+        return xp.asarray(table)[self.codes.astype(np.int32) + 1]
+
+
+Values: TypeAlias = Numbers | Times | Categories
+
+
+def storage(column: Values) -> Array:
+    """Return the array that holds the column, one entry for each row."""
+    if isinstance(column, Times):
+        return column.ticks.values
+    return column.values if isinstance(column, Numbers) else column.codes
+
+
+def canonical_level(value: Any) -> Level:
+    """Give equal categories one spelling, whichever library's type they came in."""
+    if isinstance(value, Integral | np.bool_):
+        return int(value)
+    if isinstance(value, Real | Decimal):
+        return int(value) if float(value).is_integer() else float(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def from_array(array: Array) -> Values:
+    kind = array.dtype.kind
+    if kind in "biuf":
+        return Numbers(array)
+    if kind == "c":
+        raise ValueError("Complex data not supported")
+    if kind in "mM":
+        unit = np.datetime_data(array.dtype)[0]
+        unit = unit if unit in TICKS_PER_SECOND else "ns" if unit in ("ps", "fs", "as") else "s"
+        ticks = array.astype(f"{kind}8[{unit}]", copy=False).view(np.int64)
+        return Times(Numbers(ticks, ticks == NOT_A_TIME), TICKS_PER_SECOND[unit])
+    return from_objects(array.tolist())
+
+
+def from_objects(objects: Iterable[Any]) -> Values:
+    positions: dict[Any, int] = {}
+    try:
+        codes = [-1 if is_missing(item) else positions.setdefault(item, len(positions)) for item in objects]
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"a cell's argument must be a string, a date or a number ({error})") from None
+    return narrowed(Categories(np.array(codes, np.int32), list(positions)))
+
+
+def narrowed(column: Categories) -> Values:
+    """Return a column of Python objects as numbers or times, if all of them are."""
+    levels = column.levels
+    if all(isinstance(level, datetime.date | np.datetime64) for level in levels) and levels:
+        return from_array(column.look_up(np.array([_instant(level) for level in levels]), "NaT"))
+    if all(isinstance(level, datetime.timedelta | np.timedelta64) for level in levels) and levels:
+        return from_array(column.look_up(np.array([np.timedelta64(level) for level in levels]), "NaT"))
+    if all(isinstance(level, Real | Decimal | np.bool_) for level in levels):
+        numbers = np.array([canonical_level(level) for level in levels])
+        numbers = numbers.astype(np.float64) if numbers.dtype == object else numbers
+        return Numbers(column.look_up(numbers, 0), column.codes < 0)
+    return column
+
+
+def _instant(moment: Any) -> np.datetime64:
+    if hasattr(moment, "to_datetime64"):  # pandas keeps nanoseconds
+        return moment.to_datetime64()
+    if getattr(moment, "tzinfo", None) is not None:
+        moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(moment)

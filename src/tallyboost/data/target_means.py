@@ -1,0 +1,108 @@
+"""Ordered features for columns with many levels: each level's smoothed target mean, and its weight.
+
+A training row never sees its own target. Its mean comes from the other folds or, for rows in time
+order, from earlier rows. All other rows get the means of the whole training set.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tallyboost import hashing
+from tallyboost.arrays import to_host
+from tallyboost.backends.threads import ThreadPool
+from tallyboost.data import cuts
+from tallyboost.data.binning import BinnedTable
+from tallyboost.fixed_point import to_integers
+from tallyboost.losses import Link, Loss
+from tallyboost.model.schema import Encoding
+from tallyboost.params import MOST_BINS
+from tallyboost.weights import Weights
+
+FOLDS = 10
+SMOOTHING = 10.0
+"""Each level's mean is pulled to the overall mean by this much weight."""
+MOST_SIGNALS = 8
+"""With more classes than this, the means are of random halves of the classes."""
+
+
+def encode_levels(
+    table: BinnedTable,
+    target: np.ndarray,
+    weights: Weights,
+    loss: Loss,
+    seed: int,
+    time_ordered: bool,
+    threads: ThreadPool,
+) -> tuple[tuple[Encoding, ...], list[np.ndarray]]:
+    """Return the encodings for new rows, and the same features' bins for the training rows."""
+    if not table.codes:
+        return (), []
+    folds = (hashing.draws(seed, hashing.Purpose.FOLDS, 0, table.n_rows) % np.uint64(FOLDS)).astype(np.int64)
+    sample = cuts.sample_rows(table.n_rows, weights, threads)
+    row_weights = np.ones(table.n_rows) if weights.values is None else weights.values
+    sample_weights = None if (integers := weights.integers()[0]) is None else integers[sample]
+    signals = [
+        to_integers((signal - weights.mean(signal)) * row_weights) for signal in _signals(target, loss, seed)
+    ]
+    masses, mass_scale = to_integers(row_weights)
+
+    def encode(item: tuple[int, np.ndarray]) -> list[tuple[Encoding, np.ndarray]]:
+        column, codes = item
+        n_codes = len(table.schema.columns[column].levels) + 1
+        across_folds = _Folds(codes, n_codes, folds)
+        sums = _EarlierRows(codes, n_codes) if time_ordered else across_folds
+
+        def feature(by_level: np.ndarray, by_row: np.ndarray) -> tuple[Encoding, np.ndarray]:
+            by_row = np.where(row_weights > 0, by_row, by_level[codes])
+            found = cuts.place_cuts(*cuts.tally(by_row[sample], sample_weights), MOST_BINS)
+            level_bins, row_bins = ((found.searchsorted(v) + 1).astype(np.uint8) for v in (by_level, by_row))
+            return Encoding(column, level_bins), row_bins
+
+        level_mass, row_mass = (total / mass_scale for total in across_folds(masses))
+        features = [feature(level_mass * (FOLDS - 1) / FOLDS, row_mass)]
+        level_mass, row_mass = (total / mass_scale + SMOOTHING for total in sums(masses))
+        for signal, scale in signals:
+            level_sum, row_sum = sums(signal)
+            features.append(feature(level_sum / scale / level_mass, row_sum / scale / row_mass))
+        return features
+
+    columns = [(column, to_host(codes)) for column, codes in table.codes.items()]
+    features = [feature for group in threads.map(encode, columns) for feature in group]
+    return tuple(encoding for encoding, _ in features), [row_bins for _, row_bins in features]
+
+
+def _signals(target: np.ndarray, loss: Loss, seed: int) -> Iterator[np.ndarray]:
+    if loss.link is not Link.SOFTMAX:
+        yield target.astype(np.float64)
+        return
+    n_classes, classes = loss.n_outputs, target.astype(np.int64)
+    bits = hashing.draws(seed, hashing.Purpose.CLASS_SKETCH, 0, n_classes)
+    for signal in range(min(n_classes, MOST_SIGNALS)):
+        members = np.arange(n_classes) == signal if n_classes <= MOST_SIGNALS else (bits >> signal) & 1
+        yield members.astype(np.float64)[classes]
+
+
+class _Folds:
+    def __init__(self, codes: np.ndarray, n_codes: int, folds: np.ndarray) -> None:
+        self._codes, self._n_codes, self._cells = codes, n_codes, codes.astype(np.int64) * FOLDS + folds
+
+    def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sum for each level, and for each row that of its level's rows in other folds."""
+        by_cell = np.zeros(self._n_codes * FOLDS, np.int64)
+        np.add.at(by_cell, self._cells, values)
+        by_level = by_cell.reshape(-1, FOLDS).sum(axis=1)
+        return by_level, by_level[self._codes] - by_cell[self._cells]
+
+
+class _EarlierRows:
+    def __init__(self, codes: np.ndarray, n_codes: int) -> None:
+        self._codes, self._order = codes, np.argsort(codes, kind="stable")
+        self._bounds = codes[self._order].searchsorted(np.arange(n_codes + 1))
+
+    def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sum for each level, and for each row that of its level's earlier rows."""
+        before = np.concatenate([[0], values[self._order].cumsum()])
+        by_row = np.empty_like(values)
+        by_row[self._order] = before[:-1]
+        return np.diff(before[self._bounds]), by_row - before[self._bounds][self._codes]

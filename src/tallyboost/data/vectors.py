@@ -1,0 +1,111 @@
+"""Reading and checking what comes with each row: its target, weight and base margin."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from tallyboost.arrays import Array, to_host
+from tallyboost.backends import adopt_gpu_array
+from tallyboost.data.columns import is_missing
+from tallyboost.data.frames import library_of
+from tallyboost.data.table import host_array
+
+_LARGEST_WEIGHT = 1e30
+
+
+def read_target(y: Any, n_rows: int, name: str) -> np.ndarray:
+    """Return `y` as a 1-D array of numbers or labels, none of them missing or infinite."""
+    array = _on_host(y, name)
+    if array.ndim == 2 and array.shape[1] == 1:
+        message = "A column-vector y was passed when a 1d array was expected. Its one column is used."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        array = array[:, 0]
+    _check_shape(array, n_rows, name)
+    if array.dtype.kind == "O":
+        objects = array.tolist()
+        if any(map(is_missing, set(objects))):
+            _refuse(np.array([is_missing(item) for item in objects]), name, "NaN or a missing value")
+        array = array if isinstance(objects[0], str) else host_array(objects)
+    if array.dtype.kind == "f":
+        _check_finite(array, name)
+    return array
+
+
+def read_weight(weight: Any, n_rows: int, name: str) -> np.ndarray | None:
+    if weight is None:
+        return None
+    array = _on_host(weight, name)
+    _check_shape(array, n_rows, name)
+    array = as_numbers(array, name)
+    _refuse(array < 0, name, "a negative weight")
+    _refuse(array > _LARGEST_WEIGHT, name, f"a weight above {_LARGEST_WEIGHT:g}")
+    if not array.any():
+        raise ValueError(f"{name} is zero for every row: at least one weight must be positive")
+    return array
+
+
+def read_margin(margin: Any, n_rows: int, name: str, keep_on_gpu: bool = False) -> Array | None:
+    """Return the margin as float64, `(rows, outputs)`."""
+    if margin is None:
+        return None
+    array = adopt_gpu_array(margin) if keep_on_gpu else None
+    array = _on_host(margin, name) if array is None else array
+    if array.ndim not in (1, 2) or len(array) != n_rows:
+        raise ValueError(f"{name} has shape {array.shape}, but X has {n_rows:,} rows")
+    return as_numbers(array, name).reshape(n_rows, -1)
+
+
+def check_margin_outputs(margin: Array | None, n_outputs: int, name: str) -> None:
+    if margin is not None and margin.shape[1] != n_outputs:
+        raise ValueError(
+            f"{name} has {margin.shape[1]} columns, but the model has {n_outputs} raw scores for each row"
+        )
+
+
+def as_numbers(array: Array, name: str) -> Array:
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} must hold numbers, not dates or durations")
+    try:
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
+    _check_finite(array, name)
+    return array
+
+
+def _on_host(data: Any, name: str) -> np.ndarray:
+    if sparse.issparse(data):
+        raise TypeError(f"{name} is sparse, but must be a dense array")
+    if library_of(data) == "cudf":
+        data = data.to_pandas()
+    gpu_array = adopt_gpu_array(data)
+    array = host_array(data) if gpu_array is None else to_host(gpu_array)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, in {name}")
+    return array
+
+
+def _check_shape(array: np.ndarray, n_rows: int, name: str) -> None:
+    if array.ndim != 1:
+        raise ValueError(
+            f"{name} should be a 1d array, with one value for each row, but has shape {array.shape}"
+        )
+    if len(array) != n_rows:
+        raise ValueError(
+            f"inconsistent numbers of samples: {name} has length {len(array):,}, but X has {n_rows:,} rows"
+        )
+
+
+def _check_finite(array: Array, name: str) -> None:
+    if not -np.inf < float(array.min()) <= float(array.max()) < np.inf:
+        _refuse(np.isnan(to_host(array)), name, "NaN")
+        _refuse(np.isinf(to_host(array)), name, "an infinite value (infinity)")
+
+
+def _refuse(faulty: np.ndarray, name: str, fault: str) -> None:
+    if faulty.any():
+        rows = np.nonzero(faulty)[0]
+        raise ValueError(f"{name} contains {fault}, first in row {rows[0]} ({len(rows):,} in all)")

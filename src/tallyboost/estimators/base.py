@@ -1,0 +1,149 @@
+"""What the regressor and the classifier share."""
+
+import os
+from abc import ABCMeta, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from tallyboost import params
+from tallyboost.arrays import Array
+from tallyboost.backends import open_backend
+from tallyboost.data.dataset import Dataset, Examples
+from tallyboost.data.vectors import check_margin_outputs
+from tallyboost.estimators import saving
+from tallyboost.estimators.prediction import Prediction
+from tallyboost.losses import Loss
+from tallyboost.model import storage
+from tallyboost.model.ensemble import Model
+from tallyboost.training.callbacks import FitState
+from tallyboost.training.fit import fit
+
+Task = tuple[Loss, Examples, dict[str, Examples], dict[str, Any]]
+"""The loss, the training and eval sets with the targets that it takes, and further fitted attributes."""
+
+
+class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
+    _declared: ClassVar[type[params.Parameters]]
+
+    model_: Model
+    evals_result_: dict[str, dict[str, list[float]]]
+    device_: str
+
+    @abstractmethod
+    def _task(self, train: Examples, evals: dict[str, Examples]) -> Task: ...
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, eval_set: Any = None, base_margin: Any = None
+    ) -> Self:
+        """Train on `X`: an array, a sparse matrix, a data frame or a `Dataset`.
+
+        `eval_set` is a list, or a dict by name, of `Dataset`s or `(X, y[, weight[, base_margin]])`.
+        `base_margin` is added to each row's raw score. After Ctrl-C or an error in a round, the
+        estimator holds the trees grown so far. Invalid input leaves it as it was.
+        """
+        params.check(
+            self._declared, **{name: getattr(self, name) for name in self._declared.__dataclass_fields__}
+        )
+        if isinstance(X, Dataset):
+            X._check_agrees(self.max_bin, self.categorical_features)
+        train = Examples.read(X, y, sample_weight, base_margin)
+        evals = {}
+        for name, (label, own_X, *vectors) in _eval_entries(eval_set).items():
+            examples = Examples.read(own_X, *vectors, prefix=f"eval_set[{label!r}]'s ")
+            if own_X is X:
+                same_margin = np.array_equal(examples.margin, train.margin)
+                evals[name] = replace(
+                    examples, table=train.table, margin=train.margin if same_margin else examples.margin
+                )
+            else:
+                evals[name] = examples.aligned(*train.table.layout, type(self).__name__)
+        loss, train, evals, attributes = self._task(train, evals)
+        for examples in (train, *evals.values()):
+            check_margin_outputs(examples.margin, loss.n_outputs, f"{examples.prefix}base_margin")
+
+        with open_backend(self.device, self.n_jobs, train.gpu_array) as backend:
+
+            def keep(state: FitState) -> None:
+                vars(self).update(
+                    attributes, model_=state.model(), evals_result_=state._history(), device_=backend.name
+                )
+
+            fit(backend, self, loss, train, evals, keep)
+        return self
+
+    def _prediction(self, X: Any, base_margin: Any = None) -> Prediction:
+        check_is_fitted(self)
+        params.check(device=self.device, n_jobs=self.n_jobs)
+        return Prediction(self.model_, X, base_margin, self.device, self.n_jobs, type(self).__name__)
+
+    def apply(self, X: Any) -> Array:
+        """Return the leaf that each row reaches in each tree, as its node number: `(rows, trees)`."""
+        return self._prediction(X).leaves()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the estimator, less its callbacks, to a file that `tallyboost.load` reads on any machine."""
+        check_is_fitted(self)
+        storage.write(path, self.model_, saving.describe(self))
+
+    @property
+    def n_estimators_(self) -> int:
+        """The rounds in the model: with early stopping, up to the best one."""
+        check_is_fitted(self)
+        return self.model_.n_trees
+
+    @property
+    def best_iteration_(self) -> int:
+        """The model's last round, counting from 0."""
+        return self.n_estimators_ - 1
+
+    @property
+    def n_features_in_(self) -> int:
+        check_is_fitted(self)
+        return len(self.model_.schema.columns)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        check_is_fitted(self)
+        if self.model_.schema.names is None:
+            raise AttributeError("feature_names_in_ is set only by a table with column names")
+        return np.array(self.model_.schema.names, object)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the total gain of all splits."""
+        check_is_fitted(self)
+        model = self.model_
+        gains = np.bincount(
+            model.schema.feature_columns[model.nodes["feature"]], model.gains, self.n_features_in_
+        )
+        return gains / (gains.sum() or 1.0)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+def _eval_entries(eval_set: Any) -> dict[str, tuple[Any, ...]]:
+    """Return each eval set's name, with its index or key in `eval_set` and then its parts."""
+    if eval_set is None:
+        return {}
+    shape = "a list, or a dict by name, of Datasets or of (X, y[, weight[, base_margin]])"
+    if not isinstance(eval_set, list | tuple | Mapping):
+        raise TypeError(f"eval_set must be {shape}, not a {type(eval_set).__name__}")
+    entries = {}
+    for label, entry in eval_set.items() if isinstance(eval_set, Mapping) else enumerate(eval_set):
+        parts = (entry,) if isinstance(entry, Dataset) else entry
+        if not isinstance(parts, list | tuple) or not 1 <= len(parts) <= 4:
+            raise ValueError(f"eval_set must be {shape}, as in [(X, y)], but eval_set[{label!r}] is neither")
+        entries[str(label) if isinstance(eval_set, Mapping) else f"valid_{label}"] = (label, *parts)
+    return entries

@@ -1,0 +1,19 @@
+"""Opening a saved estimator."""
+
+import os
+
+from tallyboost.estimators import saving
+from tallyboost.estimators.classifier import TallyClassifier
+from tallyboost.estimators.regressor import TallyRegressor
+from tallyboost.model import storage
+
+_KINDS = {"regression": TallyRegressor, "classification": TallyClassifier}
+
+
+def load(path: str | os.PathLike[str]) -> TallyRegressor | TallyClassifier:
+    """Return the estimator that `save` wrote to `path`. No code in the file is run, and no GPU is needed."""
+    model, stored = storage.read(path)
+    try:
+        return saving.restore(_KINDS, model, stored)
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        raise storage.ModelFileError(f"{path} is corrupt: {error}") from error

@@ -1,0 +1,74 @@
+"""Running a model on new rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tallyboost.arrays import Array, to_host
+from tallyboost.backends import DeviceError, backend_of, open_backend
+from tallyboost.backends.protocol import Backend, Forest
+from tallyboost.data.dataset import Dataset, Examples
+from tallyboost.data.vectors import check_margin_outputs
+from tallyboost.losses import Link
+from tallyboost.model.ensemble import Model
+
+
+class Prediction:
+    """New rows, binned on the GPU that holds them, else on `device` if that is usable, else on the CPU."""
+
+    def __init__(
+        self, model: Model, X: Any, margin: Any, device: str, n_jobs: int | None, estimator: str
+    ) -> None:
+        examples = Examples.read(X, margin=margin, predicting=True).aligned(*model.schema.layout, estimator)
+        check_margin_outputs(examples.margin, model.n_outputs, "base_margin")
+        self._model = model
+        self._answer_on_gpu = examples.gpu_array is not None and not isinstance(X, Dataset)
+        self.backend = backend = _choose_backend(examples.gpu_array, device, n_jobs)
+        with backend:
+            self._bins = examples.binned_like(model.schema, backend).features_for(model.schema, backend)
+            self._margin = None if examples.margin is None else backend.asarray(examples.margin)
+            arrays = (model.tree_starts, model.tree_weights, model.nodes, model.values)
+            self._forest = Forest(*map(backend.asarray, arrays))
+
+    def raw_scores(self, staged: bool = False) -> Iterator[Array]:
+        """Yield float64 `(rows, outputs)`: after each tree if `staged`, else once, after the last."""
+        backend, model = self.backend, self._model
+        with backend:
+            scores = backend.zeros((model.n_outputs, len(self._bins)), np.float32)
+            base_score = backend.asarray(model.base_score)
+        for first, last in ((t, t + 1) for t in range(model.n_trees)) if staged else [(0, model.n_trees)]:
+            with backend:  # left before yielding, so that the caller's code runs on its own device
+                backend.add_trees(self._forest.trees(first, last), self._bins, scores)
+                raw = scores.T.astype(np.float64, order="C") + base_score
+                if self._margin is not None:
+                    raw += self._margin
+            yield raw
+
+    def probabilities(self, raw: Array) -> Array:
+        with self.backend:
+            return self.deliver(self.backend.probabilities(Link[self._model.link.upper()], raw))
+
+    def labels(self, raw: Array, classes: np.ndarray) -> Array:
+        with self.backend:
+            positions = (raw[:, 0] > 0).astype(np.int32) if len(classes) == 2 else raw.argmax(axis=1)
+            if self._answer_on_gpu and classes.dtype.kind in "biuf":
+                return self.backend.asarray(classes)[positions]
+            return classes[to_host(positions)]  # CuPy arrays hold no text
+
+    def leaves(self) -> Array:
+        with self.backend:
+            return self.deliver(self.backend.find_leaves(self._forest, self._bins))
+
+    def deliver(self, array: Array) -> Array:
+        with self.backend:
+            return array if self._answer_on_gpu else to_host(array)
+
+
+def _choose_backend(gpu_array: Array | None, device: str, n_jobs: int | None) -> Backend:
+    if gpu_array is not None:
+        return backend_of(gpu_array, n_jobs)
+    try:
+        return open_backend(device, n_jobs)
+    except DeviceError:
+        return open_backend("cpu", n_jobs)

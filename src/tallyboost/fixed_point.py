@@ -1,0 +1,57 @@
+"""The number formats that make every sum exact, and so independent of its order.
+
+Each round's gradients and Hessians are rounded to int32 multiples of a *step*, and summed as int64.
+The step is the smallest power of two that is at least
+
+    max(mean|v| / 2**MEAN_BITS, max|v| / 2**MAX_BITS),
+
+for each output, and for gradients and Hessians apart. Scaling by the maximum alone would let one
+outlier round most gradients to zero.
+"""
+
+import math
+
+import numpy as np
+
+from tallyboost.arrays import row_ranges
+
+MEAN_BITS = 17
+MAX_BITS = 30
+MAGNITUDE_BITS = 24
+"""The mean magnitude is itself an integer sum, with this many bits below the largest magnitude."""
+
+ROUNDER = 1.5 * 2.0**52
+"""Adding this to a float64 below 2**51 leaves the nearest integer in its low bits."""
+
+_TERM_BITS = 50
+_LIMB_BITS = 25
+_CHUNK_ROWS = 1 << 16
+
+
+def term_scale(largest: float, n_terms: int) -> float:
+    """Return a power of two that scales `n_terms` values up to `largest` to fit one int64 sum.
+
+    The exponent moves in fours, so that a slowly changing metric keeps its scale for many rounds.
+    """
+    bits = min(62 - n_terms.bit_length(), _TERM_BITS)
+    exponent = -(-math.frexp(largest)[1] // 4) * 4
+    return math.ldexp(1.0, min(bits - exponent, 1000))
+
+
+def to_integers(values: np.ndarray) -> tuple[np.ndarray, float]:
+    """Round `values` to int64 so that no sum of them overflows; return them and their scale."""
+    scale = term_scale(float(np.abs(values).max(initial=0)), len(values))
+    return np.rint(values.astype(np.float64) * scale).astype(np.int64), scale
+
+
+def exact_sum(values: np.ndarray, repeats: np.ndarray | None = None) -> float:
+    """Sum `values`, each counted `repeats` (at most 2**20) times, with the same bits in any order."""
+    scale = term_scale(max(float(values.max(initial=0)), -float(values.min(initial=0))), 1)
+    total = 0
+    for rows in row_ranges(len(values), _CHUNK_ROWS):
+        terms = np.rint(values[rows].astype(np.float64) * scale).astype(np.int64)
+        for shift, limb in ((_LIMB_BITS, terms >> _LIMB_BITS), (0, terms & (1 << _LIMB_BITS) - 1)):
+            if repeats is not None:
+                limb *= repeats[rows].astype(np.int64)
+            total += int(limb.sum()) << shift
+    return total / scale

@@ -1,0 +1,41 @@
+"""Counter hashes, the only source of randomness.
+
+A draw is a pure function of the seed, its purpose and a counter (a round, a row or a node), so it
+does not depend on which thread, device or worker asks for it, or when.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MIX_FIRST = np.uint64(0xBF58476D1CE4E5B9)
+MIX_SECOND = np.uint64(0x94D049BB133111EB)
+
+
+class Purpose(IntEnum):
+    CUT_SAMPLE = 1
+    VALIDATION = 2
+    FOLDS = 3
+    CLASS_SKETCH = 4
+    TREES = 5
+
+
+def draw(key: Any, counter: Any) -> Any:
+    """Return output number `counter` of the SplitMix64 generator seeded with `key` (both uint64)."""
+    x = key + (counter + np.uint64(1)) * GOLDEN
+    x = (x ^ (x >> np.uint64(30))) * MIX_FIRST
+    x = (x ^ (x >> np.uint64(27))) * MIX_SECOND
+    return x ^ (x >> np.uint64(31))
+
+
+def draws(seed: int, purpose: Purpose, start: int, stop: int) -> np.ndarray:
+    """Return one uint64 for each counter from `start` up to `stop`."""
+    key = draw(np.array([seed], np.uint64), np.array([purpose], np.uint64))
+    return draw(key, np.arange(start, stop, dtype=np.uint64))
+
+
+def threshold(fraction: float) -> np.uint64:
+    """Return the largest draw that counts as a hit, for hits to have probability `fraction`."""
+    return np.uint64(min(int(fraction * 2**64), 2**64 - 1))

@@ -1,0 +1,75 @@
+"""Watching a fit, and stopping it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tallyboost.losses import Link
+from tallyboost.model.ensemble import Model, Tree
+from tallyboost.model.schema import Schema
+
+
+@dataclass(eq=False, repr=False)
+class FitState:
+    """What callbacks may read of a fit in progress."""
+
+    n_estimators: int
+    """The most rounds that the fit will run."""
+    evals_result: dict[str, dict[str, list[float]]]
+    """For each eval set and metric, one value for each round so far."""
+    _schema: Schema
+    _link: Link
+    _base_score: np.ndarray
+    best_iteration: int | None = None
+    """The best round so far, with early stopping."""
+    _trees: list[Tree] = field(default_factory=list)
+
+    @property
+    def iteration(self) -> int:
+        """The last finished round, counting from 0; -1 before the first."""
+        return len(self._trees) - 1
+
+    def model(self) -> Model:
+        """Return the model that the fit would give if it ended now."""
+        trees = self._trees if self.best_iteration is None else self._trees[: self.best_iteration + 1]
+        return Model.from_trees(self._schema, self._link.name.lower(), self._base_score, trees)
+
+    def _record(self, tree: Tree, measured: dict[str, dict[str, float]]) -> None:
+        for name, values in measured.items():
+            for metric, value in values.items():
+                self.evals_result[name][metric].append(value)
+        self._trees.append(tree)
+
+    def _history(self) -> dict[str, dict[str, list[float]]]:
+        """Return a copy of `evals_result`, less any round that Ctrl-C cut short."""
+        return {
+            name: {metric: values[: len(self._trees)] for metric, values in metrics.items()}
+            for name, metrics in self.evals_result.items()
+        }
+
+
+class Callback:
+    """Subclass this, override what you need, and pass instances as an estimator's `callbacks`."""
+
+    def before_fit(self, state: FitState) -> None:
+        """Called once the data is binned."""
+
+    def after_round(self, state: FitState) -> bool | None:
+        """Called after each round and its evaluation. Return True to end the fit."""
+        return None
+
+    def after_fit(self, state: FitState) -> None:
+        """Called when the rounds end, also by an error or Ctrl-C."""
+
+
+class EarlyStopping(Callback):
+    def __init__(self, patience: int, eval_set: str, metric: str, greater_is_better: bool) -> None:
+        self._patience, self._eval_set, self._metric = patience, eval_set, metric
+        self._sign = -1 if greater_is_better else 1
+
+    def after_round(self, state: FitState) -> bool:
+        history = state.evals_result[self._eval_set][self._metric]
+        best = state.best_iteration
+        if best is None or self._sign * history[-1] < self._sign * history[best]:
+            best = state.best_iteration = state.iteration
+        return state.iteration - best >= self._patience

@@ -1,0 +1,95 @@
+"""Growing one tree, in waves, for every back end, growth policy and number of outputs."""
+
+import numpy as np
+
+from tallyboost.arrays import to_host
+from tallyboost.backends import layout
+from tallyboost.backends.layout import GRADIENT, HESSIAN, NONE
+from tallyboost.backends.protocol import Backend
+from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.model.ensemble import TREE_NODE, Tree
+from tallyboost.training.collective import Collective
+
+
+class Grower:
+    def __init__(self, backend: Backend, work: Workspace, rows: Rows, collective: Collective) -> None:
+        self._backend, self._work, self._collective = backend, work, collective
+        self._kernels = backend.tree_kernels(work, rows)
+        self._expected_waves = 0
+
+    def grow(self, key: np.uint64, weight: float) -> Tree:
+        """Grow a tree on the workspace's pairs.
+
+        Asking a GPU whether it is done stalls it, while a wave too many costs next to nothing. So the
+        question is first put after as many waves as recent trees took.
+        """
+        kernels = self._kernels
+        kernels.start_tree(key)
+        self._search_new_nodes()
+        kernels.select()
+        waves = 0
+        while waves < self._expected_waves or not (status := self._status())["done"]:
+            kernels.partition()
+            self._collective.all_reduce(self._work.new_node_rows)
+            self._search_new_nodes()
+            kernels.select()
+            waves += 1
+        self._expected_waves = max(int(status["n_waves"]), self._expected_waves - 1)
+        return self._extract(status, weight)
+
+    def _search_new_nodes(self) -> None:
+        self._kernels.build_histograms()
+        if self._collective.size > 1:
+            builds = self._backend.fetch(self._work.builds, layout.BUILD)[: self._status()["n_builds"]]
+            for slot in builds["slot"].tolist():
+                self._collective.all_reduce(self._work.pool[slot])
+        self._kernels.find_splits()
+
+    def _status(self) -> np.void:
+        return self._backend.fetch(self._work.status, layout.STATUS)[0]
+
+    def _extract(self, status: np.void, weight: float) -> Tree:
+        """Copy the tree out of the node table, in an order that the schedule has no say in."""
+        work, n_nodes = self._work, int(status["n_nodes"])
+        table = self._backend.fetch(work.nodes[:n_nodes], layout.NODE)
+        side_sums, steps = to_host(work.side_sums[:n_nodes]), to_host(work.steps)
+        if not np.isfinite(steps).all():
+            raise FloatingPointError(
+                "the gradients overflowed: lower learning_rate, or rescale y or the weights"
+            )
+
+        taken = (
+            table["gain"] > 0 if work.plan.max_splits == NONE else table["reached_in"] == status["n_waves"]
+        )
+        entries, splitting = _breadth_first(taken.tolist(), table["left"].tolist())
+        splits = table[entries]
+        nodes = np.zeros(1 + 2 * len(splits), TREE_NODE)
+        nodes["child"] = np.arange(len(nodes))
+        nodes["child"][splitting] = np.arange(1, len(nodes), 2)
+        nodes["feature"][splitting], nodes["right_bins"][splitting] = splits["feature"], splits["right_bins"]
+        gains = np.zeros(len(nodes))
+        gains[splitting] = splits["gain"]
+
+        sums = (
+            np.concatenate([side_sums[:1].sum(axis=1), side_sums[entries].reshape(-1, *steps.shape)]) * steps
+        )
+        gradient, hessian = sums[..., GRADIENT], sums[..., HESSIAN]
+        return Tree(nodes, leaf_values(gradient, hessian, work.plan), gains, hessian.sum(axis=1), weight)
+
+
+def _breadth_first(taken: list[bool], left: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the table entries of the tree's splits, and their positions in the tree."""
+    queue, entries, positions = [0], [], []
+    for position, entry in enumerate(queue):
+        if entry != NONE and taken[entry]:
+            entries.append(entry)
+            positions.append(position)
+            child = left[entry]
+            queue += (NONE, NONE) if child == NONE else (child, child + 1)
+    return np.array(entries, np.intp), np.array(positions, np.intp)
+
+
+def leaf_values(gradient: np.ndarray, hessian: np.ndarray, plan: np.record) -> np.ndarray:
+    pull, stiffness = np.maximum(np.abs(gradient) - plan.reg_alpha, 0), hessian + plan.reg_lambda
+    size = np.minimum(pull / np.where(stiffness > 0, stiffness, 1), plan.max_delta_step)
+    return np.where(gradient > 0, 0 - size, size).astype(np.float32)

@@ -1,0 +1,68 @@
+"""Row weights, which act as repeated rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallyboost.fixed_point import exact_sum
+
+# A rounded gradient times its repeats must fit an int32, with room for thousands of them in a sum.
+_MOST_REPEATS = 1024
+_MOST_MEAN_REPEATS = 16
+
+
+@dataclass(frozen=True)
+class Weights:
+    values: np.ndarray | None
+    """One float32 for each row, or None when all are 1."""
+    n_positive: int
+    total: float
+    most_repeats: int
+    """The largest weight if all are small whole numbers, else 0.
+
+    Such weights multiply gradients after rounding, which makes weight 3 exactly three copies.
+    """
+
+    @classmethod
+    def of(cls, given: np.ndarray | None, n_rows: int) -> "Weights":
+        """Prepare finite, non-negative weights, of which some are positive."""
+        if given is None:
+            return cls(None, n_rows, float(n_rows), 1)
+        mean = exact_sum(given) / np.count_nonzero(given)
+        # Regularisers are in units of weight, and would swamp weights that sum to 1.
+        values = (given / mean if mean < 1 else given).astype(np.float32)
+        if (values == 1).all():
+            return cls.of(None, n_rows)
+        largest = float(values.max())
+        whole = largest <= _MOST_REPEATS and mean <= _MOST_MEAN_REPEATS and (values == np.rint(values)).all()
+        return cls(values, int(np.count_nonzero(values)), exact_sum(values), int(largest) if whole else 0)
+
+    def positive(self, array: np.ndarray) -> np.ndarray:
+        """Return the entries of `array` for rows that count."""
+        if self.values is None or self.n_positive == len(array):
+            return array
+        return array[self.values > 0]
+
+    def mean(self, values: np.ndarray) -> float:
+        """Return the weighted mean of `values`, with the same bits in any order of rows."""
+        values = self.positive(values).astype(np.float64, copy=False)
+        origin = float(values.min())  # so that a large common offset costs no precision
+        weights = None if self.values is None else self.positive(self.values)
+        if weights is None or self.most_repeats:
+            return origin + exact_sum(values - origin, weights) / self.total
+        return origin + exact_sum((values - origin) * weights) / self.total
+
+    def integers(self) -> tuple[np.ndarray | None, float]:
+        """Return the weights as int64 whose sums are exact even in float64, and their scale."""
+        if self.values is None:
+            return None, 1.0
+        if self.most_repeats:
+            return self.values.astype(np.int64), 1.0
+        scale = math.ldexp(1.0, 51 - math.frexp(self.total)[1])
+        return np.ceil(self.values.astype(np.float64) * scale).astype(np.int64), scale
+
+    def group_totals(self, groups: np.ndarray, n_groups: int) -> np.ndarray:
+        """Return the weight of each group, given each row's group number."""
+        integers, scale = self.integers()
+        return np.bincount(groups, integers, n_groups) / scale
