@@ -1,0 +1,86 @@
+"""Gives each test its device: the machine as it is, or for tests marked `cuda`, a GPU or the emulator."""
+
+import importlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from tests.emulator import build, state
+from tests.emulator.real import has_gpu
+from tests.emulator.swap import use_modules
+
+_CACHE_FOLDER = pytest.StashKey[Path]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--cuda",
+        choices=("auto", "gpu", "emulator"),
+        default="auto",
+        help="where tests marked cuda run; auto takes a GPU if there is one",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("cuda") == "gpu" and not has_gpu():
+        raise pytest.UsageError("--cuda=gpu was given, but CuPy finds no GPU.")
+    folder = tempfile.TemporaryDirectory(prefix="tallyboost-tests-")
+    config.add_cleanup(folder.cleanup)
+    config.stash[_CACHE_FOLDER] = Path(folder.name)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects by the marks
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if {"cupy", "emulator"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.cuda)
+
+
+# A hook and not a fixture, so that fixtures of wider scope are set up on the test's side of the swap too.
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Iterator[None]:
+    emulated = _is_emulated(item)
+    # The stand-in's cubins are no real cubins, so the two sides must never share a cache.
+    cache_folder = item.config.stash[_CACHE_FOLDER] / ("emulated" if emulated else "real")
+    with pytest.MonkeyPatch.context() as patch, use_modules(emulated=emulated):
+        patch.setenv("TALLYBOOST_CACHE_DIR", str(cache_folder))
+        if item.get_closest_marker("cuda"):
+            patch.delenv("TALLYBOOST_DEVICE", raising=False)
+        else:
+            patch.setenv("TALLYBOOST_DEVICE", "cpu")
+        state.emulator.reset()
+        return (yield)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if _is_emulated(item):
+        build.require_compiler()
+
+
+def _is_emulated(item: pytest.Item) -> bool:
+    if "emulator" in getattr(item, "fixturenames", ()):
+        return True
+    if not item.get_closest_marker("cuda"):
+        return False
+    return item.config.getoption("cuda") == "emulator" or not has_gpu()
+
+
+@pytest.fixture
+def cupy() -> ModuleType:
+    """The real CuPy on a GPU, and the stand-in on the emulator."""
+    return importlib.import_module("cupy")
+
+
+@pytest.fixture
+def emulator() -> state.Emulator:
+    """Puts the test on the emulator even where there is a GPU, with its counters reset."""
+    state.emulator.reset()
+    return state.emulator
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request: pytest.FixtureRequest) -> str:
+    return request.param

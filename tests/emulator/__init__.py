@@ -1,0 +1,1 @@
+"""Runs the CUDA back end without a GPU. See README.md in this folder."""

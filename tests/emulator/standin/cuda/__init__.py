@@ -1,0 +1,20 @@
+"""Stands in for `cupy.cuda`."""
+
+from tests.emulator.standin.cuda import device, driver, memory, nvrtc, runtime, stream
+from tests.emulator.standin.cuda.device import Device
+from tests.emulator.standin.cuda.memory import alloc_pinned_memory
+from tests.emulator.standin.cuda.stream import Event, Stream, get_current_stream
+
+__all__ = [
+    "Device",
+    "Event",
+    "Stream",
+    "alloc_pinned_memory",
+    "device",
+    "driver",
+    "get_current_stream",
+    "memory",
+    "nvrtc",
+    "runtime",
+    "stream",
+]

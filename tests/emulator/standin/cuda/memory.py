@@ -1,0 +1,84 @@
+"""Stands in for `cupy.cuda.memory`: host memory that is counted, aligned and poisoned."""
+
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.emulator import hardware
+from tests.emulator.standin.cuda import runtime
+from tests.emulator.standin.cuda.context import current
+from tests.emulator.state import emulator
+
+__all__ = ["MemoryPool", "OutOfMemoryError"]
+
+# CuPy's pools align to this and round sizes up to it.
+_UNIT = 512
+
+_allocations: weakref.WeakValueDictionary[int, "Allocation"] = weakref.WeakValueDictionary()
+
+
+class OutOfMemoryError(MemoryError):
+    def __init__(self, size: int, total: int, limit: int = 0) -> None:
+        super().__init__(f"Out of memory allocating {size:,} bytes (allocated so far: {total:,} bytes).")
+
+
+class MemoryPointer(NamedTuple):
+    ptr: int
+    device_id: int
+
+
+class Allocation:
+    """Memory of the current device, live for as long as any array views it."""
+
+    def __init__(self, size: int) -> None:
+        self.device = current.device
+        rounded = -(-size // _UNIT) * _UNIT
+        free, total = runtime.memGetInfo()
+        if rounded > free:
+            raise OutOfMemoryError(rounded, total - free)
+        # The spare unit keeps an overrun from landing in a neighbour, where it would look legal.
+        padded = np.full(size + 2 * _UNIT, hardware.POISON, np.uint8)
+        skipped = -padded.ctypes.data % _UNIT
+        self.bytes = padded[skipped : skipped + size]
+        self.address = padded.ctypes.data + skipped
+        _allocations[self.address] = self
+        emulator.count_memory(self.device, rounded)
+        weakref.finalize(self, emulator.count_memory, self.device, -rounded)
+
+    @staticmethod
+    def containing(address: int) -> "Allocation":
+        for reference in _allocations.valuerefs():
+            allocation = reference()
+            if allocation and 0 <= address - allocation.address <= allocation.bytes.size:
+                return allocation
+        raise ValueError(f"The address {address:#x} is not in live device memory.")
+
+
+class MemoryPool:
+    """Keeps no free blocks, so what it holds is what is in use."""
+
+    def used_bytes(self) -> int:
+        return emulator.counters.live_bytes_by_device[current.device]
+
+    def total_bytes(self) -> int:
+        return self.used_bytes()
+
+    def free_bytes(self) -> int:
+        return 0
+
+    def free_all_blocks(self) -> None:
+        pass
+
+
+_default_pool = MemoryPool()
+
+
+def get_default_memory_pool() -> MemoryPool:
+    return _default_pool
+
+
+def alloc_pinned_memory(size: int) -> memoryview:
+    """Rounds up to a power of two as CuPy does, so `np.frombuffer` needs its `count`."""
+    rounded = max(_UNIT, 1 << (int(size) - 1).bit_length()) if size else 0
+    return memoryview(np.full(rounded, hardware.POISON, np.uint8))

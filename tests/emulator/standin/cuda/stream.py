@@ -1,0 +1,90 @@
+"""Stands in for `cupy.cuda.stream`. Work runs at once, so streams and events only show in the log."""
+
+import itertools
+from typing import ClassVar
+
+from tests.emulator.errors import WrongDeviceError
+from tests.emulator.standin.cuda.context import current, log
+
+__all__ = ["Event", "Stream", "get_current_stream"]
+
+_ANY_DEVICE = -1
+_handles = itertools.count(1)
+
+
+class Event:
+    done = True
+
+    def __init__(self, block: bool = False, disable_timing: bool = False) -> None:
+        self._device = current.device
+        self._stream: Stream | None = None
+
+    def record(self, stream: "Stream | None" = None) -> None:
+        self._stream = stream or get_current_stream()
+        self._stream._require_device(self._device)
+
+    def synchronize(self) -> None:
+        log("sync", "Event.synchronize", self._device, self._stream)
+
+
+class Stream:
+    null: ClassVar["Stream"]
+    done = True
+
+    def __init__(self, null: bool = False, non_blocking: bool = False) -> None:
+        self.ptr = 0 if null else next(_handles)
+        self.device_id = _ANY_DEVICE if null else current.device
+        self.is_non_blocking = non_blocking
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and other.ptr == self.ptr
+
+    def __hash__(self) -> int:
+        return self.ptr
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.ptr} (device {self.device_id})>"
+
+    def __enter__(self) -> "Stream":
+        outer = dict(current.streams)
+        self.use()
+        current.outer_streams.append(outer)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        current.streams = current.outer_streams.pop()
+
+    def use(self) -> "Stream":
+        self._require_device(current.device)
+        current.streams[current.device] = self
+        return self
+
+    def synchronize(self) -> None:
+        log("sync", "Stream.synchronize", self.device_id if self.ptr else current.device, self)
+
+    def record(self, event: Event | None = None) -> Event:
+        event = event or Event(disable_timing=True)
+        event.record(self)
+        return event
+
+    def wait_event(self, event: Event) -> None:
+        """The event has always happened already."""
+
+    def _require_device(self, device: int) -> None:
+        if self.device_id not in (_ANY_DEVICE, device):
+            raise WrongDeviceError(
+                f"The stream is on device {self.device_id}, but is used for device {device}."
+            )
+
+
+Stream.null = Stream(null=True)
+
+
+def get_current_stream(device_id: int = _ANY_DEVICE) -> Stream:
+    return current.streams.get(current.device if device_id == _ANY_DEVICE else device_id, Stream.null)
+
+
+def log_on_stream(kind: str, name: str, device: int, nbytes: int = 0, stream: Stream | None = None) -> None:
+    stream = stream or get_current_stream(device)
+    stream._require_device(device)
+    log(kind, name, device, stream, nbytes)
