@@ -1,0 +1,177 @@
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+import tallyboost as tb
+
+TRAIN = "train data.csv --output model --n-estimators 5 --target"
+
+
+@pytest.fixture(autouse=True)
+def frame(_in_empty_folder):
+    random = np.random.default_rng(0)
+    x = random.random(200)
+    frame = pd.DataFrame(
+        {
+            "x": np.where(x < 0.1, np.nan, x),
+            "code": random.choice(["007", "7", "012"], 200),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 99, 200), "D"),
+            "flag": x > 0.5,
+            "label": np.where(x > 0.3, "yes", "no"),
+        }
+    )
+    frame["y"] = x + (frame["code"] == "007") + frame["day"].dt.month
+    frame.to_csv("data.csv", index=False)
+    frame.to_parquet("data.parquet")
+    return frame
+
+
+@pytest.mark.parametrize("source", ["data.csv", "data.parquet"])
+@pytest.mark.parametrize(("target", "kind"), [("y", tb.TallyRegressor), ("label", tb.TallyClassifier)])
+def test_gives_the_librarys_model_and_predictions(succeeds, frame, source, target, kind):
+    X = frame.drop(columns=target)
+    expected = kind(n_estimators=5).fit(X, frame[target])
+    succeeds(f"train {source} --target {target} --output model --n-estimators 5")
+    assert tb.load("model").model_.fingerprint() == expected.model_.fingerprint()
+    succeeds("predict model data.csv --output out.parquet")
+    succeeds("predict model data.parquet --output out.csv --device cpu --n-jobs 1")
+    predictions = expected.predict(X).tolist()
+    assert pd.read_parquet("out.parquet").to_dict("list") == {"prediction": predictions}
+    assert Path("out.csv").read_text().split() == ["prediction", *map(str, predictions)]
+
+
+def test_prints_what_it_understood_and_the_best_score(succeeds):
+    printed = succeeds(f"{TRAIN} Y --valid data.parquet --eval-metric mae,r2 --early-stopping-rounds 2")
+    model = tb.load("model")
+    score = model.evals_result_["valid_0"]["mae"][model.best_iteration_]
+    assert "task: regression of 'y'\nrows: 200, and 200 more for validation" in printed
+    assert "category columns (2): 'code', 'label'" in printed
+    assert "round 5/5" in printed
+    assert f"held-out mae: {score:.6g}" in printed
+    assert "round" not in succeeds(f"{TRAIN} y --verbose 0")
+
+
+@pytest.mark.parametrize("labels", [[False, True], [3, 7], [0.5, 1.5], ["01", "1"]])
+def test_two_values_are_classes_and_come_back_as_given(succeeds, labels):
+    cells = [str(label).lower() for label in labels] * 20
+    Path("data.csv").write_text("x,y\n" + "".join(f"{i % 2},{cell}\n" for i, cell in enumerate(cells)))
+    assert "task: classification" in succeeds(f"{TRAIN} y --valid data.csv")
+    succeeds("predict model data.csv --output out.csv")
+    assert Path("out.csv").read_text().split() == ["prediction", *cells]
+
+
+def test_flags_set_parameters(succeeds):
+    succeeds(f"{TRAIN} flag --max-depth none --max-leaves 4 --time-ordered --class-weight balanced")
+    expected = {"max_depth": None, "max_leaves": 4, "time_ordered": True, "class_weight": "balanced"}
+    assert expected.items() <= tb.load("model").get_params().items()
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        (f"{TRAIN} y --subsample 2", 2, "'2' is not valid: it must be a number above 0 and at most 1"),
+        (f"{TRAIN} y --max-dep 2", 2, "unrecognized arguments"),
+        (f"{TRAIN} y --class-weight balanced", 1, "--class-weight does not apply to regression"),
+        (f"{TRAIN} y --loss log_loss", 1, "--loss log_loss does not apply to regression"),
+        (f"{TRAIN} y --validation-fraction 0.2", 1, "only with --early-stopping-rounds"),
+        (f"{TRAIN} y --categorical-features z", 1, "has no column 'z'"),
+        (f"{TRAIN} y --valid absent.csv", 1, "absent.csv: No such file"),
+        (f"{TRAIN} z", 1, "has no column 'z'. It has 'x', 'code'"),
+        (f"{TRAIN} x", 1, "needs a target in every row"),
+        (f"{TRAIN} day", 1, "--task classification"),
+        (f"{TRAIN} label --task regression", 1, "in data row 1, but needs a plain number"),
+        (f"{TRAIN} y --output ./data.csv", 1, "would overwrite the input"),
+        ("train absent.csv --target y --output no/model", 1, "does not exist"),
+        ("train absent.csv --target y --output .", 1, "it is a folder"),
+        ("predict model data.csv --output out.txt", 1, "must end in .csv or .parquet"),
+        ("predict model data.csv --output data.csv", 1, "would overwrite the input"),
+        ("predict data.parquet data.csv --output out.csv", 1, "data.parquet"),
+    ],
+)
+def test_errors_name_the_cause(fails, command, status, message):
+    assert message in fails(command, status)
+
+
+def test_predict_reads_columns_by_name_and_as_in_training(succeeds, fails, frame):
+    succeeds(f"{TRAIN} y")
+    rows = frame[frame["code"] == "7"]  # alone, these would look like numbers
+    rows.iloc[:, ::-1].assign(extra="1,5").to_csv("new.csv", index=False)
+    succeeds("predict model new.csv --output out.parquet")
+    assert pd.read_parquet("out.parquet")["prediction"].tolist() == tb.load("model").predict(rows).tolist()
+    rows.assign(code="7.0").to_csv("new.csv", index=False)
+    assert "training never saw, such as '7.0'" in succeeds("predict model new.csv --output out.csv")
+    rows.drop(columns=["x", "day"]).to_csv("new.csv", index=False)
+    assert "has no column 'x', 'day'" in fails("predict model new.csv --output out.csv")
+
+
+def test_a_model_without_names_takes_columns_by_position(succeeds, fails):
+    X = np.random.default_rng(0).random((50, 2))
+    model = tb.TallyRegressor(n_estimators=3).fit(X, X[:, 0])
+    model.save("model")
+    np.savetxt("new.csv", X, delimiter=",", header="b,a", comments="")
+    succeeds("predict model new.csv --output out.parquet")
+    assert pd.read_parquet("out.parquet")["prediction"].tolist() == model.predict(X).tolist()
+    assert "exactly 2 columns" in fails("predict model data.csv --output out.csv")
+    np.savetxt("new.csv", X, delimiter=",")
+    assert "looks like data" in fails("predict model new.csv --output out.csv")
+
+
+def test_ctrl_c_leaves_the_old_model(fails, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    Path("model").write_text("old")
+    monkeypatch.setattr(tb.TallyRegressor, "fit", interrupt)
+    assert "interrupted" in fails(f"{TRAIN} y", 130)
+    assert Path("model").read_text() == "old"
+
+
+def test_ctrl_c_while_duckdb_works(fails, monkeypatch):
+    def load_forever(connection: duckdb.DuckDBPyConnection, path):
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        connection.execute("SELECT sum(hash(range)) FROM range(20_000_000_000)").fetchall()
+
+    monkeypatch.setattr("tallyboost.cli.sources.load", load_forever)
+    assert "interrupted" in fails(f"{TRAIN} y", 130)
+
+
+def _python(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+
+
+def test_help_imports_neither_numba_nor_duckdb():
+    result = _python("-X", "importtime", "-m", "tallyboost", "train", "--help")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "--max-depth" in result.stdout
+    assert not imported & {"numba", "duckdb", "cupy"}
+
+
+def test_version(succeeds, capsys):
+    with pytest.raises(SystemExit):
+        succeeds("--version")
+    assert capsys.readouterr().out == f"tallyboost {tb.__version__}\n"
+
+
+def test_needs_no_data_frame_library():
+    script = f"""
+import sys
+
+class Absent:
+    def find_spec(self, name, *rest):
+        if name in ("pandas", "polars", "pyarrow"):
+            raise ModuleNotFoundError(name=name)
+
+sys.meta_path.insert(0, Absent())
+from tallyboost.cli import main
+assert main("{TRAIN} label --valid data.parquet".split()) == 0
+assert main("predict model data.parquet --output out.csv".split()) == 0
+"""
+    _python("-c", script)
+    assert set(Path("out.csv").read_text().split()) == {"prediction", "yes", "no"}
