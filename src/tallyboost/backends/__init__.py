@@ -61,7 +61,7 @@ def adopt_gpu_array(data: Any) -> Array | None:
     if on_gpu(data):
         return data
     kind = type(data)
-    if hasattr(kind, "__dlpack_device__") and hasattr(kind, "shape"):
+    if hasattr(kind, "__dlpack_device__") and not hasattr(kind, "to_pylist"):  # Arrow's raises for text
         if data.__dlpack_device__()[0] not in _DLPACK_CUDA:
             return None
     elif not hasattr(kind, "__cuda_array_interface__"):

@@ -19,8 +19,8 @@ from tallyboost.model.schema import Encoding
 from tallyboost.params import MOST_BINS
 from tallyboost.weights import Weights
 
-FOLDS = 10
-SMOOTHING = 10.0
+FOLDS = 5
+SMOOTHING = 20.0
 """Each level's mean is pulled to the overall mean by this much weight."""
 MOST_SIGNALS = 8
 """With more classes than this, the means are of random halves of the classes."""

@@ -13,6 +13,7 @@ ROW_ALIGNMENT = 4
 """Rows of bins are padded to a multiple of this, so that kernels can load whole words."""
 
 MANY_LEVELS = 32
+"""Splits on subsets of more levels than this overfit, so such a column is split by its encodings."""
 
 Kind: TypeAlias = Literal["number", "time", "category", "empty"]
 """A column that had no values in training is "empty", and may later hold any type."""
@@ -28,14 +29,14 @@ class Column:
     origin: int = 0
     """Subtracted first from times (in seconds) and from integers too large for float64."""
     levels: tuple[Level, ...] = ()
-    """A category's value is its position here. With more levels than bins, the rarest come last."""
+    """A category's value is its position here."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cuts", read_only(self.cuts))
 
     @property
     def has_many_levels(self) -> bool:
-        """Such a column, or one with more levels than bins, also gets encodings."""
+        """Its own feature then only tells whether a value is missing; its encodings do the rest."""
         return len(self.levels) > min(MANY_LEVELS, len(self.cuts) + 1)
 
     def __eq__(self, other: object) -> bool:

@@ -1,0 +1,1 @@
+"""CUDA kernels, compiled with NVRTC and launched through CuPy."""

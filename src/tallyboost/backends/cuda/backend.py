@@ -1,0 +1,132 @@
+"""The CUDA back end. All its work goes on the caller's current stream."""
+
+from typing import Any, Self
+
+import cupy
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tallyboost.arrays import Array, on_gpu
+from tallyboost.backends.cuda.geometry import BINNING_BYTES, BLOCK
+from tallyboost.backends.cuda.launch import Launcher
+from tallyboost.backends.cuda.schedule import CudaGradientKernels, CudaTreeKernels
+from tallyboost.backends.cuda.upload import device_blocks
+from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend, Blocks, Forest
+from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.losses import Link
+from tallyboost.metrics import Term
+from tallyboost.model.ensemble import Tree
+
+_BINNING_ROWS = 1024  # for each block, to pay for loading its cuts
+
+
+class CudaBackend(Backend):
+    """CuPy has no arrays of records, so those are held as their bytes, along a further axis."""
+
+    xp = cupy
+
+    def __init__(self, index: int | None, n_jobs: int | None) -> None:
+        super().__init__(n_jobs)
+        self._index = cupy.cuda.Device(index).id
+        self.name = f"cuda:{self._index}"
+        self._launcher = Launcher(self._index)
+        self._entered: list[Any] = []
+
+    def __enter__(self) -> Self:
+        self._entered.append(cupy.cuda.Device(self._index).__enter__())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.pop().__exit__(*exception)
+        super().__exit__(*exception)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        dtype = np.dtype(dtype)
+        return cupy.zeros((*shape, dtype.itemsize), np.uint8) if dtype.names else cupy.zeros(shape, dtype)
+
+    def asarray(self, array: Array) -> Array:
+        if not on_gpu(array):
+            array = np.ascontiguousarray(array)
+            host = array[..., None].view(np.uint8) if array.dtype.names else array
+            # Unlike cupy.asarray, this pins no host memory of the array's size.
+            copy = cupy.empty(host.shape, host.dtype)
+            copy.set(host)
+            return copy
+        if array.device.id != self._index:
+            with array.device:
+                cupy.cuda.get_current_stream().synchronize()
+        return cupy.asarray(array)
+
+    def fetch(self, array: Array, dtype: np.dtype) -> np.ndarray:
+        return array.get().view(dtype)[:, 0]
+
+    def forest_of_tree(self, tree: Tree) -> Forest:
+        """One copy instead of four, as this is on every round's critical path."""
+        parts = (np.array([0, len(tree.nodes)]), tree.nodes, tree.values, np.float32([tree.weight]))
+        packed = self.asarray(np.frombuffer(b"".join(part.tobytes() for part in parts), np.uint8))
+        nodes_end = 16 + tree.nodes.nbytes
+        floats = packed[nodes_end:].view(np.float32)
+        return Forest(packed[:16].view(np.int64), floats[-1:], packed[16:nodes_end], floats[:-1])
+
+    def find_unlisted(
+        self, table: Blocks, columns: np.ndarray, listed: np.ndarray, weights: np.ndarray | None
+    ) -> list[np.ndarray]:
+        found = cupy.zeros((len(columns), UNLISTED_CAPACITY), table.dtype)
+        n_found = cupy.zeros(len(columns), np.uint32)
+        lists = (self.asarray(columns), np.int32(len(columns)), self.asarray(listed))
+        for rows, block in device_blocks(table, self.threads):
+            counts = None if weights is None else self.asarray(weights[rows])
+            grid = self._launcher.blocks(len(block) * len(columns))
+            name = f"binning.find_unlisted_{table.dtype}"
+            self._launcher.bind(name, grid, *_strided(block), *lists, counts, found, n_found)()
+        return [values[:count] for values, count in zip(found.get(), n_found.get(), strict=True)]
+
+    def bin_table(self, table: Blocks, cuts: np.ndarray, bins: Array) -> None:
+        n_groups = -(-table.n_columns * table.dtype.itemsize // BINNING_BYTES)
+        columns = (np.int32(table.n_columns), self.asarray(cuts), np.int32(bins.shape[1]))
+        for rows, block in device_blocks(table, self.threads):
+            grid = (n_groups, self._launcher.blocks(len(block), _BINNING_ROWS))
+            self._launcher.bind(f"binning.bin_{table.dtype}", grid, *_strided(block), *columns, bins[rows])()
+        if table.on_gpu:
+            cupy.cuda.get_current_stream().synchronize()  # a Dataset may go on to another stream
+
+    def gradient_kernels(self, work: Workspace, rows: Rows) -> CudaGradientKernels:
+        return CudaGradientKernels(self._launcher, work, rows)
+
+    def tree_kernels(self, work: Workspace, rows: Rows) -> CudaTreeKernels:
+        return CudaTreeKernels(self._launcher, work, rows)
+
+    def add_trees(self, forest: Forest, bins: Array, scores: Array) -> None:
+        if len(forest.weights):
+            rest = (forest.weights, forest.values, np.int32(len(scores)), scores)
+            self._launcher.bind("predict.add_trees", -(-len(bins) // BLOCK), *_walk(forest, bins), *rest)()
+
+    def find_leaves(self, forest: Forest, bins: Array) -> Array:
+        leaves = cupy.empty((len(bins), len(forest.weights)), np.int32)
+        if len(forest.weights):
+            self._launcher.bind("predict.find_leaves", -(-len(bins) // BLOCK), *_walk(forest, bins), leaves)()
+        return leaves
+
+    def probabilities(self, link: Link, raw: Array) -> Array:
+        out = cupy.empty((len(raw), 2 if link is Link.LOGISTIC else raw.shape[1]), np.float64)
+        sizes = map(np.int32, (link, *raw.shape))
+        self._launcher.bind("predict.probabilities", -(-len(raw) // BLOCK), *sizes, raw, out)()
+        return out
+
+    def sum_terms(self, term: Term, rows: Rows, scale: float) -> tuple[float, int]:
+        result = cupy.zeros(2, np.int64)
+        inputs = (rows.scores, rows.base_score, rows.target, rows.weight_values, np.float64(scale))
+        sizes = map(np.int32, (term, *rows.scores.shape))
+        self._launcher.bind(
+            "metrics.sum_terms", self._launcher.blocks(len(rows.target)), *sizes, *inputs, result
+        )()
+        largest_bits, total = result.get()
+        return float(largest_bits.view(np.float64)), int(total)
+
+
+def _strided(block: Array) -> tuple[Any, ...]:
+    return block, *(np.int64(stride // block.itemsize) for stride in block.strides), np.int32(len(block))
+
+
+def _walk(forest: Forest, bins: Array) -> tuple[Any, ...]:
+    return forest.starts, np.int32(len(forest.weights)), forest.nodes, bins, *map(np.int32, bins.shape)

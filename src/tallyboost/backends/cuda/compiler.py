@@ -1,0 +1,87 @@
+"""Compiling the `.cu` files, and caching the result on disk.
+
+We call NVRTC ourselves because CuPy's compiler flushes tiny floats to zero, which the CPU does not.
+"""
+
+import atexit
+import functools
+import hashlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import cupy
+from cupy.cuda import nvrtc
+
+from tallyboost.backends.cuda import header
+from tallyboost.files import replacing
+
+KERNELS = Path(__file__).with_name("kernels")
+OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--generate-line-info")
+
+
+@functools.cache
+def kernel(stem: str, name: str, device: int) -> Any:
+    """Return kernel `name` of `stem`.cu for `device`, which must be the current one."""
+    return _module(stem, device).get_function(name)
+
+
+@functools.cache
+def _module(stem: str, device: int) -> Any:
+    architecture = cupy.cuda.Device(device).compute_capability
+    inputs = (_source(f"{stem}.cu"), _headers(), OPTIONS, nvrtc.getVersion())
+    name = f"{stem}-sm_{architecture}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}.cubin"
+    path = _cache_folder() / name
+    if not path.is_file():
+        cubin, _, _ = compile_file(stem, architecture)
+        try:
+            _store(path, cubin)
+        except OSError:
+            _store(path := _temporary_folder() / name, cubin)
+    return cupy.RawModule(path=str(path))
+
+
+def compile_file(stem: str, architecture: str, *options: str) -> tuple[bytes, bytes, str]:
+    """Return the cubin, the PTX and the compiler's log."""
+    names, texts = ([text.encode() for text in group] for group in zip(*_headers().items(), strict=True))
+    program = nvrtc.createProgram(_source(f"{stem}.cu"), f"{stem}.cu", texts, names)
+    try:
+        nvrtc.compileProgram(program, [f"-arch=sm_{architecture}", *OPTIONS, *options])
+        return nvrtc.getCUBIN(program), nvrtc.getPTX(program), nvrtc.getProgramLog(program)
+    except nvrtc.NVRTCError as error:
+        raise RuntimeError(f"NVRTC could not compile {stem}.cu:\n{nvrtc.getProgramLog(program)}") from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def _source(name: str) -> str:
+    return (KERNELS / name).read_text(encoding="utf-8")
+
+
+@functools.cache
+def _headers() -> dict[str, str]:
+    return {
+        "layout.cuh": header.generate(),
+        **{p.name: _source(p.name) for p in sorted(KERNELS.glob("*.cuh"))},
+    }
+
+
+def _cache_folder() -> Path:
+    if chosen := os.environ.get("TALLYBOOST_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tallyboost")
+
+
+@functools.cache
+def _temporary_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="tallyboost-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _store(path: Path, cubin: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as temporary:
+        temporary.write_bytes(cubin)

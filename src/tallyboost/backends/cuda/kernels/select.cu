@@ -1,0 +1,173 @@
+// Choosing a wave's nodes and giving their children slots in the histogram pool. One warp does it all.
+//
+// The choices are the CPU's. Where it appends to a list one by one, the lanes vote and append together.
+#include "common.cuh"
+#include "sampling.cuh"
+
+__device__ void create(Node& node, int parent, int depth, u64 key) {
+  node.gain = 0.0, node.key = key, node.depth = depth, node.parent = parent;
+  node.left = node.slot = node.reached_in = NONE;
+}
+
+extern "C" __global__ void __launch_bounds__(WARP)
+start_tree(const Settings* plan, u64 key, Status* status, Node* nodes, int* slot_owners, Build* builds,
+           Range* ranges) {
+  for (int slot = threadIdx.x; slot < plan->n_slots; slot += WARP) slot_owners[slot] = NONE;
+  if (threadIdx.x > 0) return;
+  status->tree_key = draw(key, TREE_KEY);
+  status->n_nodes = status->n_builds = 1;
+  status->first_new = status->n_waves = status->next_open = status->done = 0;
+  create(nodes[0], NONE, 0, draw(key, ROOT_KEY));
+  builds[0] = {0, 0, NONE, NONE};
+  ranges[0] = {0, 0};
+}
+
+// Otherwise the node's split is all that is needed of it: no partition and no histograms.
+__device__ bool children_may_split(const Settings& plan, const Node& node) {
+  return node.gain > 0 && node.depth + 1 < plan.max_depth;
+}
+
+__device__ void expand(Node* nodes, int index, int left) {
+  Node& node = nodes[index];
+  node.left = left;
+  for (int side = 0; side < 2; ++side) create(nodes[left + side], index, node.depth + 1, draw(node.key, side));
+}
+
+// The nodes that could split next, best first.
+struct Heap {
+  const Node* nodes;
+  int* entries;
+  bool by_depth;
+  int size;
+
+  __device__ bool precedes(int first, int second) const {
+    const Node &a = nodes[first], &b = nodes[second];
+    if (by_depth && a.depth != b.depth) return a.depth < b.depth;
+    return a.gain != b.gain ? a.gain > b.gain : a.key < b.key;
+  }
+
+  __device__ void push(int index) {
+    if (!(nodes[index].gain > 0)) return;
+    int hole = size++;
+    for (; hole > 0 && precedes(index, entries[(hole - 1) / 2]); hole = (hole - 1) / 2) {
+      entries[hole] = entries[(hole - 1) / 2];
+    }
+    entries[hole] = index;
+  }
+
+  __device__ int pop() {
+    int first = entries[0], last = entries[--size], hole = 0;
+    for (int child = 1; child < size; hole = child, child = 2 * child + 1) {
+      if (child + 1 < size && precedes(entries[child + 1], entries[child])) ++child;
+      if (!precedes(entries[child], last)) break;
+      entries[hole] = entries[child];
+    }
+    entries[hole] = last;
+    return first;
+  }
+};
+
+// Replays best-first growth over the gains known so far, and expands the nodes that it lacks.
+__device__ void replay(const Settings& plan, Status& status, Node* nodes, int* frontier) {
+  Heap heap = {nodes, frontier, plan.by_depth != 0, 0};
+  heap.push(0);
+  for (int n_splits = 1; n_splits <= plan.max_splits && heap.size > 0; ++n_splits) {
+    int index = heap.pop();
+    Node& node = nodes[index];
+    node.reached_in = status.n_waves;
+    if (node.left != NONE) {
+      heap.push(node.left);
+      heap.push(node.left + 1);
+    } else if (children_may_split(plan, node) && n_splits < plan.max_splits) {
+      expand(nodes, index, status.n_nodes);
+      status.n_nodes += 2;
+      bool no_room_to_guess = status.n_nodes + 2ll * plan.max_splits > plan.node_capacity;
+      if (status.n_nodes - status.first_new == 2 * plan.wave_size || no_room_to_guess) return;
+    }
+  }
+}
+
+// Without a limit on leaves every split is taken, so the order does not matter.
+__device__ void take_next(const Settings& plan, Status& status, Node* nodes) {
+  for (int room = plan.wave_size; status.next_open < status.first_new && room > 0;) {
+    int span = min(min(WARP, room), status.first_new - status.next_open), index = status.next_open + lane_id();
+    bool chosen = lane_id() < span && children_may_split(plan, nodes[index]);
+    u32 votes = __ballot_sync(ALL_LANES, chosen);
+    if (chosen) expand(nodes, index, status.n_nodes + 2 * rank_in(votes));
+    status.next_open += span;
+    status.n_nodes += 2 * __popc(votes);
+    room -= __popc(votes);
+  }
+}
+
+// One build for each parent that still has its histogram, and two for one that was evicted.
+__device__ void list_builds(Status& status, const Node* nodes, Build* builds) {
+  for (int first = status.first_new; first < status.n_nodes; first += 2 * WARP) {
+    int left = first + 2 * lane_id();
+    int parent_slot = left < status.n_nodes ? nodes[nodes[left].parent].slot : NONE;
+    int count = left >= status.n_nodes ? 0 : parent_slot == NONE ? 2 : 1;
+    int end = status.n_builds + warp_scan(count);
+    if (count == 2) builds[end - 2] = {left, NONE, NONE, NONE};
+    if (count > 0) builds[end - 1] = {left + 1, NONE, count == 1 ? left : NONE, parent_slot};
+    status.n_builds = __shfl_sync(ALL_LANES, end, WARP - 1);
+  }
+}
+
+__device__ void assign_slots(const Settings& plan, const Status& status, Node* nodes, int* slot_owners,
+                             Build* builds) {
+  int n_assigned = 0;
+  for (int evict = 0; evict < 2; ++evict) {
+    for (int first = 0; first < plan.n_slots && n_assigned < status.n_builds; first += WARP) {
+      int slot = first + lane_id(), owner = slot < plan.n_slots ? slot_owners[slot] : NONE;
+      bool usable = slot < plan.n_slots;
+      if (owner != NONE) {
+        bool in_this_wave = owner >= status.first_new || nodes[owner].left != NONE;
+        usable = !in_this_wave && (evict || !children_may_split(plan, nodes[owner]));
+      }
+      u32 votes = __ballot_sync(ALL_LANES, usable);
+      int b = n_assigned + rank_in(votes);
+      if (usable && b < status.n_builds) {
+        if (owner != NONE) nodes[owner].slot = NONE;
+        builds[b].slot = slot;
+        slot_owners[slot] = builds[b].node;
+      }
+      n_assigned += __popc(votes);
+    }
+  }
+}
+
+// Also readies the partition: each child starts empty, at its own end of its parent's range, and
+// `tile_offsets` counts the parents' tiles of rows.
+extern "C" __global__ void __launch_bounds__(WARP)
+select_nodes(const Settings* settings, Status* shared_status, Node* nodes, int* frontier, int* slot_owners,
+             Build* builds, Range* ranges, i64* new_node_rows, i64* tile_offsets) {
+  const Settings plan = *settings;
+  Status status = *shared_status;
+  if (status.done) return;
+  status.first_new = status.n_nodes;
+  status.n_builds = 0;
+  if (plan.max_splits == NONE) {
+    take_next(plan, status, nodes);
+  } else {
+    if (lane_id() == 0) replay(plan, status, nodes, frontier);
+    status.n_nodes = __shfl_sync(ALL_LANES, status.n_nodes, 0);
+  }
+  __syncwarp();
+  list_builds(status, nodes, builds);
+  __syncwarp();
+  assign_slots(plan, status, nodes, slot_owners, builds);
+
+  auto start_children = [&](int i) {
+    int left = status.first_new + 2 * i;
+    Range range = ranges[nodes[left].parent];
+    ranges[left] = {range.begin, range.begin};
+    ranges[left + 1] = {range.end, range.end};
+    new_node_rows[2 * i] = new_node_rows[2 * i + 1] = 0;
+    return (range.end - range.begin + BLOCK * PARTITION_ROWS - 1) / (BLOCK * PARTITION_ROWS);
+  };
+  write_offsets((status.n_nodes - status.first_new) / 2, start_children, tile_offsets);
+
+  status.done = status.n_nodes == status.first_new;
+  status.n_waves += !status.done;
+  if (lane_id() == 0) *shared_status = status;
+}

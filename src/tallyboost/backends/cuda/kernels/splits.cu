@@ -1,0 +1,208 @@
+// Finding each new node's best split, by the rules and the arithmetic of cpu/splits.py.
+//
+// pool    (slots, pairs, features, BINS) of (Hessian, gradient)
+// splits  (new nodes, features)
+// A block takes one feature of one node, and thread i the split that sends the first i + 1 bins left.
+#include "common.cuh"
+#include "portable.cuh"
+#include "sampling.cuh"
+
+static_assert(BLOCK == BINS && HESSIAN == 0 && GRADIENT == 1);
+
+struct alignas(16) Sums {
+  i64 h, g;
+};
+
+// A score and what earned it. Of equal scores, the one with the lower tag is the larger.
+struct Candidate {
+  double score;
+  int tag;
+
+  __device__ bool operator<(Candidate other) const {
+    return score < other.score || (score == other.score && tag > other.tag);
+  }
+};
+
+__device__ Candidate from_other_lane(Candidate value, int distance) {
+  return {from_other_lane(value.score, distance), from_other_lane(value.tag, distance)};
+}
+
+// One feature of one node.
+struct Histogram {
+  const Sums* cells;
+  i64 pair_stride;
+  int n_bins;
+
+  __device__ Sums operator()(int k, int bin) const { return bin < n_bins ? cells[k * pair_stride + bin] : Sums{0, 0}; }
+};
+
+// Replaces `value` with the sum over this thread and those before it, and returns the block's total.
+__device__ Sums block_scan(Sums& value) {
+  __shared__ Sums by_warp[WARPS];
+  value = {warp_scan(value.h), warp_scan(value.g)};
+  __syncthreads();  // an earlier call may still be reading
+  if (lane_id() == WARP - 1) by_warp[warp_id()] = value;
+  __syncthreads();
+  Sums total = {0, 0};
+#pragma unroll
+  for (int warp = 0; warp < WARPS; ++warp) {
+    if (warp == warp_id()) value.h += total.h, value.g += total.g;
+    total.h += by_warp[warp].h, total.g += by_warp[warp].g;
+  }
+  return total;
+}
+
+// Twice the fall in the loss that the best leaf value brings.
+__device__ double score_of(const Settings& plan, double g, double h) {
+  double pull = larger(fabs(g) - plan.reg_alpha, 0.0), stiffness = h + plan.reg_lambda;
+  double value = smaller(pull / stiffness, plan.max_delta_step);
+  return value * ((pull + pull) - stiffness * value);
+}
+
+// Orders the bins by their smoothed leaf value, for the output on which they differ most. Gives the
+// place of this thread's bin, and the bin in this thread's place.
+__device__ void sort_categories(const Settings& plan, Histogram histogram, const double* steps, int& rank, int& bin) {
+  __shared__ double keys[BINS];
+  __shared__ int order[BINS];
+  auto gradient = [&](int k, int b) { return histogram(k, b).g * steps[2 * k + GRADIENT]; };
+  auto smoothed = [&](int k, int b) { return histogram(k, b).h * steps[2 * k + HESSIAN] + CATEGORY_SMOOTHING; };
+  Candidate strongest = {0.0, 0};
+  for (int k = threadIdx.x; k < plan.n_outputs && plan.n_outputs > 1; k += BLOCK) {
+    double spread = 0.0;
+    for (int b = 0; b < histogram.n_bins; ++b) spread += gradient(k, b) * gradient(k, b) / smoothed(k, b);
+    strongest = Larger()(Candidate{spread, k}, strongest);
+  }
+  int k = block_reduce(strongest, Larger()).tag, own = threadIdx.x;
+  double key = keys[own] = gradient(k, own) / smoothed(k, own);
+  __syncthreads();
+  if (own < histogram.n_bins) {
+    rank = 0;
+    for (int other = 0; other < histogram.n_bins; ++other) {
+      rank += keys[other] < key || (keys[other] == key && other < own);
+    }
+    order[rank] = own;
+  }
+  __syncthreads();
+  if (own < histogram.n_bins) bin = order[own];
+}
+
+__device__ void best_split(const Settings& plan, Histogram histogram, bool is_category, const double* steps,
+                           Split& split) {
+  const int position = threadIdx.x;
+  int rank = position, bin = position;
+  if (is_category) sort_categories(plan, histogram, steps, rank, bin);
+  const bool has_missing = histogram(0, MISSING_BIN).h > 0;
+  const int n_passes = has_missing && !is_category ? 2 : 1;  // the second moves missing values right
+
+  double score[2] = {}, weight[2] = {}, count[2] = {}, parent_score = 0.0, total_weight = 0.0, total_count = 0.0;
+  for (int k = 0; k < plan.n_pairs; ++k) {
+    const bool is_output = k < plan.n_outputs;
+    const double step_g = is_output ? steps[2 * k + GRADIENT] : 1.0, step_h = is_output ? steps[2 * k + HESSIAN] : 1.0;
+    Sums left = histogram(k, bin);
+    const Sums total = block_scan(left), missing = histogram(k, MISSING_BIN);
+    const double total_g = total.g * step_g, total_h = total.h * step_h;
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      if (side == n_passes) break;
+      double g = ((double)left.g - (side ? missing.g : 0)) * step_g;
+      double h = ((double)left.h - (side ? missing.h : 0)) * step_h;
+      if (is_output) {
+        score[side] += score_of(plan, g, h) + score_of(plan, total_g - g, total_h - h);
+        weight[side] += h;
+      } else {
+        count[side] = h;
+      }
+    }
+    if (is_output && warp_id() == 0) parent_score += score_of(plan, total_g, total_h);
+    (is_output ? total_weight : total_count) += total_h;
+  }
+
+  Candidate best = {0.0, 0};
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    double right_weight = total_weight - weight[side];
+    bool enough_rows =
+        plan.n_pairs == plan.n_outputs || smaller(count[side], total_count - count[side]) >= plan.min_child_rows;
+    if (side < n_passes && score[side] > best.score && enough_rows &&
+        smaller(weight[side], right_weight) >= plan.min_child_weight) {
+      best = {score[side], 4 * position + 2 * side + (right_weight > weight[side])};
+    }
+  }
+  best = block_reduce(best, Larger());
+
+  // Values that this node has not seen follow the heavier side.
+  const int own = threadIdx.x;
+  bool goes_right = rank > best.tag / 4;
+  if (is_category ? histogram(0, own).h == 0 : own == MISSING_BIN) {
+    goes_right = !is_category && has_missing ? best.tag & 2 : best.tag & 1;
+  }
+  u32 word = __ballot_sync(ALL_LANES, goes_right && own < histogram.n_bins);
+  if (lane_id() == 0) split.right_bins[warp_id()] = word;
+  if (threadIdx.x == 0) {
+    double gain = best.score - parent_score;
+    split.gain = gain > plan.min_split_loss && gain > best.score * RELATIVE_NOISE ? gain : 0.0;
+  }
+}
+
+// Grid: (features, blocks that stride over the builds).
+extern "C" __global__ void __launch_bounds__(BLOCK, 3)
+find_splits(const Settings* __restrict__ settings, const Status* __restrict__ status,
+            const Node* __restrict__ nodes, const Build* __restrict__ builds, const Feature* __restrict__ features,
+            const double* __restrict__ steps, Sums* pool, Split* splits) {
+  const Settings& plan = *settings;
+  const int feature = blockIdx.x, n_bins = features[feature].n_bins;
+  const i64 pair_stride = (i64)plan.n_features * BINS;
+  auto cells_in = [&](int slot) { return pool + slot * plan.n_pairs * pair_stride + (i64)feature * BINS; };
+  for (int b = blockIdx.y; b < status->n_builds; b += gridDim.y) {
+    const Build build = builds[b];
+    for (int k = 0; k < plan.n_pairs && build.sibling != NONE && threadIdx.x < n_bins; ++k) {
+      Sums& parent = cells_in(build.sibling_slot)[k * pair_stride + threadIdx.x];
+      Sums child = cells_in(build.slot)[k * pair_stride + threadIdx.x];
+      parent = {parent.h - child.h, parent.g - child.g};
+    }
+    for (int side = 0; side < (build.sibling == NONE ? 1 : 2); ++side) {
+      int index = side ? build.sibling : build.node;
+      Split& split = splits[(i64)(index - status->first_new) * plan.n_features + feature];
+      // This barrier also completes the subtraction.
+      if (__syncthreads_or(threadIdx.x == 0 && is_sampled(plan, feature, status->tree_key, nodes[index].key))) {
+        Histogram histogram = {cells_in(side ? build.sibling_slot : build.slot), pair_stride, n_bins};
+        best_split(plan, histogram, features[feature].is_category, steps, split);
+      } else if (threadIdx.x == 0) {
+        split.gain = 0.0;
+      }
+    }
+  }
+}
+
+// A block for each new node. side_sums is (nodes, 2 sides, outputs).
+extern "C" __global__ void __launch_bounds__(BLOCK)
+choose_splits(const Settings* plan, const Status* status, Node* nodes, const Split* splits,
+              const Feature* features, const Sums* pool, Sums* side_sums) {
+  const int index = status->first_new + blockIdx.x, n_features = plan->n_features, n_outputs = plan->n_outputs;
+  if (index >= status->n_nodes) return;
+  const Split* candidates = splits + (i64)blockIdx.x * n_features;
+  const int slot = nodes[index].slot;
+  Candidate best = {0.0, 0};
+  for (int feature = threadIdx.x; feature < n_features; feature += BLOCK) {
+    best = Larger()(Candidate{candidates[feature].gain, feature}, best);
+  }
+  best = block_reduce(best, Larger());
+  auto word_of = [&](int word) { return best.score > 0 ? candidates[best.tag].right_bins[word] : 0; };
+  if (threadIdx.x < MASK_WORDS) nodes[index].right_bins[threadIdx.x] = word_of(threadIdx.x);
+  if (threadIdx.x == 0) nodes[index].gain = best.score, nodes[index].feature = best.tag;
+
+  const i64 pair_stride = (i64)n_features * BINS;
+  const Histogram histogram = {pool + slot * plan->n_pairs * pair_stride + (i64)best.tag * BINS, pair_stride,
+                               features[best.tag].n_bins};
+  for (int task = warp_id(); task < 2 * n_outputs; task += WARPS) {
+    int side = task / n_outputs, k = task % n_outputs;
+    Sums sums = {0, 0};
+#pragma unroll
+    for (int word = 0; word < MASK_WORDS; ++word) {
+      Sums cell = histogram(k, word * WARP + lane_id());
+      if ((word_of(word) >> lane_id() & 1) == side) sums.h += cell.h, sums.g += cell.g;
+    }
+    sums = {warp_reduce(sums.h, Add()), warp_reduce(sums.g, Add())};
+    if (lane_id() == 0) side_sums[(i64)index * 2 * n_outputs + task] = sums;
+  }
+}

@@ -1,0 +1,45 @@
+"""Binding a kernel to its grid and arguments."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from tallyboost.backends.cuda import compiler
+from tallyboost.backends.cuda.geometry import BLOCK
+
+_NULL = np.uint64(0)
+_BLOCKS_PER_MULTIPROCESSOR = 8
+
+
+class Launcher:
+    def __init__(self, device: int) -> None:
+        self._device = device
+        self.n_multiprocessors = _multiprocessors(device)
+
+    def bind(
+        self,
+        name: str,
+        grid: int | tuple[int, int],
+        *arguments: Any,
+        block: int = BLOCK,
+        shared_bytes: int = 0,
+    ) -> Callable[[], None]:
+        """Return a function that launches "file.kernel" on the current stream. None is a null pointer."""
+        kernel = compiler.kernel(*name.split("."), self._device)
+        if shared_bytes:
+            kernel.max_dynamic_shared_size_bytes = shared_bytes
+        arguments = tuple(_NULL if argument is None else argument for argument in arguments)
+        grid_shape = grid if isinstance(grid, tuple) else (grid,)
+        return functools.partial(kernel, grid_shape, (block,), arguments, shared_mem=shared_bytes)
+
+    def blocks(self, n_items: int, per_block: int = BLOCK) -> int:
+        """Return enough blocks to fill the GPU, for a kernel whose blocks stride over the items."""
+        return max(min(-(-n_items // per_block), _BLOCKS_PER_MULTIPROCESSOR * self.n_multiprocessors), 1)
+
+
+@functools.cache
+def _multiprocessors(device: int) -> int:
+    return int(cupy.cuda.Device(device).attributes["MultiProcessorCount"])

@@ -1,0 +1,56 @@
+"""Bringing a table's floats to the GPU, a block at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import cupy
+import numpy as np
+
+from tallyboost.arrays import Array, row_ranges
+from tallyboost.backends.protocol import Blocks
+from tallyboost.backends.threads import ThreadPool
+
+_DEVICE_BLOCK_BYTES = 256 << 20
+_STAGE_BYTES = 32 << 20
+_COPY_BYTES = 2 << 20
+
+
+def device_blocks(table: Blocks, threads: ThreadPool) -> Iterator[tuple[slice, Array]]:
+    """Yield ranges of rows with their floats on the GPU. Each block is valid until the next."""
+    row_bytes = table.n_columns * table.dtype.itemsize
+    if table.on_gpu:
+        for rows in row_ranges(table.n_rows, _DEVICE_BLOCK_BYTES // row_bytes):
+            yield rows, table.read(rows)
+        return
+
+    # Threads fill one pinned buffer while the GPU reads the other.
+    ranges = row_ranges(table.n_rows, _STAGE_BYTES // row_bytes)
+    shape = (ranges[0].stop, table.n_columns)
+    stages = [_pinned(shape, table.dtype) for _ in ranges[:2]]
+    copied: list[Any] = [None, None]
+    block, stream = cupy.empty(shape, table.dtype), cupy.cuda.get_current_stream()
+    try:
+        for number, rows in enumerate(ranges):
+            if copied[number % 2] is not None:
+                copied[number % 2].synchronize()
+            stage = stages[number % 2][: rows.stop - rows.start]
+            _fill(stage, table, rows.start, threads)
+            block[: len(stage)].set(stage, stream)
+            copied[number % 2] = stream.record()
+            yield rows, block[: len(stage)]
+    finally:
+        stream.synchronize()  # the pinned buffers go back to CuPy's pool
+
+
+def _pinned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    count = shape[0] * shape[1]
+    return np.frombuffer(cupy.cuda.alloc_pinned_memory(count * dtype.itemsize), dtype, count).reshape(shape)
+
+
+def _fill(stage: np.ndarray, table: Blocks, first_row: int, threads: ThreadPool) -> None:
+    threads.run(
+        lambda part, _: np.copyto(
+            stage[part], table.read(slice(first_row + part.start, first_row + part.stop))
+        ),
+        row_ranges(len(stage), _COPY_BYTES // stage[0].nbytes),
+    )
