@@ -68,12 +68,20 @@ def storage(column: Values) -> Array:
     return column.values if isinstance(column, Numbers) else column.codes
 
 
+def is_empty(column: Values) -> bool:
+    """Tell whether every value is missing."""
+    if isinstance(column, Categories):
+        return bool((column.codes < 0).all())
+    return not (column.ticks if isinstance(column, Times) else column).as_categories().levels
+
+
 def canonical_level(value: Any) -> Level:
     """Give equal categories one spelling, whichever library's type they came in."""
     if isinstance(value, Integral | np.bool_):
         return int(value)
     if isinstance(value, Real | Decimal):
-        return int(value) if float(value).is_integer() else float(value)
+        number: Any = value  # the abstract Real has no __int__, though every real type does
+        return int(number) if float(number).is_integer() else float(number)
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
@@ -109,8 +117,11 @@ def narrowed(column: Categories) -> Values:
     levels = column.levels
     if all(isinstance(level, datetime.date | np.datetime64) for level in levels) and levels:
         return from_array(column.look_up(np.array([_instant(level) for level in levels]), "NaT"))
-    if all(isinstance(level, datetime.timedelta | np.timedelta64) for level in levels) and levels:
-        return from_array(column.look_up(np.array([np.timedelta64(level) for level in levels]), "NaT"))
+    if (
+        all(isinstance(level, datetime.timedelta | datetime.time | np.timedelta64) for level in levels)
+        and levels
+    ):
+        return from_array(column.look_up(np.array([_duration(level) for level in levels]), "NaT"))
     if all(isinstance(level, Real | Decimal | np.bool_) for level in levels):
         numbers = np.array([canonical_level(level) for level in levels])
         numbers = numbers.astype(np.float64) if numbers.dtype == object else numbers
@@ -119,8 +130,15 @@ def narrowed(column: Categories) -> Values:
 
 
 def _instant(moment: Any) -> np.datetime64:
-    if hasattr(moment, "to_datetime64"):  # pandas keeps nanoseconds
+    if getattr(moment, "nanosecond", 0):  # only where needed, as that unit ends in the year 2262
         return moment.to_datetime64()
     if getattr(moment, "tzinfo", None) is not None:
         moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
     return np.datetime64(moment)
+
+
+def _duration(span: Any) -> np.timedelta64:
+    """A time of day counts from midnight."""
+    if isinstance(span, datetime.time):
+        span = datetime.datetime.combine(datetime.date.min, span, None) - datetime.datetime.min
+    return span.to_timedelta64() if hasattr(span, "to_timedelta64") else np.timedelta64(span)

@@ -67,6 +67,11 @@ def find_cuts(
         for batch in row_ranges(len(groups), backend.threads.size):
             fetched = [(group, _by_column(reader.read(index, group))) for group in groups[batch]]
             backend.threads.run(lambda item, _: study(*item), fetched)
+    elif reader.is_sparse:
+        sampled = reader.sparse_sample(sample)
+        backend.threads.run(
+            lambda group, _: study(group, _by_column(sampled.read(slice(None), group))), groups
+        )
     else:
         backend.threads.run(lambda group, _: study(group, _gather(reader, sample, group)), groups)
 
@@ -143,6 +148,5 @@ def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     low, high = low.astype(np.float64), high.astype(np.float64)
     with np.errstate(invalid="ignore"):
         middle = np.minimum(low / 2 + high / 2, np.finfo(np.float64).max)
-    return (
-        np.where((low <= middle) & (middle < high), middle, low) + 0.0
-    )  # adding zero clears the sign of -0.0
+    cuts = np.where((low <= middle) & (middle < high), middle, low)
+    return cuts + 0.0  # adding zero clears the sign of -0.0

@@ -86,7 +86,10 @@ class Dataset:
     It keeps one byte for each cell on `device`, and copies of `y`, `sample_weight` and `base_margin`.
     `max_bin`, `categorical_features`, `device` and `n_jobs` mean what they do for the estimators.
     An eval set needs the training set's bins: pass that set as `reference`.
+    Cuts follow the weights given here, and not a later fit's `sample_weight` or `class_weight`.
     """
+
+    _table: BinnedTable
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ pandas and cuDF go through their own interfaces, which hand over category codes 
 strings. Polars, PyArrow and the rest go through Narwhals.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +36,8 @@ def open_frame(data: Any) -> tuple[list[Any], int, Callable[[int], Values]] | No
             return None
         read = _from_pandas if library == "pandas" else _from_cudf
         return list(data.columns), len(data), lambda position: read(data.iloc[:, position])
+    if isinstance(data, getattr(sys.modules.get("pyarrow"), "RecordBatch", ())):
+        data = sys.modules["pyarrow"].table(data)
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"got a lazy {type(data).__name__}: collect it into a data frame first")
@@ -47,7 +50,8 @@ def open_frame(data: Any) -> tuple[list[Any], int, Callable[[int], Values]] | No
 def _from_pandas(series: Any) -> Values:
     dtype = series.dtype
     if dtype.name == "category":
-        return Categories(series.cat.codes.to_numpy(), series.cat.categories.tolist())
+        column = Categories(series.cat.codes.to_numpy(), dtype.categories.tolist())
+        return narrowed(column) if dtype.categories.dtype.kind in "mM" else column
     if hasattr(dtype, "pyarrow_dtype"):
         return _from_narwhals(nw.from_native(series.array.__arrow_array__(), series_only=True))
     if dtype.name.startswith("Sparse"):
@@ -87,6 +91,8 @@ def _from_narwhals(series: Any) -> Values:
         raise TypeError(f"its type is {dtype}, but a cell must hold one number, date or text")
     if dtype == nw.Decimal:
         return _from_narwhals(series.cast(nw.Float64))
+    if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such types
+        return from_objects(series.to_list())
     if dtype.is_numeric() or dtype == nw.Boolean:
         if not series.null_count():
             return Numbers(series.to_numpy())

@@ -1,12 +1,22 @@
 """Reading a table as blocks of floats, in the way that a schema's columns describe."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
 from tallyboost.arrays import Array, namespace
-from tallyboost.data.columns import Categories, Numbers, Times, Values, canonical_level, narrowed, storage
+from tallyboost.data.columns import (
+    Categories,
+    Numbers,
+    Times,
+    Values,
+    canonical_level,
+    is_empty,
+    narrowed,
+    storage,
+)
 from tallyboost.data.table import Table
 from tallyboost.model.schema import Column
 
@@ -23,6 +33,7 @@ class Reader:
         """`loaded` has columns that were read already. It is emptied, to free them one by one."""
         self.n_rows, self.n_columns = table.n_rows, table.n_columns
         self.on_gpu = table.gpu_array is not None
+        self.is_sparse = sparse.issparse(table.matrix)
         self._xp = namespace(table.gpu_array)
         self._matrix = table.matrix
         self.vectors: dict[int, Array] = {}
@@ -42,20 +53,33 @@ class Reader:
             block = self._xp.empty((len(positions), n_rows), self.dtype).T
         else:
             block = self._matrix[rows, columns]
-            block = block.toarray() if sparse.issparse(block) else block
+            block = block.toarray() if self.is_sparse else block
             block = block.astype(self.dtype, copy=bool(self.vectors))
-        for position, vector in self.vectors.items():
-            if position in positions:
-                block[:, position - positions.start] = vector[rows]
+        for position in self.vectors.keys() & positions if self.vectors else ():
+            block[:, position - positions.start] = self.vectors[position][rows]
         return block
+
+    def sparse_sample(self, rows: np.ndarray) -> "Reader":
+        """Return some rows of a sparse table, stored so that reading a column does not scan the others."""
+        assert self._matrix is not None
+        sample = copy.copy(self)
+        sample.n_rows, sample._matrix = len(rows), self._matrix[rows].tocsc()
+        sample.vectors = {position: vector[rows] for position, vector in self.vectors.items()}
+        return sample
 
 
 def _convert(values: Values, column: Column, label: str) -> Array:
-    if column.kind == "empty":
-        array = storage(values)
-        return namespace(array).full(len(array), np.nan, np.float32)
-    if column.kind == "category":
-        return _category_positions(values, column, label)
+    if column.kind != "empty":
+        converted = (_category_positions if column.kind == "category" else _ordered)(values, column)
+        if converted is not None:
+            return converted
+        if not is_empty(values):  # a column without values has no type of its own
+            raise _changed_type(label, column, values)
+    array = storage(values)
+    return namespace(array).full(len(array), np.nan, np.float32)
+
+
+def _ordered(values: Values, column: Column) -> Array | None:
     if isinstance(values, Categories):
         values = narrowed(values)
     if isinstance(values, Numbers) and column.kind == "number":
@@ -65,28 +89,29 @@ def _convert(values: Values, column: Column, label: str) -> Array:
         nanoseconds = ticks % per_second * (_NANOSECONDS // per_second)  # the same in any unit
         seconds = _less_origin(ticks // per_second, column.origin) + nanoseconds / _NANOSECONDS
         return _with_missing(seconds, values.ticks.missing)
-    if isinstance(values, Numbers) and not values.as_categories().levels:
-        return _with_missing(values.values, values.missing)  # an empty column has no type of its own
-    raise _changed_type(label, "numbers" if column.kind == "number" else "dates or durations", values)
+    return None
 
 
-def _category_positions(values: Values, column: Column, label: str) -> Array:
+def _category_positions(values: Values, column: Column) -> Array | None:
     if isinstance(values, Times):
-        raise _changed_type(label, "categories", values)
+        return None
     given = values.as_categories() if isinstance(values, Numbers) else values
     levels = [canonical_level(level) for level in given.levels]
     # "7" against 7 is a table read with other types, and would make every value look unseen.
     trained_on_text, given_text = ({isinstance(v, str) for v in group} for group in (column.levels, levels))
     if trained_on_text and given_text and not trained_on_text & given_text:
-        raise _changed_type(label, "text" if True in trained_on_text else "numbers", narrowed(given))
+        return None
     positions = {level: position for position, level in enumerate(column.levels)}
     dtype = np.float32 if len(positions) < 2**24 else np.float64
     return given.look_up(np.array([positions.get(level, np.nan) for level in levels], dtype), np.nan)
 
 
-def _changed_type(label: str, trained_on: str, values: Values) -> ValueError:
-    now = {Numbers: "numbers", Times: "dates or durations", Categories: "text"}[type(values)]
-    return ValueError(f"{label} held {trained_on} in training, but now holds {now}")
+def _changed_type(label: str, column: Column, values: Values) -> ValueError:
+    names = {Numbers: "numbers", Times: "dates or durations", Categories: "text"}
+    has_text = any(isinstance(level, str) for level in column.levels)
+    before = Times if column.kind == "time" else Categories if has_text else Numbers
+    now = type(narrowed(values) if isinstance(values, Categories) else values)
+    return ValueError(f"{label} held {names[before]} in training, but now holds {names[now]}")
 
 
 def _less_origin(values: Array, origin: int) -> Array:

@@ -27,6 +27,8 @@ class Table:
     """The whole table, if it is one dense or CSR array of numbers."""
     gpu_array: Array | None = None
     """Some of the table's memory, if that is on a GPU."""
+    numbered: bool = False
+    """A frame whose columns are labelled 0, 1, 2 and so on, which count as no names."""
 
     @property
     def layout(self) -> tuple[tuple[str, ...] | None, int]:
@@ -38,15 +40,16 @@ class Table:
     def column(self, position: int) -> Values:
         try:
             return self.read_column(position)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"cannot read {self.label(position)}: {error}") from error
 
     def aligned(self, names: tuple[str, ...] | None, n_columns: int, name: str, expecter: str) -> "Table":
         """Return the columns of the training table: by name where both sides have names, else by position."""
         wanted = names or tuple(map(str, range(n_columns)))
-        if self.names and (names or set(self.names) == set(wanted)):
-            positions = {column: position for position, column in enumerate(self.names)}
+        own = tuple(map(str, range(self.n_columns))) if self.numbered else self.names
+        if own and ((names and self.names) or set(own) == set(wanted)):
+            positions = {column: position for position, column in enumerate(own)}
             if absent := [column for column in wanted if column not in positions]:
                 listed = ", ".join(map(repr, absent[:10])) + (", ..." if len(absent) > 10 else "")
                 raise ValueError(f"{name} lacks {len(absent)} of the columns seen in training: {listed}")
@@ -58,7 +61,8 @@ class Table:
             )
         if self.n_columns != len(wanted):
             raise ValueError(
-                f"{name} has {self.n_columns} features, but {expecter} is expecting {len(wanted)} features as input."
+                f"{name} has {self.n_columns} features, "
+                f"but {expecter} is expecting {len(wanted)} features as input."
             )
         return self
 
@@ -86,19 +90,19 @@ def _from_frame(
     if repeated := [column for column, count in Counter(names or ()).items() if count > 1]:
         raise ValueError(f"{name} has more than one column named {repeated[0]!r}")
     gpu_array = storage(read_column(0)) if in_gpu_memory and labels else None
-    return Table(n_rows, len(labels), names, read_column, gpu_array=gpu_array)
+    return Table(n_rows, len(labels), names, read_column, gpu_array=gpu_array, numbered=names is None)
 
 
 def _from_matrix(data: Any, name: str) -> Table:
     gpu_array = adopt_gpu_array(data)
-    matrix = gpu_array if gpu_array is not None else data if sparse.issparse(data) else host_array(data)
+    matrix = gpu_array if gpu_array is not None else data if sparse.issparse(data) else host_array(data, name)
     if matrix.dtype.names and matrix.ndim == 1:
         fields = matrix.dtype.names
         return Table(len(matrix), len(fields), fields, lambda position: from_array(matrix[fields[position]]))
     if matrix.ndim != 2:
         raise ValueError(
-            f"{name} must be a 2-D table, but got {type(data).__name__} of shape {matrix.shape}. Reshape your data "
-            "with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+            f"{name} must be a 2-D table, but got {type(data).__name__} of shape {matrix.shape}. "
+            "Reshape your data with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
         )
     if matrix.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in {name}")
@@ -114,12 +118,20 @@ def _from_matrix(data: Any, name: str) -> Table:
     )
 
 
-def host_array(data: Any) -> np.ndarray:
+def host_array(data: Any, name: str) -> np.ndarray:
     """Like `np.asarray`, but masked cells become missing, and lists of text and numbers keep both."""
     if isinstance(data, np.ma.MaskedArray):
-        as_float = data.dtype.kind == "f"
-        return np.where(data.mask, np.nan if as_float else None, data.data) if data.mask.any() else data.data
+        if data.dtype.names:
+            fields = {field: host_array(data[field], name) for field in data.dtype.names}
+            return np.rec.fromarrays(list(fields.values()), [(field, a.dtype) for field, a in fields.items()])
+        if not data.mask.any():
+            return np.asarray(data)
+        missing: Any = np.array(None, data.dtype if data.dtype.kind in "fcmM" else object)  # NaN, NaT or None
+        return np.where(data.mask, missing, data.data)
     if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
         return np.from_dlpack(data)
-    array = np.asarray(data)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{name} cannot be read as an array: {error}") from None
     return np.array(data, object) if isinstance(data, list | tuple) and array.dtype.kind in "US" else array

@@ -25,18 +25,28 @@ def read_target(y: Any, n_rows: int, name: str) -> np.ndarray:
         array = array[:, 0]
     _check_shape(array, n_rows, name)
     if array.dtype.kind == "O":
-        objects = array.tolist()
-        if any(map(is_missing, set(objects))):
-            _refuse(np.array([is_missing(item) for item in objects]), name, "NaN or a missing value")
-        array = array if isinstance(objects[0], str) else host_array(objects)
+        array = _from_objects(array, name)
     if array.dtype.kind == "f":
         _check_finite(array, name)
+    if array.dtype.kind in "mM":
+        _refuse(np.isnat(array), name, "NaT")
     return array
 
 
-def read_weight(weight: Any, n_rows: int, name: str) -> np.ndarray | None:
-    if weight is None:
-        return None
+def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
+    objects = array.tolist()
+    try:
+        distinct = set(objects)
+    except TypeError as error:
+        raise ValueError(f"{name} must hold one number or label for each row ({error})") from None
+    if any(map(is_missing, distinct)):
+        _refuse(np.array([is_missing(item) for item in objects]), name, "NaN or a missing value")
+    array = array if isinstance(objects[0], str) else host_array(objects, name)
+    _check_shape(array, len(objects), name)  # tuples would have become a second axis
+    return array
+
+
+def read_weight(weight: Any, n_rows: int, name: str) -> np.ndarray:
     array = _on_host(weight, name)
     _check_shape(array, n_rows, name)
     array = as_numbers(array, name)
@@ -47,13 +57,11 @@ def read_weight(weight: Any, n_rows: int, name: str) -> np.ndarray | None:
     return array
 
 
-def read_margin(margin: Any, n_rows: int, name: str, keep_on_gpu: bool = False) -> Array | None:
+def read_margin(margin: Any, n_rows: int, name: str, keep_on_gpu: bool = False) -> Array:
     """Return the margin as float64, `(rows, outputs)`."""
-    if margin is None:
-        return None
     array = adopt_gpu_array(margin) if keep_on_gpu else None
     array = _on_host(margin, name) if array is None else array
-    if array.ndim not in (1, 2) or len(array) != n_rows:
+    if array.ndim not in (1, 2) or len(array) != n_rows or not array.size:
         raise ValueError(f"{name} has shape {array.shape}, but X has {n_rows:,} rows")
     return as_numbers(array, name).reshape(n_rows, -1)
 
@@ -82,7 +90,7 @@ def _on_host(data: Any, name: str) -> np.ndarray:
     if library_of(data) == "cudf":
         data = data.to_pandas()
     gpu_array = adopt_gpu_array(data)
-    array = host_array(data) if gpu_array is None else to_host(gpu_array)
+    array = host_array(data, name) if gpu_array is None else to_host(gpu_array)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in {name}")
     return array
