@@ -10,6 +10,7 @@ from tallyboost.fixed_point import exact_sum
 # A rounded gradient times its repeats must fit an int32, with room for thousands of them in a sum.
 _MOST_REPEATS = 1024
 _MOST_MEAN_REPEATS = 16
+_TINY = 2.0**-500
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Weights:
         """Prepare finite, non-negative weights, of which some are positive."""
         if given is None:
             return cls(None, n_rows, float(n_rows), 1)
+        if given.max() < _TINY:  # too small to sum in fixed point
+            given = given / _TINY
         mean = exact_sum(given) / np.count_nonzero(given)
         # Regularisers are in units of weight, and would swamp weights that sum to 1.
         values = (given / mean if mean < 1 else given).astype(np.float32)
@@ -43,6 +46,14 @@ class Weights:
         if self.values is None or self.n_positive == len(array):
             return array
         return array[self.values > 0]
+
+    def tamed(self, array: np.ndarray) -> np.ndarray:
+        """Give rows of weight 0 the entry of a row that counts, so that they cannot overflow anything."""
+        if self.values is None or self.n_positive == len(array):
+            return array
+        array = array.copy()
+        array[self.values == 0] = array[self.values.argmax()]
+        return array
 
     def mean(self, values: np.ndarray) -> float:
         """Return the weighted mean of `values`, with the same bits in any order of rows."""

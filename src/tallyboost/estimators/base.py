@@ -44,8 +44,8 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         """Train on `X`: an array, a sparse matrix, a data frame or a `Dataset`.
 
         `eval_set` is a list, or a dict by name, of `Dataset`s or `(X, y[, weight[, base_margin]])`.
-        `base_margin` is added to each row's raw score. After Ctrl-C or an error in a round, the
-        estimator holds the trees grown so far. Invalid input leaves it as it was.
+        `base_margin` is added to each row's raw score. After Ctrl-C or an error, the estimator
+        holds the trees grown so far. If there are none, as with invalid input, it stays as it was.
         """
         params.check(
             self._declared, **{name: getattr(self, name) for name in self._declared.__dataclass_fields__}
@@ -54,13 +54,12 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
             X._check_agrees(self.max_bin, self.categorical_features)
         train = Examples.read(X, y, sample_weight, base_margin)
         evals = {}
-        for name, (label, own_X, *vectors) in _eval_entries(eval_set).items():
-            examples = Examples.read(own_X, *vectors, prefix=f"eval_set[{label!r}]'s ")
+        for name, (label, own_X, own_y, weight, margin) in _eval_entries(eval_set).items():
+            examples = Examples.read(own_X, own_y, weight, margin, f"eval_set[{label!r}]'s ")
             if own_X is X:
-                same_margin = np.array_equal(examples.margin, train.margin)
-                evals[name] = replace(
-                    examples, table=train.table, margin=train.margin if same_margin else examples.margin
-                )
+                same_margin = np.array_equal(np.asarray(examples.margin), np.asarray(train.margin))
+                margin = train.margin if same_margin else examples.margin
+                evals[name] = replace(examples, table=train.table, margin=margin)
             else:
                 evals[name] = examples.aligned(*train.table.layout, type(self).__name__)
         loss, train, evals, attributes = self._task(train, evals)
@@ -70,7 +69,7 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         with open_backend(self.device, self.n_jobs, train.gpu_array) as backend:
 
             def keep(state: FitState) -> None:
-                vars(self).update(
+                self.__dict__.update(
                     attributes, model_=state.model(), evals_result_=state._history(), device_=backend.name
                 )
 
@@ -134,7 +133,7 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
 
 
 def _eval_entries(eval_set: Any) -> dict[str, tuple[Any, ...]]:
-    """Return each eval set's name, with its index or key in `eval_set` and then its parts."""
+    """Return each eval set's name, with its index or key in `eval_set` and then its four parts."""
     if eval_set is None:
         return {}
     shape = "a list, or a dict by name, of Datasets or of (X, y[, weight[, base_margin]])"
@@ -145,5 +144,6 @@ def _eval_entries(eval_set: Any) -> dict[str, tuple[Any, ...]]:
         parts = (entry,) if isinstance(entry, Dataset) else entry
         if not isinstance(parts, list | tuple) or not 1 <= len(parts) <= 4:
             raise ValueError(f"eval_set must be {shape}, as in [(X, y)], but eval_set[{label!r}] is neither")
-        entries[str(label) if isinstance(eval_set, Mapping) else f"valid_{label}"] = (label, *parts)
+        name = str(label) if isinstance(eval_set, Mapping) else f"valid_{label}"
+        entries[name] = (label, *parts, *[None] * (4 - len(parts)))
     return entries

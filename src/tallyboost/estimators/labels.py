@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost.data.vectors import read_weight
 from tallyboost.weights import Weights
 
 _FIRST_ROWS = 4096
@@ -68,6 +69,4 @@ def weigh_classes(
         weights = Weights.of(weight, len(y))
         factors = weights.total / (len(classes) * weights.group_totals(y, len(classes)))
     weighted = factors[y] if weight is None else factors[y] * weight
-    if not weighted.any():
-        raise ValueError("class_weight is zero for every class: at least one weight must be positive")
-    return weighted
+    return read_weight(weighted, len(y), "sample_weight times class_weight")

@@ -28,12 +28,15 @@ class _Targets:
     """One set's targets, weights and margins, in the forms that the kernels take."""
 
     def __init__(self, examples: Examples, loss: Loss, base_score: np.ndarray | None = None) -> None:
-        self.y = examples.target
-        self.weights = Weights.of(examples.weight, len(self.y))
-        self.base_score = (
-            loss.base_score(self.y, self.weights, examples.margin) if base_score is None else base_score
-        )
-        self.target, self._scores = loss.start(self.y, self.base_score, examples.margin)
+        self.y, margin = examples.target, examples.margin
+        self.weights = weights = Weights.of(examples.weight, len(self.y))
+        if loss.link is Link.IDENTITY:
+            self.y, margin = weights.tamed(self.y), None if margin is None else weights.tamed(margin)
+        self.base_score = loss.base_score(self.y, weights, margin) if base_score is None else base_score
+        try:
+            self.target, self._scores = loss.start(self.y, self.base_score, margin)
+        except ValueError as error:
+            raise ValueError(f"{examples.prefix}{error}") from None
 
     def rows(self, backend: Backend, bins: Array, scores: Array | None = None) -> Rows:
         if scores is None and self._scores is None:
@@ -54,7 +57,7 @@ def fit(
     evals: Mapping[str, Examples],
     keep: Callable[[FitState], None],
 ) -> None:
-    """Train, and hand the result to `keep`, also when the rounds end by an error or Ctrl-C.
+    """Train, and hand the result to `keep`, also when an error or Ctrl-C follows the first round.
 
     An eval set that has the training set's own table and margin shares its scores.
     """
@@ -108,7 +111,8 @@ def fit(
     try:
         booster.run(state, evaluators, _callbacks(params, list(evals), chosen[0]))
     finally:
-        keep(state)
+        if state.iteration >= 0:
+            keep(state)
 
 
 def _split(examples: Examples, held_out: np.ndarray) -> tuple[Examples, Examples]:

@@ -22,7 +22,8 @@ def held_out_rows(
         held_out = np.sort(np.concatenate([rows[:0], *chosen]))
     if not len(held_out):
         raise ValueError(
-            f"early_stopping_rounds needs rows to hold out, and {len(rows)} sample(s) are too few: pass an eval_set"
+            f"early_stopping_rounds needs rows to hold out, and {len(rows)} sample(s) are too few: "
+            "pass an eval_set"
         )
     return held_out
 
