@@ -2,19 +2,24 @@
 
 import time
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from tallyboost.training.callbacks import Callback, FitState
 
 _LINES_PER_FIT = 10
+_BAR_WIDTH = 20
+_SECONDS_PER_REDRAW = 0.2
 
 
 def reporter(verbose: bool | int, n_estimators: int) -> Callback:
-    if verbose is not True:
+    if not isinstance(verbose, bool | np.bool_):
         return ProgressLines(int(verbose))
     console = Console()
-    if console.is_jupyter or (console.is_terminal and not console.is_dumb_terminal):
+    if console.is_jupyter:
+        return NotebookBar()
+    if console.is_terminal and not console.is_dumb_terminal:
         return ProgressBar(console)
     return ProgressLines(max(n_estimators // _LINES_PER_FIT, 1))
 
@@ -25,6 +30,13 @@ def _latest(state: FitState) -> str:
         for name, metrics in state.evals_result.items()
         for metric, history in metrics.items()
     )
+
+
+def _summary(state: FitState, start: float) -> str:
+    done = state.iteration + 1
+    left = (time.monotonic() - start) * (state.n_estimators - done) / done
+    parts = (f"round {done}/{state.n_estimators}", _latest(state), f"{left:.0f} s left")
+    return "  ".join(filter(None, parts))
 
 
 class ProgressLines(Callback):
@@ -44,17 +56,37 @@ class ProgressLines(Callback):
             self._print(state)
 
     def _print(self, state: FitState) -> None:
-        self._printed, done = state.iteration, state.iteration + 1
-        left = (time.monotonic() - self._start) * (state.n_estimators - done) / done
-        parts = (f"round {done}/{state.n_estimators}", _latest(state), f"{left:.0f} s left")
-        print("  ".join(filter(None, parts)), flush=True)
+        self._printed = state.iteration
+        print(_summary(state, self._start), flush=True)
+
+
+class NotebookBar(Callback):
+    """One line, redrawn after a carriage return. Rich's bar shows nothing without ipywidgets."""
+
+    def before_fit(self, state: FitState) -> None:
+        self._start = self._next_redraw = time.monotonic()
+        self._width = 0
+
+    def after_round(self, state: FitState) -> None:
+        if time.monotonic() >= self._next_redraw:
+            self._draw(state, end="")
+
+    def after_fit(self, state: FitState) -> None:
+        if state.iteration >= 0:
+            self._draw(state, end="\n")
+
+    def _draw(self, state: FitState, end: str) -> None:
+        filled = "\N{FULL BLOCK}" * (_BAR_WIDTH * (state.iteration + 1) // state.n_estimators)
+        line = f"|{filled:{_BAR_WIDTH}}| {_summary(state, self._start)}".ljust(self._width)
+        print("\r" + line, end=end, flush=True)
+        self._width, self._next_redraw = len(line), time.monotonic() + _SECONDS_PER_REDRAW
 
 
 class ProgressBar(Callback):
     def __init__(self, console: Console) -> None:
         metrics = TextColumn("{task.description}", markup=False)
         columns = (
-            BarColumn(20),
+            BarColumn(_BAR_WIDTH),
             MofNCompleteColumn(),
             TimeRemainingColumn(elapsed_when_finished=True),
             metrics,
