@@ -1,5 +1,6 @@
 """What an estimator stores beside its model, as plain JSON values."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from tallyboost.model.ensemble import Model
 from tallyboost.model.storage import require
 
 _LABEL_TYPES = (str, int, float)
+_LABEL_DTYPES = r"[SU]|\|?O|[<>|][biuf]\d+|[<>][mM]8\[\d*\w+\]"
 
 
 def describe(estimator: Any) -> dict[str, Any]:
@@ -47,11 +49,12 @@ def _describe_classes(classes: np.ndarray) -> dict[str, Any]:
 
 
 def restore(kinds: Mapping[str, type], model: Model, stored: dict[str, Any]) -> Any:
-    """Rebuild an estimator. Parameters that the file lacks keep their defaults."""
-    kind = kinds[stored["task"]]
+    """Rebuild an estimator. Parameters that the file lacks keep their defaults; unknown ones are skipped."""
+    kind: Any = kinds[stored["task"]]
     values = {
         name: dict(value["items"]) if isinstance(value, dict) else value
         for name, value in dict(stored["parameters"]).items()
+        if name in kind._declared.__dataclass_fields__
     }
     estimator = kind(**values)
     params.check(estimator._declared, **values)
@@ -75,5 +78,5 @@ def restore(kinds: Mapping[str, type], model: Model, stored: dict[str, Any]) -> 
 
 def _restore_classes(dtype: str, labels: list[Any]) -> np.ndarray:
     require(all(isinstance(label, _LABEL_TYPES) for label in labels), "a label is not text or a number")
-    require(dtype in ("S", "U") or np.dtype(dtype).kind in "biufmMO", "its labels' type is unknown")
+    require(re.fullmatch(_LABEL_DTYPES, dtype), "its labels' type is unknown")
     return np.array([str(label).encode("latin-1") for label in labels] if dtype == "S" else labels, dtype)

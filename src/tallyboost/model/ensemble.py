@@ -105,8 +105,11 @@ class Model:
             digest.update(part.tobytes())
         return digest.hexdigest()
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Model, tuple(getattr(self, f.name) for f in fields(self))
+    def __reduce__(self) -> tuple[object, tuple[bytes]]:
+        """Pickle as the versioned file's bytes, which later releases read whatever becomes of this class."""
+        from tallyboost.model import storage  # it imports this module
+
+        return storage.unpickle, (storage.to_bytes(self, {}),)
 
     def __repr__(self) -> str:
         return f"<Model: {self.n_trees} trees, {len(self.schema.columns)} columns, {self.n_outputs} outputs>"

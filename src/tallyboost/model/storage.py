@@ -93,6 +93,11 @@ def from_bytes(contents: bytes, name: str) -> tuple[Model, dict[str, Any]]:
         raise ModelFileError(f"{name} is corrupt: {error}") from error
 
 
+def unpickle(contents: bytes) -> Model:
+    """Pickles name this function, so it must keep its name and its module."""
+    return from_bytes(contents, "the pickled model")[0]
+
+
 def require(condition: Any, fault: str) -> None:
     if not condition:
         raise ValueError(fault)

@@ -1,0 +1,225 @@
+"""Files and pickles give the same estimator back, now and in later releases, or a clear refusal."""
+
+import copy
+import datetime
+import hashlib
+import json
+import os
+import pickle
+import random
+import struct
+
+import numpy as np
+import pytest
+
+import tallyboost as tb
+from tallyboost.model import storage
+from tests.model import samples
+
+PREFIX = struct.Struct("<8sIQQ")
+STORED = sorted(samples.FIXTURES.glob("v*/*.tally"))
+CLASSIFIER = (samples.FIXTURES / "v1" / "classifier.tally").read_bytes()
+
+
+def unpack(contents):
+    _, _, n_text, _ = PREFIX.unpack_from(contents)
+    return json.loads(contents[PREFIX.size :][:n_text]), bytearray(contents[PREFIX.size + n_text : -32])
+
+
+def pack(header, body, version=1):
+    text = json.dumps(header).encode()
+    contents = PREFIX.pack(b"\x89TALLY\r\n", version, len(text), len(body)) + text + body
+    return contents + hashlib.sha256(contents).digest()
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(contents):
+        (tmp_path / "model").write_bytes(contents)
+        return tb.load(tmp_path / "model")
+
+    return load
+
+
+@pytest.mark.parametrize("name", samples.NAMES)
+def test_round_trips(name, tmp_path):
+    model = samples.fit(name)
+    model.save(tmp_path / "model")
+    for other in (tb.load(str(tmp_path / "model")), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert type(other) is type(model)
+        assert samples.answers(other) == samples.answers(model)
+        assert other.get_params() == model.get_params()
+        assert other.evals_result_ == model.evals_result_
+        assert other.feature_names_in_.tolist() == list(samples.table())
+        assert other.feature_importances_.tolist() == model.feature_importances_.tolist()
+        assert not other.model_.values.flags.writeable
+        other.save(tmp_path / "again")
+        assert (tmp_path / "again").read_bytes() == (tmp_path / "model").read_bytes()
+
+
+def test_parameters_are_saved_but_not_callbacks(tmp_path):
+    kept = {"class_weight": {3: 2.0}, "max_depth": np.int8(2), "eval_metric": ["auc"], "n_estimators": 2}
+    model = tb.TallyClassifier(**kept, callbacks=[tb.callbacks.Callback()]).fit([[0], [1]], [3, 7])
+    model.save(tmp_path / "model")
+    assert tb.load(tmp_path / "model").get_params() == tb.TallyClassifier(**kept).get_params()
+
+
+def test_labels_that_only_a_pickle_can_hold(tmp_path):
+    days = [datetime.date(2024, 1, day) for day in (1, 2)]
+    model = tb.TallyClassifier(n_estimators=1).fit([[0], [1]], days)
+    assert pickle.loads(pickle.dumps(model)).classes_.tolist() == days
+    with pytest.raises(TypeError, match="cannot save"):
+        model.save(tmp_path / "model")
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_stored_files_and_pickles_keep_their_predictions(path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert samples.answers(tb.load(path)) == expected
+    unpickled = pickle.loads(path.with_suffix(".pickle").read_bytes())
+    assert samples.answers(unpickled) == expected
+    assert unpickled.get_params() == tb.load(path).get_params()
+
+
+def test_a_pickle_names_no_internal_class():
+    pickled = pickle.dumps(samples.fit("regressor"))
+    assert storage.MAGIC in pickled
+    assert not any(name in pickled for name in (b"Schema", b"Column", b"ensemble", b"numpy"))
+
+
+def test_a_model_from_a_gpu_and_a_later_release_predicts_here(load):
+    header, body = unpack(CLASSIFIER)
+    header["estimator"]["parameters"] |= {"device": "cuda:99", "added_later": 1}
+    assert samples.answers(load(pack(header, body))) == samples.answers(load(CLASSIFIER))
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    (tmp_path / "model").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        tb.load(STORED[0]).save(tmp_path / "model")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"model": b"old"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
+def test_a_write_keeps_links_modes_and_open_readers(tmp_path):
+    target, link = tmp_path / "model", tmp_path / "link"
+    target.write_bytes(b"old")
+    target.chmod(0o600)
+    link.symlink_to(target)
+    with target.open("rb") as reader:
+        tb.load(STORED[0]).save(link)
+        assert reader.read() == b"old"
+    assert link.is_symlink()
+    assert target.stat().st_mode & 0o777 == 0o600
+    assert target.read_bytes().startswith(storage.MAGIC)
+
+
+def test_wrong_paths_are_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent does not exist"):
+        tb.load(STORED[0]).save(tmp_path / "absent" / "model")
+    with pytest.raises(OSError, match="is a folder"):
+        tb.load(STORED[0]).save(tmp_path)
+
+
+def test_every_truncation_and_flipped_byte_is_refused():
+    for position in range(len(CLASSIFIER)):
+        with pytest.raises(ValueError, match="truncated"):
+            storage.from_bytes(CLASSIFIER[:position], "file")
+        flipped = bytearray(CLASSIFIER)
+        flipped[position] ^= 1 << position % 8
+        with pytest.raises(ValueError, match="corrupt"):
+            storage.from_bytes(bytes(flipped), "file")
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"", "truncated"),
+        (CLASSIFIER + b"\n", "corrupt"),
+        (pickle.dumps([]), "not a tallyboost model"),
+        (pack(*unpack(CLASSIFIER), version=99), "version 99.*newer tallyboost"),
+    ],
+    ids=["empty", "longer", "foreign", "newer"],
+)
+def test_other_files_are_refused(load, contents, message):
+    with pytest.raises(ValueError, match=message):
+        load(contents)
+
+
+@pytest.mark.parametrize(
+    ("array", "offset", "value", "message"),
+    [
+        ("nodes", 0, 1000, "feature is out of range"),
+        ("nodes", 4, 0, "child is out of range"),
+        ("nodes", 4, 2**32 - 1, "child is out of range"),
+        ("tree_starts", 8, 10**6, "offsets are out of range"),
+        ("values", 0, 0x7FC00000, "values are not all finite"),
+    ],
+)
+def test_bad_indices_under_a_good_checksum_are_named(load, array, offset, value, message):
+    header, body = unpack(CLASSIFIER)
+    start = body.index(getattr(load(CLASSIFIER).model_, array).tobytes())
+    struct.pack_into("<I", body, start + offset, value)
+    with pytest.raises(ValueError, match=message):
+        load(pack(header, body))
+
+
+def places(value):
+    """Yield each container in a header with each of its keys, of a long list only the first."""
+    for key in value if isinstance(value, dict) else range(min(len(value), 8)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+@pytest.mark.parametrize("name", samples.NAMES)
+def test_a_mutated_file_is_refused_or_predicts(load, name):
+    contents, X = (samples.FIXTURES / "v1" / f"{name}.tally").read_bytes(), samples.table(20)
+    odd = [
+        None,
+        True,
+        -1,
+        0,
+        1,
+        5,
+        2**31,
+        2**64,
+        10**400,
+        0.5,
+        np.nan,
+        "",
+        "(,",
+        "time",
+        "empty",
+        [],
+        [[]],
+        {},
+    ]
+    rng, n_loaded = random.Random(0), 0
+    for trial in range(800):
+        header, body = unpack(contents)
+        if trial % 4:
+            container, key = rng.choice(list(places(header)))
+            container[key] = rng.choice(odd)
+            if rng.random() < 0.1:
+                del container[key]
+        else:
+            for _ in range(5):
+                body[rng.randrange(len(body))] = rng.choice([0, 1, 7, 255])
+        try:
+            model = load(pack(header, body))
+        except storage.ModelFileError:
+            continue
+        n_loaded += 1
+        try:
+            leaves = model.apply(X)
+        except ValueError as error:
+            assert "in training" in str(error)  # noqa: PT017 - a column was renamed or retyped
+            continue
+        assert model.model_.is_leaf[model.model_.tree_starts[:-1] + leaves].all()
+        assert model.predict(X).shape == (20,)
+    assert 100 < n_loaded < 700
