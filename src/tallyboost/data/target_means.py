@@ -50,8 +50,7 @@ def encode_levels(
     def encode(item: tuple[int, np.ndarray]) -> list[tuple[Encoding, np.ndarray]]:
         column, codes = item
         n_codes = len(table.schema.columns[column].levels) + 1
-        across_folds = _Folds(codes, n_codes, folds)
-        sums = _EarlierRows(codes, n_codes) if time_ordered else across_folds
+        sums = _EarlierRows(codes, n_codes) if time_ordered else _Folds(codes, n_codes, folds)
 
         def feature(by_level: np.ndarray, by_row: np.ndarray) -> tuple[Encoding, np.ndarray]:
             by_row = np.where(row_weights > 0, by_row, by_level[codes])
@@ -59,12 +58,12 @@ def encode_levels(
             level_bins, row_bins = ((found.searchsorted(v) + 1).astype(np.uint8) for v in (by_level, by_row))
             return Encoding(column, level_bins), row_bins
 
-        level_mass, row_mass = (total / mass_scale for total in across_folds(masses))
-        features = [feature(level_mass * (FOLDS - 1) / FOLDS, row_mass)]
-        level_mass, row_mass = (total / mass_scale + SMOOTHING for total in sums(masses))
+        level_mass, row_mass = (total / mass_scale for total in sums(masses))
+        # A training row sees all folds but one, so the whole set's weights are scaled to match.
+        features = [feature(level_mass * (1 if time_ordered else 1 - 1 / FOLDS), row_mass)]
         for signal, scale in signals:
-            level_sum, row_sum = sums(signal)
-            features.append(feature(level_sum / scale / level_mass, row_sum / scale / row_mass))
+            level_sum, row_sum = (total / scale for total in sums(signal))
+            features.append(feature(level_sum / (level_mass + SMOOTHING), row_sum / (row_mass + SMOOTHING)))
         return features
 
     columns = [(column, to_host(codes)) for column, codes in table.codes.items()]

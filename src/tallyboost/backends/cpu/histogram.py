@@ -66,6 +66,8 @@ def _flush(cells: np.ndarray, features: np.ndarray, histogram: np.ndarray, overw
             out[2 * b + HESSIAN] = h if overwrite else out[2 * b + HESSIAN] + h
             out[2 * b + GRADIENT] = g if overwrite else out[2 * b + GRADIENT] + g
             packed[b] = 0
+    for padding in range(len(features), len(cells) // BINS):
+        cells[padding * BINS] = 0
 
 
 @helper
