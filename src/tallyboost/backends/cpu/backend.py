@@ -1,5 +1,7 @@
 """The CPU back end."""
 
+import math
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -12,6 +14,7 @@ from tallyboost.losses import Link
 from tallyboost.metrics import Term
 
 _BLOCK_CELLS = 1 << 20
+_CACHE_LINE = 64
 
 
 class CpuBackend(Backend):
@@ -19,7 +22,11 @@ class CpuBackend(Backend):
     xp = np
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        return np.zeros(shape, dtype)
+        """Aligned to a cache line, which NumPy does not do, so that rows straddle as few lines as can be."""
+        size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+        memory = np.zeros(size + _CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % _CACHE_LINE
+        return memory[start : start + size].view(dtype).reshape(shape)
 
     def asarray(self, array: Array) -> np.ndarray:
         return to_host(array)

@@ -6,6 +6,7 @@
 import numpy as np
 
 from tallyboost.backends.cpu.jit import (
+    flattened,
     float32_bits,
     float32_from_bits,
     float64_bits,
@@ -52,7 +53,7 @@ def _store(
             h[i] *= factor
     # Magnitudes are ordered like their bits, and NaN is above all.
     largest_g, largest_h = np.int32(largest[GRADIENT]), np.int32(largest[HESSIAN])
-    flat = out.reshape(-1)
+    flat = flattened(out)
     for i in range(len(g)):
         g_bits, h_bits = float32_bits(g[i]), float32_bits(h[i])
         flat[2 * i + HESSIAN], flat[2 * i + GRADIENT] = h_bits, g_bits
@@ -118,7 +119,7 @@ def sum_magnitudes(
 ) -> None:
     counts = repeats[start:stop]
     for k in range(len(largest)):
-        flat = pairs[k, start:stop].reshape(-1)
+        flat = flattened(pairs[k, start:stop])
         scale_h, scale_g = _magnitude_scale(largest[k, HESSIAN]), _magnitude_scale(largest[k, GRADIENT])
         sum_h = sum_g = 0
         for i in range(stop - start):
@@ -148,7 +149,7 @@ def quantize(
 ) -> None:
     counts = weights[start:stop]
     for k in range(len(steps)):
-        flat = pairs[k, start:stop].reshape(-1)
+        flat = flattened(pairs[k, start:stop])
         scale_h, scale_g = 1.0 / steps[k, HESSIAN], 1.0 / steps[k, GRADIENT]
         for i in range(stop - start):
             # A Hessian of at least 1 makes a positive sum mean that a bin has rows.

@@ -7,7 +7,7 @@ that stay in the L2 cache, and features in blocks of 16 whose scratch stays in L
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import helper, inline, kernel, prefetch
+from tallyboost.backends.cpu.jit import flattened, helper, inline, kernel, load_word, prefetch
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.model.schema import BINS
 
@@ -19,48 +19,80 @@ PIECE = np.dtype(
 )
 """Some shards of a node's rows, and the slot of the pool, or else the spare histogram, to sum them in."""
 
-_TILE = 1024
-_LOOKAHEAD = 24
+_TILE = 256
+_BLOCK = 16
 _ROOM = (1 << 31) - 1
 _LOW_HALF = 0xFFFFFFFF
 
 
 @inline
 def _add_block(
-    block: int, bins: np.ndarray, offsets: np.ndarray, pairs: np.ndarray, count: int, cells: np.ndarray
+    n_words: int,
+    bins: np.ndarray,
+    width: np.uint64,
+    rows: np.ndarray,
+    tile_pairs: np.ndarray,
+    cells: np.ndarray,
+    next_rows: np.ndarray,
+    ahead: np.ndarray,
+    ahead_stride: np.uint64,
+    ahead_byte: np.uint64,
 ) -> None:
-    """`block` is a constant after inlining, so the loop over features is unrolled."""
-    for i in range(np.uint64(count)):
-        prefetch(bins, offsets[i + np.uint64(_LOOKAHEAD)] + np.uint64(block - 1))
-        offset, pair = offsets[i], pairs[i]
-        for j in range(block):
-            cells[np.uint64(j * BINS) + bins[offset + np.uint64(j)]] += pair
+    """`n_words` is a constant after inlining, so the loops over features are unrolled."""
+    for i in range(len(rows)):
+        prefetch(bins, next_rows[i] * width + ahead_byte)
+        prefetch(ahead, next_rows[i] * ahead_stride)
+        offset, pair = rows[i] * width, tile_pairs[i]
+        for w in range(n_words):
+            word = load_word(bins, offset + np.uint64(4 * w))
+            for j in range(4):
+                cells[np.uint64((4 * w + j) * BINS) + ((word >> np.uint64(8 * j)) & np.uint64(0xFF))] += pair
 
 
 @helper
 def _add_tile(
-    bins: np.ndarray, n_features: int, offsets: np.ndarray, pairs: np.ndarray, count: int, cells: np.ndarray
+    bins: np.ndarray,
+    width: np.uint64,
+    n_features: int,
+    rows: np.ndarray,
+    tile_pairs: np.ndarray,
+    cells: np.ndarray,
+    next_rows: np.ndarray,
+    pairs: np.ndarray,
 ) -> None:
-    done = 0
-    while done < n_features:
-        rest, block_bins, block_cells = n_features - done, bins[done:], cells[done * BINS :]
-        for i in range(min(_LOOKAHEAD, count)):
-            prefetch(block_bins, offsets[i])
+    """Each block's pass also prefetches its part of the next tile, and the last pass that tile's pairs.
+
+    Memory delivers a scattered line in about the time that a block takes for one row, so misses that
+    are spread out like this cost nothing.
+    """
+    for first in range(0, n_features, _BLOCK):
+        rest = n_features - first
+        pair_stride, byte = (
+            (np.uint64(8), np.uint64(rest - 1)) if rest <= _BLOCK else (np.uint64(0), np.uint64(0))
+        )
+        block_bins, block_cells = bins[first:], cells[first * BINS :]
         if rest > 12:
-            _add_block(16, block_bins, offsets, pairs, count, block_cells)
+            _add_block(
+                4, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
+            )
         elif rest > 8:
-            _add_block(12, block_bins, offsets, pairs, count, block_cells)
+            _add_block(
+                3, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
+            )
         elif rest > 4:
-            _add_block(8, block_bins, offsets, pairs, count, block_cells)
+            _add_block(
+                2, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
+            )
         else:
-            _add_block(4, block_bins, offsets, pairs, count, block_cells)
-        done += 16
+            _add_block(
+                1, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
+            )
 
 
 @helper
 def _flush(cells: np.ndarray, features: np.ndarray, histogram: np.ndarray, overwrite: bool) -> None:
     for f in range(len(features)):
-        packed, out = cells[f * BINS :], histogram[f].reshape(-1)
+        packed, out = cells[f * BINS :], flattened(histogram[f])
         for b in range(features[f].n_bins):
             h, g = packed[b] & _LOW_HALF, packed[b] >> 32
             out[2 * b + HESSIAN] = h if overwrite else out[2 * b + HESSIAN] + h
@@ -68,6 +100,31 @@ def _flush(cells: np.ndarray, features: np.ndarray, histogram: np.ndarray, overw
             packed[b] = 0
     for padding in range(len(features), len(cells) // BINS):
         cells[padding * BINS] = 0
+
+
+@helper
+def _take_rows(
+    row_order: np.ndarray, ranges: np.ndarray, shard: int, taken: int, out: np.ndarray
+) -> tuple[int, int, int]:
+    """Fill `out`, going on from `taken` rows into `shard`. Return the count and where to go on."""
+    count = 0
+    while count < len(out) and shard < len(ranges):
+        rest = row_order[ranges[shard, 0] + taken : ranges[shard, 1]]
+        n, free = min(len(rest), len(out) - count), out[count:]
+        for i in range(n):
+            free[i] = rest[i]
+        count += n
+        shard, taken = (shard + 1, 0) if n == len(rest) else (shard, taken + n)
+    return count, shard, taken
+
+
+@helper
+def _room_needed(pairs: np.ndarray) -> int:
+    hessians = gradients = 0
+    for i in range(len(pairs)):
+        hessians += pairs[i] & _LOW_HALF
+        gradients += np.uint32(abs(np.int32(pairs[i] >> 32)))
+    return max(gradients, (hessians >> 1) + 1)  # the Hessian's half is unsigned, so it has twice the room
 
 
 @helper
@@ -79,26 +136,37 @@ def _build(
     row_order: np.ndarray,
     ranges: np.ndarray,
     cells: np.ndarray,
+    tiles: tuple[np.ndarray, np.ndarray, np.ndarray],
     histogram: np.ndarray,
 ) -> None:
-    offsets, tile_pairs = np.zeros(_TILE + _LOOKAHEAD, np.uint64), np.empty(_TILE, np.int64)
-    count, room, overwrite = 0, _ROOM, True
-    for shard in range(len(ranges)):
-        for position in range(np.uint64(ranges[shard, 0]), np.uint64(ranges[shard, 1])):
-            row = row_order[position]
-            pair = pairs[row]
-            # The Hessian's half is unsigned, so it has twice the room.
-            size = max(abs(pair >> 32), ((pair & _LOW_HALF) >> 1) + 1)
-            if count == _TILE or size > room:
-                _add_tile(bins, len(features), offsets, tile_pairs, count, cells)
-                count = 0
-                if size > room:
-                    _flush(cells, features, histogram, overwrite)
-                    room, overwrite = _ROOM, False
-            offsets[np.uint64(count)], tile_pairs[np.uint64(count)] = row * width, pair
-            count += 1
-            room -= size
-    _add_tile(bins, len(features), offsets, tile_pairs, count, cells)
+    rows, next_rows, tile_pairs = tiles
+    count, shard, taken = _take_rows(row_order, ranges, np.int64(0), np.int64(0), rows)
+    room, overwrite = _ROOM, True
+    while count:
+        next_count, shard, taken = _take_rows(row_order, ranges, shard, taken, next_rows)
+        for i in range(count):
+            tile_pairs[i] = pairs[rows[i]]
+        start = 0
+        while start < count:
+            stop, needed = count, _room_needed(tile_pairs[start:count])
+            while needed > _ROOM:  # only with outliers
+                stop = (start + stop) // 2
+                needed = _room_needed(tile_pairs[start:stop])
+            if needed > room:
+                _flush(cells, features, histogram, overwrite)
+                room, overwrite = _ROOM, False
+            _add_tile(
+                bins,
+                width,
+                len(features),
+                rows[start:stop],
+                tile_pairs[start:],
+                cells,
+                next_rows[start:],
+                pairs,
+            )
+            start, room = stop, room - needed
+        rows, next_rows, count = next_rows, rows, next_count
     _flush(cells, features, histogram, overwrite)
 
 
@@ -119,18 +187,20 @@ def build_histograms(
 ) -> None:
     """Do the units from `start` to `stop`. A unit is one piece, one pair and `span` features."""
     n_spans = -(-len(features) // span)
+    tiles = np.zeros(_TILE, np.uint32), np.zeros(_TILE, np.uint32), np.empty(_TILE, np.int64)
     for unit in range(start, stop):
         piece = pieces[unit // (len(pairs) * n_spans)]
         k, first = unit // n_spans % len(pairs), unit % n_spans * span
         histogram = pool[piece.slot, k] if piece.spare < 0 else spares[piece.spare, k]
         _build(
-            bins.reshape(-1)[first:],
+            flattened(bins)[first:],
             np.uint64(bins.shape[1]),
             features[first : first + span],
             pairs[k],
             row_order,
             ranges[piece.node, piece.first_shard : piece.last_shard],
             cells,
+            tiles,
             histogram[first:],
         )
 
@@ -174,8 +244,8 @@ def merge_spares(
             for k in range(pool.shape[1]):
                 for f in range(start, stop):
                     out, part = (
-                        pool[pieces[p].slot, k, f].reshape(-1),
-                        spares[pieces[p].spare, k, f].reshape(-1),
+                        flattened(pool[pieces[p].slot, k, f]),
+                        flattened(spares[pieces[p].spare, k, f]),
                     )
                     for i in range(2 * features[f].n_bins):
                         out[i] += part[i]

@@ -38,13 +38,13 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    """Compile a function that only kernels call. It cannot allocate, so its views need no reference counts."""
+    return numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into each of its callers, where its loops can be unrolled or vectorised."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)(function)
 
 
 class _CompileNotice(event.Listener):
@@ -79,6 +79,33 @@ def prefetch(typing_context: Any, array: Any, byte_offset: Any) -> Any:
         builder.call(function, [address, int32(0), int32(3), int32(1)])  # read, keep, data
 
     return types.void(array, types.uint64), generate
+
+
+@intrinsic
+def load_word(typing_context: Any, array: Any, byte_offset: Any) -> Any:
+    """Read four bytes at any alignment, as a little-endian uint64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, array, *arguments), cgutils.int32_t.as_pointer())
+        return builder.zext(builder.load(address, align=1), ir.IntType(64))
+
+    return types.uint64(array, types.uint64), generate
+
+
+@intrinsic
+def flattened(typing_context: Any, array: Any) -> Any:
+    """Like `ravel` on a C-ordered array, but allowed in helpers. The view does not keep the array alive."""
+    assert array.layout == "C"
+    flat_type = array.copy(ndim=1)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source = context.make_array(array)(context, builder, arguments[0])
+        flat = context.make_array(flat_type)(context, builder)
+        size = source.itemsize
+        context.populate_array(flat, data=source.data, shape=[source.nitems], strides=[size], itemsize=size, meminfo=None)
+        return flat._getvalue()
+
+    return flat_type(array), generate
 
 
 def _bit_cast(source: Any, target: Any) -> Any:

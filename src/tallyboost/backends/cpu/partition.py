@@ -7,13 +7,14 @@ partitions a shard with no coordination, and reads its bins from low addresses t
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import kernel, prefetch
+from tallyboost.backends.cpu.jit import flattened, helper, kernel, prefetch
 from tallyboost.backends.cpu.sampling import draw
 from tallyboost.backends.layout import ROW_KEY
 
 LOOKAHEAD = 48
 """How many rows ahead to prefetch. `row_order` is padded by as many."""
 
+_LONGEST_SWEEP_STRIDE = 64
 _EVERY_ROW = np.uint64(2**64 - 1)
 
 
@@ -22,25 +23,56 @@ def sample_rows(
     settings: np.ndarray,
     key: np.uint64,
     weights: np.ndarray,
-    start: int,
-    stop: int,
+    shard_rows: int,
+    first_shard: int,
+    last_shard: int,
     row_order: np.ndarray,
-    root_range: np.ndarray,
+    ranges: np.ndarray,
 ) -> None:
-    threshold, first_row = settings[0].row_threshold, settings[0].first_row
-    out = row_order[start:stop]
-    count = np.uint64(0)
-    if threshold == _EVERY_ROW and len(weights) == 0:
-        for i in range(len(out)):
-            out[i] = start + i
-        count = np.uint64(len(out))
-    else:
-        row_key = draw(key, np.uint64(ROW_KEY))
-        for row in range(np.uint64(start), np.uint64(stop)):
-            out[count] = row
-            counts = len(weights) == 0 or weights[row] > 0
-            count += np.uint64(counts & (draw(row_key, first_row + row) <= threshold))
-    root_range[0], root_range[1] = start, start + np.int64(count)
+    """Give the root the rows of positive weight that this round samples."""
+    threshold, first_row, row_key = settings[0].row_threshold, settings[0].first_row, draw(key, np.uint64(ROW_KEY))
+    for shard in range(first_shard, last_shard):
+        start, stop = shard * shard_rows, min((shard + 1) * shard_rows, settings[0].n_rows)
+        out, count = row_order[start:stop], np.uint64(0)
+        if threshold == _EVERY_ROW and len(weights) == 0:
+            for i in range(len(out)):
+                out[i] = start + i
+            count = np.uint64(len(out))
+        else:
+            for row in range(np.uint64(start), np.uint64(stop)):
+                out[count] = row
+                counts = len(weights) == 0 or weights[row] > 0
+                count += np.uint64(counts & (draw(row_key, first_row + row) <= threshold))
+        ranges[0, shard, 0], ranges[0, shard, 1] = start, start + np.int64(count)
+
+
+@helper
+def _split_rows(
+    rows: np.ndarray,
+    count: int,
+    column: np.ndarray,
+    width: np.uint64,
+    mask: np.ndarray,
+    sweep: np.uint64,
+    sweep_stride: np.uint64,
+    right_rows: np.ndarray,
+) -> int:
+    """Reorder the first `count` rows, and return how many go left."""
+    n_right = np.uint64(0)
+    for i in range(min(LOOKAHEAD, count)):
+        prefetch(column, rows[i] * width)
+    for i in range(np.uint64(count)):
+        prefetch(column, rows[i + np.uint64(LOOKAHEAD)] * width)
+        prefetch(column, sweep + i * sweep_stride)
+        row = rows[i]
+        value = np.uint64(column[row * width])
+        # Write to both sides and advance one: the side is a coin toss to the branch predictor.
+        rows[i - n_right] = right_rows[n_right] = row
+        n_right += (mask[value >> np.uint64(5)] >> (value & np.uint64(31))) & np.uint64(1)
+    tail = rows[count - np.int64(n_right) : count]
+    for j in range(len(tail)):
+        tail[j] = right_rows[j]
+    return count - len(tail)
 
 
 @kernel
@@ -48,32 +80,32 @@ def partition(
     statuses: np.ndarray,
     nodes: np.ndarray,
     bins: np.ndarray,
-    shard: int,
+    shard_rows: int,
+    first_shard: int,
+    last_shard: int,
     row_order: np.ndarray,
     ranges: np.ndarray,
     right_rows: np.ndarray,
+    new_node_rows: np.ndarray,
 ) -> None:
-    status = statuses[0]
-    width = np.uint64(bins.shape[1])
-    for left in range(status.first_new, status.n_nodes, 2):
-        parent = nodes[left].parent
-        mask = nodes[parent].right_bins
-        column = bins.reshape(-1)[nodes[parent].feature :]
-        begin, end = ranges[parent, shard, 0], ranges[parent, shard, 1]
-        rows = row_order[begin:]
-        n_right = np.uint64(0)
-        for i in range(min(LOOKAHEAD, end - begin)):
-            prefetch(column, rows[i] * width)
-        for i in range(np.uint64(end - begin)):
-            prefetch(column, rows[i + np.uint64(LOOKAHEAD)] * width)
-            row = rows[i]
-            value = np.uint64(column[row * width])
-            # Write to both sides and advance one: the side is a coin toss to the branch predictor.
-            rows[i - n_right] = right_rows[n_right] = row
-            n_right += (mask[value >> np.uint64(5)] >> (value & np.uint64(31))) & np.uint64(1)
-        middle = end - np.int64(n_right)
-        tail = row_order[middle:end]
-        for j in range(len(tail)):
-            tail[j] = right_rows[j]
-        ranges[left, shard, 0], ranges[left, shard, 1] = begin, middle
-        ranges[left + 1, shard, 0], ranges[left + 1, shard, 1] = middle, end
+    status, width = statuses[0], bins.shape[1]
+    for shard in range(first_shard, last_shard):
+        n_moving = 1
+        for left in range(status.first_new, status.n_nodes, 2):
+            n_moving += ranges[nodes[left].parent, shard, 1] - ranges[nodes[left].parent, shard, 0]
+        # If most of a shard's cache lines are needed, the next shard's are fetched meanwhile, in order,
+        # which memory does at twice the speed.
+        sweep, stride = (shard + 1) * shard_rows * width, shard_rows * width // n_moving
+        stride = stride if stride <= _LONGEST_SWEEP_STRIDE else 0
+        for left in range(status.first_new, status.n_nodes, 2):
+            parent = nodes[left].parent
+            begin, end = ranges[parent, shard, 0], ranges[parent, shard, 1]
+            column, mask = flattened(bins)[nodes[parent].feature :], nodes[parent].right_bins
+            middle = begin + _split_rows(
+                row_order[begin:], end - begin, column, np.uint64(width), mask, np.uint64(sweep), np.uint64(stride), right_rows
+            )
+            sweep += (end - begin) * stride
+            ranges[left, shard, 0], ranges[left, shard, 1] = begin, middle
+            ranges[left + 1, shard, 0], ranges[left + 1, shard, 1] = middle, end
+            new_node_rows[left - status.first_new] += middle - begin
+            new_node_rows[left + 1 - status.first_new] += end - middle

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import helper, kernel, prefetch
+from tallyboost.backends.cpu.jit import flattened, helper, inline, kernel, prefetch
 from tallyboost.backends.cpu.portable import exp, larger, logistic
 from tallyboost.losses import Link
 from tallyboost.model.ensemble import TREE_NODE
@@ -10,25 +10,50 @@ from tallyboost.model.ensemble import TREE_NODE
 NODE_WORDS = TREE_NODE.itemsize // 4
 """The kernels take nodes as plain uint32: feature, child, then the mask."""
 
-_TILE = 64
-_TILES_PER_PASS = 32
+_TILE = 512
+_GROUP = 8
+_LOOKAHEAD = 32
+
+
+@inline
+def _step(tree: np.ndarray, position: np.uint64, bins: np.ndarray, offset: np.uint64) -> np.uint64:
+    node = position * np.uint64(NODE_WORDS)
+    value = np.uint32(bins[offset + tree[node]])
+    word = tree[node + np.uint64(2) + (value >> np.uint64(5))]
+    return np.uint64(tree[node + np.uint64(1)]) + np.uint64(
+        np.uint32(word >> (value & np.uint32(31))) & np.uint32(1)
+    )
 
 
 @helper
 def _walk(tree: np.ndarray, bins: np.ndarray, width: np.uint64, positions: np.ndarray) -> None:
-    """Move a tile of rows down together, so that their chains of dependent loads overlap."""
-    positions[:] = 0
-    moved = True
-    while moved:
-        changes = np.uint32(0)
-        for i in range(np.uint64(len(positions))):
-            position = positions[i]
-            node = position * np.uint64(NODE_WORDS)
-            value = np.uint64(bins[i * width + tree[node]])
-            word = tree[node + np.uint64(2) + (value >> np.uint64(5))]
-            positions[i] = tree[node + np.uint64(1)] + ((word >> (value & np.uint64(31))) & np.uint64(1))
-            changes |= positions[i] ^ position
-        moved = changes != 0
+    """Find the leaf of each of the first rows of `bins`.
+
+    A step is a chain of dependent loads, so eight rows go down side by side, in registers.
+    """
+    one, last = np.uint64(1), np.uint64(len(positions) - 1)
+    for first in range(np.uint64(0), np.uint64(len(positions)), np.uint64(_GROUP)):
+        for ahead in range(np.uint64(0), np.uint64(_GROUP) * width, np.uint64(64)):
+            prefetch(bins, (first + np.uint64(_LOOKAHEAD)) * width + ahead)
+        r0 = np.uint64(first)  # past the end, the last row stands in
+        r1 = min(r0 + one, last)
+        r2 = min(r1 + one, last)
+        r3 = min(r2 + one, last)
+        r4 = min(r3 + one, last)
+        r5 = min(r4 + one, last)
+        r6 = min(r5 + one, last)
+        r7 = min(r6 + one, last)
+        a = b = c = d = e = f = g = h = total = np.uint64(0)
+        while True:
+            a, b = _step(tree, a, bins, r0 * width), _step(tree, b, bins, r1 * width)
+            c, d = _step(tree, c, bins, r2 * width), _step(tree, d, bins, r3 * width)
+            e, f = _step(tree, e, bins, r4 * width), _step(tree, f, bins, r5 * width)
+            g, h = _step(tree, g, bins, r6 * width), _step(tree, h, bins, r7 * width)
+            total, before = a + b + c + d + e + f + g + h, total
+            if total == before:  # positions only grow
+                break
+        positions[r0], positions[r1], positions[r2], positions[r3] = a, b, c, d
+        positions[r4], positions[r5], positions[r6], positions[r7] = e, f, g, h
 
 
 @kernel
@@ -42,26 +67,17 @@ def add_trees(
     stop: int,
     scores: np.ndarray,
 ) -> None:
-    width, scratch = bins.shape[1], np.empty(_TILE, np.uint32)
-    flat = bins.reshape(-1)
+    scratch = np.empty(_TILE, np.uint32)
     # One tree serves many rows while it is in the cache, and the rows stay there for the next tree.
-    for block in range(start, stop, _TILE * _TILES_PER_PASS):
+    for first in range(start, stop, _TILE):
+        positions, tile = scratch[: min(_TILE, stop - first)], flattened(bins[first:])
         for t in range(len(tree_weights)):
-            tree, leaves, weight = (
-                nodes[tree_starts[t] * NODE_WORDS :],
-                values[tree_starts[t] :],
-                tree_weights[t],
-            )
-            for first in range(block, min(block + _TILE * _TILES_PER_PASS, stop), _TILE):
-                positions = scratch[: min(_TILE, stop - first)]
-                if t == 0:
-                    for offset in range((first + _TILE) * width, (first + 2 * _TILE) * width, 64):
-                        prefetch(flat, offset)
-                _walk(tree, flat[first * width :], np.uint64(width), positions)
-                for k in range(len(scores)):
-                    out = scores[k, first:]
-                    for i in range(len(positions)):
-                        out[i] += weight * leaves[positions[i], k]
+            _walk(nodes[tree_starts[t] * NODE_WORDS :], tile, np.uint64(bins.shape[1]), positions)
+            leaves, weight = values[tree_starts[t] :], tree_weights[t]
+            for k in range(len(scores)):
+                out = scores[k, first:]
+                for i in range(len(positions)):
+                    out[i] += weight * leaves[positions[i], k]
 
 
 @kernel
@@ -70,14 +86,9 @@ def find_leaves(
 ) -> None:
     scratch = np.empty(_TILE, np.uint32)
     for first in range(start, stop, _TILE):
-        positions = scratch[: min(_TILE, stop - first)]
+        positions, tile = scratch[: min(_TILE, stop - first)], flattened(bins[first:])
         for t in range(leaves.shape[1]):
-            _walk(
-                nodes[tree_starts[t] * NODE_WORDS :],
-                bins[first:].reshape(-1),
-                np.uint64(bins.shape[1]),
-                positions,
-            )
+            _walk(nodes[tree_starts[t] * NODE_WORDS :], tile, np.uint64(bins.shape[1]), positions)
             for i in range(len(positions)):
                 leaves[first + i, t] = positions[i]
 

@@ -14,8 +14,10 @@ _LEAST_TASK = 100_000  # waking a thread costs about half of this
 _MOST_TASK = 100_000_000  # Ctrl-C waits for the tasks in progress
 _TASKS_PER_THREAD = 2
 
-_SHARD_ROWS = 8192
-_SHARDS_PER_THREAD = 4
+_LEAST_SHARD_ROWS = 4096
+_SHARD_BYTES = 160 << 10  # two shards of narrow rows fit in the L2 cache
+_SHARDS_PER_THREAD = 8
+_MOST_RANGES = 1 << 19
 _MOST_PIECE_ROWS = 1 << 21
 _ALL_ONES = np.empty(0, np.float32)
 
@@ -27,6 +29,14 @@ def tasks(threads: ThreadPool, n_units: int, unit_cost: float) -> list[slice]:
     if count > threads.size:
         count -= count % threads.size
     return row_ranges(n_units, -(-n_units // max(count, cost // _MOST_TASK + 1)))
+
+
+def _shard_rows(n_rows: int, width: int, n_nodes: int, n_threads: int) -> int:
+    """Shards are small where rows share cache lines, if the table of ranges then stays small too."""
+    n_shards = max(_SHARDS_PER_THREAD * n_threads, 2 * n_rows // _MOST_PIECE_ROWS)
+    if width <= 64:
+        n_shards = max(n_shards, min(n_rows * width // _SHARD_BYTES, _MOST_RANGES // n_nodes))
+    return max(-(-n_rows // n_shards), min(n_rows, _LEAST_SHARD_ROWS))
 
 
 def kernel_weights(weights: np.ndarray | None) -> np.ndarray:
@@ -81,12 +91,13 @@ class CpuTreeKernels:
         self._weights = kernel_weights(rows.weight_values)
         n_rows, (_, n_pairs, n_features, *_) = len(rows.bins), work.pool.shape
         n_long_pieces = n_rows // _MOST_PIECE_ROWS
-        n_shards = max(min(n_rows // _SHARD_ROWS, _SHARDS_PER_THREAD * threads.size), 2 * n_long_pieces, 1)
-        shard_rows = -(-n_rows // n_shards)
-        self._shards = row_ranges(n_rows, shard_rows)
+        shard_rows = _shard_rows(n_rows, rows.bins.shape[1], len(work.nodes), threads.size)
+        self._shard_rows, n_shards = shard_rows, -(-n_rows // shard_rows)
         self._row_order = np.zeros(n_rows + partition.LOOKAHEAD, np.uint32)
-        self._ranges = np.zeros((len(work.nodes), len(self._shards), 2), np.int32)
+        self._ranges = np.zeros((len(work.nodes), n_shards, 2), np.int32)
         self._right_rows = np.empty((min(threads.size, n_shards), shard_rows + 1), np.uint32)
+        self._sampling_tasks = tasks(threads, n_shards, shard_rows / 2)
+        self._partition_tasks = tasks(threads, n_shards, shard_rows * 2)
 
         # Outputs and spans of features are free to split on; rows only as far as threads need more.
         n_spans = -(-n_features // histogram.SPAN)
@@ -102,14 +113,12 @@ class CpuTreeKernels:
         self._mean_bins = float(work.features["n_bins"].mean())
 
     def start_tree(self, key: np.uint64) -> None:
-        work, order, ranges, shards = self._work, self._row_order, self._ranges, self._shards
+        work = self._work
         select.start_tree(key, work.status, work.nodes, work.slot_owners, work.builds)
+        inputs = (work.settings, key, self._weights, self._shard_rows)
         self._threads.run(
-            lambda s, _: partition.sample_rows(
-                work.settings, key, self._weights, shards[s].start, shards[s].stop, order, ranges[0, s]
-            ),
-            range(len(shards)),
-            threads=len(order) // (2 * _LEAST_TASK) + 1,
+            lambda task, _: partition.sample_rows(*inputs, task.start, task.stop, self._row_order, self._ranges),
+            self._sampling_tasks,
         )
 
     def select(self) -> None:
@@ -117,18 +126,18 @@ class CpuTreeKernels:
         select.select(work.settings, work.status, work.nodes, work.frontier, work.slot_owners, work.builds)
 
     def partition(self) -> None:
-        work, ranges = self._work, self._ranges
-        new = slice(work.status["first_new"][0], work.status["n_nodes"][0])
-        if new.start == new.stop:
+        work = self._work
+        if work.status["done"][0]:
             return
+        inputs, order = (work.status, work.nodes, self._bins, self._shard_rows), (self._row_order, self._ranges)
+        counts = np.zeros((len(self._right_rows), len(work.new_node_rows)), np.int64)
         self._threads.run(
-            lambda shard, thread: partition.partition(
-                work.status, work.nodes, self._bins, shard, self._row_order, ranges, self._right_rows[thread]
+            lambda task, thread: partition.partition(
+                *inputs, task.start, task.stop, *order, self._right_rows[thread], counts[thread]
             ),
-            range(len(self._shards)),
-            threads=2 * len(self._bins) // _LEAST_TASK + 1,
+            self._partition_tasks,
         )
-        work.new_node_rows[: new.stop - new.start] = (ranges[new, :, 1] - ranges[new, :, 0]).sum(axis=1)
+        counts.sum(axis=0, out=work.new_node_rows)
 
     def build_histograms(self) -> None:
         work = self._work

@@ -7,20 +7,21 @@ Ties go to the lowest feature, then the shortest stretch, then the first pass.
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import helper, inline, kernel
+from tallyboost.backends.cpu.jit import flattened, float64_bits, float64_from_bits, helper, inline, kernel
 from tallyboost.backends.cpu.portable import larger, smaller
 from tallyboost.backends.cpu.sampling import is_sampled
 from tallyboost.backends.layout import CATEGORY_SMOOTHING, GRADIENT, HESSIAN, NONE, RELATIVE_NOISE
 from tallyboost.model.ensemble import MASK_WORDS
 from tallyboost.model.schema import BINS, MISSING_BIN
 
-# Rows of the float scratch. Each of the last three has one row for each pass.
-_G, _H, _SCORE, _WEIGHT, _COUNT, _SCRATCH_ROWS = 0, 1, 2, 4, 6, 8
+# Rows of the float scratch. Scores and weights have one for each pass.
+_G, _H, _SCORE, _WEIGHT, _SCRATCH_ROWS = 0, 1, 2, 4, 6
 
 
 @inline
-def _score(g: float, h: float, reg_lambda: float, reg_alpha: float, max_delta_step: float) -> float:
+def _score(g: float, h: float, penalties: tuple[float, float, float]) -> float:
     """Twice the fall in the loss that the best leaf value brings."""
+    reg_lambda, reg_alpha, max_delta_step = penalties
     pull, stiffness = larger(abs(g) - reg_alpha, 0.0), h + reg_lambda
     value = smaller(pull / stiffness, max_delta_step)
     return value * ((pull + pull) - stiffness * value)
@@ -50,6 +51,15 @@ def _sort_categories(
         order[rank] = b
 
 
+@inline
+def _running_sums(cells: np.ndarray, order: np.ndarray, g: np.ndarray, h: np.ndarray) -> None:
+    sum_g = sum_h = 0
+    for i in range(len(order)):
+        sum_g += cells[np.uint64(2 * order[i] + GRADIENT)]
+        sum_h += cells[np.uint64(2 * order[i] + HESSIAN)]
+        g[i], h[i] = sum_g, sum_h
+
+
 @helper
 def _search(
     plan: np.record,
@@ -61,48 +71,42 @@ def _search(
     scratch: np.ndarray,
 ) -> tuple[float, int, int, bool]:
     """Return the best gain, its last position on the left, its pass, and whether the right is heavier."""
-    n = len(order)
-    reg_lambda, reg_alpha, max_delta_step = plan.reg_lambda, plan.reg_alpha, plan.max_delta_step
-    parent_score = total_weight = total_count = 0.0
-    for k in range(plan.n_pairs):
-        is_output = k < plan.n_outputs
-        step_g, step_h = (steps[k, GRADIENT], steps[k, HESSIAN]) if is_output else (1.0, 1.0)
-        sum_g = sum_h = 0
-        for i in range(n):
-            sum_g += histogram[k, feature, order[i], GRADIENT]
-            sum_h += histogram[k, feature, order[i], HESSIAN]
-            scratch[_G, i], scratch[_H, i] = sum_g, sum_h
-        total_g, total_h = sum_g * step_g, sum_h * step_h
+    n, left_g, left_h = len(order), scratch[_G], scratch[_H]
+    penalties = (plan.reg_lambda, plan.reg_alpha, plan.max_delta_step)
+    parent_score = total_weight = 0.0
+    for k in range(plan.n_outputs):
+        _running_sums(flattened(histogram[k, feature]), order, left_g, left_h)
+        step_g, step_h = steps[k, GRADIENT], steps[k, HESSIAN]
+        total_g, total_h = left_g[n - 1] * step_g, left_h[n - 1] * step_h
+        parent_score += _score(total_g, total_h, penalties)
+        total_weight += total_h
         for side in range(n_passes):
-            moved_g, moved_h = side * scratch[_G, MISSING_BIN], side * scratch[_H, MISSING_BIN]
-            if not is_output:
-                for i in range(n):
-                    scratch[_COUNT + side, i] = scratch[_H, i] - moved_h
-                continue
+            moved_g, moved_h = side * left_g[MISSING_BIN], side * left_h[MISSING_BIN]
+            scores, weights = scratch[_SCORE + side], scratch[_WEIGHT + side]
             for i in range(n):
-                g, h = (scratch[_G, i] - moved_g) * step_g, (scratch[_H, i] - moved_h) * step_h
-                score = _score(g, h, reg_lambda, reg_alpha, max_delta_step) + _score(
-                    total_g - g, total_h - h, reg_lambda, reg_alpha, max_delta_step
-                )
-                scratch[_SCORE + side, i] = scratch[_SCORE + side, i] + score if k else score
-                scratch[_WEIGHT + side, i] = scratch[_WEIGHT + side, i] + h if k else h
-        if is_output:
-            parent_score += _score(total_g, total_h, reg_lambda, reg_alpha, max_delta_step)
-            total_weight += total_h
-        else:
-            total_count = total_h
+                g, h = (left_g[i] - moved_g) * step_g, (left_h[i] - moved_h) * step_h
+                score = _score(g, h, penalties) + _score(total_g - g, total_h - h, penalties)
+                scores[i], weights[i] = (scores[i] + score, weights[i] + h) if k else (score, h)
 
+    counts_rows = plan.n_pairs > plan.n_outputs
+    if counts_rows:
+        _running_sums(flattened(histogram[plan.n_outputs, feature]), order, left_g, left_h)
     best, best_position, best_side = 0.0, 0, 0
     least_weight, least_rows = plan.min_child_weight, plan.min_child_rows
     for side in range(n_passes):
+        scores, weights = scratch[_SCORE + side], scratch[_WEIGHT + side]
+        for i in range(n if counts_rows else 0):
+            count = left_h[i] - side * left_h[MISSING_BIN]
+            scores[i] = scores[i] if smaller(count, left_h[n - 1] - count) >= least_rows else 0.0
+        top_bits = 0  # as integers, so that the search for the largest vectorises
         for i in range(n):
-            score = scratch[_SCORE + side, i]
-            if score >= best and (score > best or i < best_position):
-                weight, count = scratch[_WEIGHT + side, i], scratch[_COUNT + side, i]
-                if smaller(weight, total_weight - weight) >= least_weight and (
-                    plan.n_pairs == plan.n_outputs or smaller(count, total_count - count) >= least_rows
-                ):
-                    best, best_position, best_side = score, i, side
+            scores[i] = scores[i] if smaller(weights[i], total_weight - weights[i]) >= least_weight else 0.0
+            top_bits = max(top_bits, float64_bits(scores[i]))
+        top, position = float64_from_bits(top_bits), 0
+        while position < n - 1 and scores[np.uint64(position)] != top:
+            position += 1
+        if top > best or (top == best and position < best_position):
+            best, best_position, best_side = top, position, side
     gain, weight = best - parent_score, scratch[_WEIGHT + best_side, best_position]
     worthwhile = gain > plan.min_split_loss and gain > best * RELATIVE_NOISE
     return gain if worthwhile else 0.0, best_position, best_side, total_weight - weight > weight
@@ -169,8 +173,8 @@ def find_splits(
         if build.sibling != NONE:
             for k in range(plan.n_pairs):
                 parent, child = (
-                    pool[build.sibling_slot, k, feature].reshape(-1),
-                    pool[build.slot, k, feature].reshape(-1),
+                    flattened(pool[build.sibling_slot, k, feature]),
+                    flattened(pool[build.slot, k, feature]),
                 )
                 for i in range(2 * features[feature].n_bins):
                     parent[i] -= child[i]
