@@ -54,7 +54,9 @@ class Reference:
     def _grow(self, X, g, h, rows):
         root = self._node(X, g, h, rows, 0)
         leaves = [root]
-        while len(leaves) != self.max_leaves and (open_leaves := [leaf for leaf in leaves if leaf.goes_right]):
+        while len(leaves) != self.max_leaves and (
+            open_leaves := [leaf for leaf in leaves if leaf.goes_right]
+        ):
             node = min(open_leaves, key=lambda n: (n.depth * (self.grow_policy == "depthwise"), -n.gain))
             right = node.goes_right(X[node.rows])
             node.children = [self._node(X, g, h, node.rows[side], node.depth + 1) for side in (~right, right)]

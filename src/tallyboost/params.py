@@ -54,7 +54,7 @@ def _comma_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",")]
 
 
-_POSITIVE = _number("a number above 0", lambda v: v > 0)
+_RATE = _number("a number above 0 and at most 100", lambda v: 0 < v <= 100)
 _NON_NEGATIVE = _number("a number of at least 0", lambda v: v >= 0)
 _FRACTION = _number("a number above 0 and at most 1", lambda v: 0 < v <= 1)
 _FLAG = Rule("True or False", lambda v: isinstance(v, bool | np.bool_), bool)
@@ -97,7 +97,12 @@ class Parameters:
     """The parameters that all estimators share."""
 
     n_estimators: int = _parameter(100, "boosting", _whole(1), "The most rounds. A round adds one tree.")
-    learning_rate: float = _parameter(0.1, "boosting", _POSITIVE, "The weight of each tree.")
+    learning_rate: float = _parameter(
+        0.1,
+        "boosting",
+        _RATE,
+        "The weight of each tree.",
+    )
     eval_metric: str | Sequence[str] | None = _parameter(
         None,
         "boosting",
@@ -193,7 +198,8 @@ class Parameters:
         "auto",
         "resources",
         _DEVICE,
-        "Where to train. 'auto' obeys TALLYBOOST_DEVICE, else takes a usable GPU, else the CPU.",
+        "Where to train and, if it is usable, to predict. "
+        "'auto' obeys TALLYBOOST_DEVICE, else takes a usable GPU, else the CPU.",
     )
     n_jobs: int | None = _parameter(
         None,

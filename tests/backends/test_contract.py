@@ -1,5 +1,10 @@
 """Each back end's kernels against plain NumPy."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.special import expit, logsumexp, softmax
@@ -25,7 +30,9 @@ def set_up(backend, loss, scores, target, weights=None, bins=None):
     n_rows, weights = len(target), Weights.of(weights, len(target))
     bins = np.zeros((n_rows, 1), np.uint8) if bins is None else bins
     n_features = bins.shape[1]
-    settings = plan_trees(tb.TallyRegressor(), loss, n_rows, n_rows, 0, n_features, weights.values is not None)
+    settings = plan_trees(
+        tb.TallyRegressor(), loss, n_rows, n_rows, 0, n_features, weights.values is not None
+    )
     work = Workspace(backend, settings, np.array([(256, 0)] * n_features, layout.FEATURE))
     padded = np.pad(bins, ((0, 0), (0, row_width(n_features) - n_features)))
     arrays = (padded, target.astype(np.float32), scores.astype(np.float32), np.zeros(loss.n_outputs))
@@ -49,7 +56,9 @@ LOSSES = {
 }
 
 
-@pytest.mark.parametrize("weights", [None, np.arange(1100) % 4, np.linspace(0.3, 9, 1100)], ids=["ones", "whole", "real"])
+@pytest.mark.parametrize(
+    "weights", [None, np.arange(1100) % 4, np.linspace(0.3, 9, 1100)], ids=["ones", "whole", "real"]
+)
 @pytest.mark.parametrize(("loss", "value"), LOSSES.values(), ids=LOSSES)
 def test_gradients_and_hessians_match_finite_differences(backend, loss, value, weights):
     rng = np.random.default_rng(0)
@@ -57,9 +66,15 @@ def test_gradients_and_hessians_match_finite_differences(backend, loss, value, w
     y = rng.integers(0, max(loss.n_outputs, 2), 1100)
     pairs, steps = integer_pairs(backend, loss, scores, y, weights)
     for k, nudge in enumerate(1e-3 * np.eye(loss.n_outputs)[:, :, None]):
-        below, at, above = (value(scores + n * nudge, y) * (1 if weights is None else weights) for n in (-1, 0, 1))
-        np.testing.assert_allclose(pairs[k, :, GRADIENT] * steps[k, GRADIENT], (above - below) / 2e-3, atol=2e-4)
-        np.testing.assert_allclose(pairs[k, :, HESSIAN] * steps[k, HESSIAN], (above - 2 * at + below) / 1e-6, atol=1e-4)
+        below, at, above = (
+            value(scores + n * nudge, y) * (1 if weights is None else weights) for n in (-1, 0, 1)
+        )
+        np.testing.assert_allclose(
+            pairs[k, :, GRADIENT] * steps[k, GRADIENT], (above - below) / 2e-3, atol=2e-4
+        )
+        np.testing.assert_allclose(
+            pairs[k, :, HESSIAN] * steps[k, HESSIAN], (above - 2 * at + below) / 1e-6, atol=1e-4
+        )
 
 
 @pytest.mark.parametrize("outlier", [0, 1e9])
@@ -98,4 +113,16 @@ def test_probabilities_are_accurate_to_the_last_bits(backend):
     both = to_host(backend.probabilities(Link.LOGISTIC, backend.asarray(raw)))
     np.testing.assert_allclose(both, expit(raw * [-1, 1]), rtol=1e-15)
     raw = 20 * np.random.default_rng(0).normal(size=(500, 5))
-    np.testing.assert_allclose(to_host(backend.probabilities(Link.SOFTMAX, backend.asarray(raw))), softmax(raw, 1), 2e-15)
+    np.testing.assert_allclose(
+        to_host(backend.probabilities(Link.SOFTMAX, backend.asarray(raw))), softmax(raw, 1), 2e-15
+    )
+
+
+def test_cpu_kernels_stay_in_bounds_and_have_one_signature_each(tmp_path):
+    """Numba checks no index unless told to, so this compiles everything again, with checks."""
+    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.backends.checked_fits"]
+    done = subprocess.run(
+        command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr

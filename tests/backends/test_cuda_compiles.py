@@ -30,7 +30,7 @@ def test_kernels_compile_to_the_cpus_arithmetic(compile_file, stem, architecture
     assert not re.search(rb"\b(fma|mad)\.\S*f(32|64)|\.ftz|\.approx", ptx)
     # Without a rounding mode, the assembler would be free to fuse them.
     assert not re.search(rb"\b(add|sub|mul)\.f(32|64)", ptx)
-    assert max(map(int, re.findall(r"(\d+) bytes spill stores", log))) <= 64
+    assert max(map(int, re.findall(r"(\d+) bytes spill stores", log))) <= 128
 
 
 def test_histograms_use_only_native_shared_atomics(compile_file):

@@ -84,7 +84,7 @@ def test_tiny_huge_and_infinite_values():
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(500, 3)) * [1e-41, 1e37, 1]).astype(np.float32)
     X[:50, 2], X[50:100, 2], X[100:120, 2] = np.inf, -np.inf, -0.0
-    y = 1e-41 * ((X[:, 0] > 0) + 0.5 * (X[:, 1] > 0) + 0.25 * np.isposinf(X[:, 2]))
+    y = 1e-36 * ((X[:, 0] > 0) + 0.5 * (X[:, 1] > 0) + 0.25 * np.isposinf(X[:, 2]))
     arguments = {"eval_set": [(X, y)]}
     cpu, _ = fit_on_both(
         "regression", X, y, arguments, categorical_features=None, learning_rate=1, reg_lambda=0

@@ -38,14 +38,18 @@ def test_more_levels_than_max_bin_keep_their_signal():
 def test_a_rows_own_target_does_not_leak(time_ordered):
     X, _, rng = levels_with_effects(3000, 6000)
     y = rng.normal(size=6000)
-    model = tb.TallyRegressor(n_estimators=20, max_depth=2, categorical_features=[0], time_ordered=time_ordered)
+    model = tb.TallyRegressor(
+        n_estimators=20, max_depth=2, categorical_features=[0], time_ordered=time_ordered
+    )
     model.fit(X, y, eval_set=[(X, y)])
     assert model.evals_result_["valid_0"]["mse"][-1] > 0.97 * y.var()
 
 
 def test_held_out_rows_do_not_see_their_targets():
     X, _, rng = levels_with_effects(500, 10_000)
-    model = tb.TallyRegressor(categorical_features=[0], early_stopping_rounds=5, eval_metric="r2", validation_fraction=0.4)
+    model = tb.TallyRegressor(
+        categorical_features=[0], early_stopping_rounds=5, eval_metric="r2", validation_fraction=0.4
+    )
     assert max(model.fit(X, rng.normal(size=10_000)).evals_result_["valid_0"]["r2"]) < 0.01
 
 

@@ -19,7 +19,13 @@ from tests.problems import make_problem
 
 class ThreadCollective:
     def __init__(self, rank, first_row, posts, barrier):
-        self.rank, self.first_row, self.size, self.posts, self.barrier = rank, first_row, len(posts), posts, barrier
+        self.rank, self.first_row, self.size, self.posts, self.barrier = (
+            rank,
+            first_row,
+            len(posts),
+            posts,
+            barrier,
+        )
 
     def all_reduce(self, array, operation="sum"):
         self.posts[self.rank] = to_host(array).copy()
@@ -34,12 +40,21 @@ def test_workers_with_shards_grow_the_model_of_one(device, growth):
     dataset = tb.Dataset(X, y, device="cpu")
     params = tb.TallyRegressor(n_estimators=3, max_depth=4, subsample=0.7, device="cpu", **growth)
     expected = params.fit(dataset).model_
-    shards, posts, barrier = [slice(0, 500), slice(500, 503), slice(503, 900)], [None] * 3, threading.Barrier(3, timeout=120)
+    shards, posts, barrier = (
+        [slice(0, 500), slice(500, 503), slice(503, 900)],
+        [None] * 3,
+        threading.Barrier(3, timeout=120),
+    )
 
     def work(rank):
         loss, shard = SquaredError(), shards[rank]
         target, _ = loss.start(y[shard], expected.base_score, None)
-        arrays = (dataset._table.bins[shard], target, np.zeros((1, len(target)), np.float32), expected.base_score.copy())
+        arrays = (
+            dataset._table.bins[shard],
+            target,
+            np.zeros((1, len(target)), np.float32),
+            expected.base_score.copy(),
+        )
         state = FitState(3, {}, expected.schema, loss.link, expected.base_score)
         with open_backend(device, 1) as backend:
             rows = Rows(*map(backend.asarray, arrays), Weights.of(None, len(target)), None)

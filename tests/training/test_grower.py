@@ -65,7 +65,13 @@ def test_leaf_wise_trees_match_lightgbm(task):
     X = np.round(X[:, [0, 1, 3, 5]] * 8)
     shared = {"n_estimators": 5, "min_child_weight": 10, "reg_lambda": 2}
     ours = estimator(
-        task, max_depth=None, max_leaves=20, grow_policy="lossguide", colsample_bynode=1, categorical_features=None, **shared
+        task,
+        max_depth=None,
+        max_leaves=20,
+        grow_policy="lossguide",
+        colsample_bynode=1,
+        categorical_features=None,
+        **shared,
     )
     kind = lightgbm.LGBMRegressor if task == "regression" else lightgbm.LGBMClassifier
     theirs = kind(num_leaves=20, min_child_samples=1, min_data_in_bin=1, n_jobs=1, verbose=-1, **shared)
@@ -74,11 +80,15 @@ def test_leaf_wise_trees_match_lightgbm(task):
 
 
 @pytest.mark.parametrize("policy", ["depthwise", "lossguide"])
-@pytest.mark.parametrize(("max_depth", "max_leaves"), [(3, 100), (9, 11), (4, 12), (None, 30), (5, None), (4, 1)])
+@pytest.mark.parametrize(
+    ("max_depth", "max_leaves"), [(3, 100), (9, 11), (4, 12), (None, 30), (5, None), (4, 1)]
+)
 def test_depth_and_leaves_are_both_limited(device, policy, max_depth, max_leaves):
     X, y = make_problem("regression")
     limits = {"max_depth": max_depth, "max_leaves": max_leaves, "grow_policy": policy}
-    model = estimator("regression", n_estimators=1, min_child_weight=1, device=device, **limits).fit(X, y).model_
+    model = (
+        estimator("regression", n_estimators=1, min_child_weight=1, device=device, **limits).fit(X, y).model_
+    )
     depths, most_leaves = depths_of_leaves(model, 0), min(2 ** (max_depth or 99), max_leaves or 999)
     assert depths.max() <= (max_depth or 99)
     assert 0.9 * most_leaves <= len(depths) <= most_leaves

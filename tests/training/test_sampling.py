@@ -49,7 +49,9 @@ def test_a_node_sees_the_best_feature_as_often_as_the_share_says(equal_features,
 
 def test_the_seed_decides_the_sample_and_none_means_zero(equal_features):
     zero, none, one = (
-        tb.TallyRegressor(n_estimators=2, subsample=0.5, random_state=seed).fit(*equal_features).model_.fingerprint()
+        tb.TallyRegressor(n_estimators=2, subsample=0.5, random_state=seed)
+        .fit(*equal_features)
+        .model_.fingerprint()
         for seed in (0, None, 1)
     )
     assert zero == none != one
@@ -68,4 +70,6 @@ def test_features_are_shuffled_evenly(size):
     chosen = (orders < half).astype(float)
     together = chosen.T @ chosen / len(orders)
     np.testing.assert_allclose(np.diag(together), half / size, atol=0.04)
-    np.testing.assert_allclose(together[np.triu_indices(size, 1)], half * (half - 1) / max(size**2 - size, 1), atol=0.07)
+    np.testing.assert_allclose(
+        together[np.triu_indices(size, 1)], half * (half - 1) / max(size**2 - size, 1), atol=0.07
+    )

@@ -20,7 +20,7 @@ class DeviceError(RuntimeError):
     """The GPU that was asked for cannot be used."""
 
 
-def open_backend(device: str, n_jobs: int | None, near: Array | None = None) -> "Backend":
+def open_backend(device: str, n_jobs: int | None, near: Array = None) -> "Backend":
     """Return the back end for `device`. Unless a GPU is named, the one that holds `near` is preferred."""
     if device == "auto":
         device = os.environ.get("TALLYBOOST_DEVICE") or "auto"
@@ -60,12 +60,12 @@ def adopt_gpu_array(data: Any) -> Array | None:
     """Return a CuPy view of any library's GPU array, or None if `data` is not one."""
     if on_gpu(data):
         return data
-    kind = type(data)
-    if hasattr(kind, "__dlpack_device__") and not hasattr(kind, "to_pylist"):  # Arrow's raises for text
+    try:
         if data.__dlpack_device__()[0] not in _DLPACK_CUDA:
             return None
-    elif not hasattr(kind, "__cuda_array_interface__"):
-        return None
+    except (AttributeError, TypeError, ValueError, BufferError):  # as from Arrow, for text and nulls
+        if not hasattr(data, "__cuda_array_interface__"):
+            return None
     if problem := cuda_problem():
         raise DeviceError(f"the input is on a GPU, but {problem}. {_INSTALL}")
     from tallyboost.backends.cuda import devices

@@ -1,7 +1,7 @@
 """Binary and multiclass classification."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +21,7 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
     _declared = params.ClassifierParameters
 
     if TYPE_CHECKING:  # a plain annotation would make it a parameter
-        classes_: np.ndarray
+        classes_: np.ndarray = field(init=False)
 
     def _task(self, train: Examples, evals: dict[str, Examples]) -> Task:
         classes = find_classes(train.target, train.weight)

@@ -9,6 +9,7 @@ import numpy as np
 from tallyboost.weights import Weights
 
 _LARGEST_SCORE = 1e30
+_SMALLEST_SPREAD = 1e-36
 _SMALLEST_PRIOR = 1e-12
 
 
@@ -47,7 +48,12 @@ class SquaredError(Loss):
     default_min_child_weight = 5.0
 
     def base_score(self, y: np.ndarray, weights: Weights, margin: np.ndarray | None) -> np.ndarray:
-        return np.array([weights.mean(y if margin is None else y - margin[:, 0])])
+        residuals = y if margin is None else y - margin[:, 0]
+        if 0 < (spread := np.ptp(residuals)) < _SMALLEST_SPREAD:
+            raise ValueError(
+                f"y varies by only {spread:.3g}, and the limit is {_SMALLEST_SPREAD:g}: rescale it"
+            )
+        return np.array([weights.mean(residuals)])
 
     def start(
         self, y: np.ndarray, base_score: np.ndarray, margin: np.ndarray | None

@@ -86,7 +86,7 @@ class Model:
 
     @property
     def is_leaf(self) -> np.ndarray:
-        return ~self.nodes["right_bins"].any(axis=1)
+        return np.bitwise_or.reduce(self.nodes["right_bins"], axis=1) == 0
 
     def fingerprint(self) -> str:
         """Return a SHA-256 of all that decides the predictions: not names, gains or unused columns."""

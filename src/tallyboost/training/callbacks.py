@@ -1,5 +1,6 @@
 """Watching a fit, and stopping it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +24,8 @@ class FitState:
     best_iteration: int | None = None
     """The best round so far, with early stopping."""
     _trees: list[Tree] = field(default_factory=list)
+    _measure_training: Callable[[], dict[str, float]] = dict
+    """For showing progress when there is no eval set."""
 
     @property
     def iteration(self) -> int:

@@ -106,6 +106,8 @@ def fit(
         name: {metric.name: [] for metric in chosen} for name in evals
     }
     state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
+    if params.verbose and not evals:
+        state._measure_training = Evaluator(backend, rows, targets.y, loss.link, chosen).measure
     del table, encoded, targets, eval_targets, cut_weights
     booster = Booster(backend, params, loss, schema, rows, Alone())
     try:

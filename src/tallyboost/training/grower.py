@@ -92,4 +92,5 @@ def _breadth_first(taken: list[bool], left: list[int]) -> tuple[np.ndarray, np.n
 def leaf_values(gradient: np.ndarray, hessian: np.ndarray, plan: np.record) -> np.ndarray:
     pull, stiffness = np.maximum(np.abs(gradient) - plan.reg_alpha, 0), hessian + plan.reg_lambda
     size = np.minimum(pull / np.where(stiffness > 0, stiffness, 1), plan.max_delta_step)
+    size = np.minimum(size, np.finfo(np.float32).max)
     return np.where(gradient > 0, 0 - size, size).astype(np.float32)

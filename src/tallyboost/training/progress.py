@@ -25,10 +25,14 @@ def reporter(verbose: bool | int, n_estimators: int) -> Callback:
 
 
 def _latest(state: FitState) -> str:
-    return "  ".join(
-        f"{name} {metric} {history[-1]:.6g}"
+    values = {
+        name: {m: history[-1] for m, history in metrics.items()}
         for name, metrics in state.evals_result.items()
-        for metric, history in metrics.items()
+    }
+    return "  ".join(
+        f"{name} {metric} {value:.6g}"
+        for name, measured in (values or {"train": state._measure_training()}).items()
+        for metric, value in measured.items()
     )
 
 

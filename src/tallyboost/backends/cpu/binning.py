@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import inline, kernel
+from tallyboost.backends.cpu.jit import inline, kernel_for_any_layout
 from tallyboost.model.schema import MISSING_BIN
 
 _TILE = 256
@@ -31,7 +31,7 @@ def _rank_tile(
         step = np.uint32(step >> 1)
 
 
-@kernel
+@kernel_for_any_layout
 def bin_block(block: np.ndarray, cuts: np.ndarray, bins: np.ndarray) -> None:
     values, ranks = np.empty(_TILE, block.dtype), np.empty(_TILE, np.uint32)
     for start in range(0, len(block), _TILE):
@@ -42,7 +42,7 @@ def bin_block(block: np.ndarray, cuts: np.ndarray, bins: np.ndarray) -> None:
                 bins[np.uint64(start + i), column] = ranks[i] + 1 if values[i] == values[i] else MISSING_BIN
 
 
-@kernel
+@kernel_for_any_layout
 def find_unlisted(
     block: np.ndarray,
     columns: np.ndarray,

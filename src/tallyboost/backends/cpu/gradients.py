@@ -109,7 +109,7 @@ def _magnitude_scale(largest_bits: int) -> float:
 
 
 @inline
-def _magnitude(bits: int, scale: float) -> int:
+def _magnitude(bits: int, scale: float) -> np.int32:
     return np.int32(np.float64(float32_from_bits(bits & _MAGNITUDE)) * scale)
 
 

@@ -21,6 +21,7 @@ PIECE = np.dtype(
 
 _TILE = 256
 _BLOCK = 16
+_LEAST_PIECE_ROWS = 2048  # to pay for merging its spare
 _ROOM = (1 << 31) - 1
 _LOW_HALF = 0xFFFFFFFF
 
@@ -123,7 +124,7 @@ def _room_needed(pairs: np.ndarray) -> int:
     hessians = gradients = 0
     for i in range(len(pairs)):
         hessians += pairs[i] & _LOW_HALF
-        gradients += np.uint32(abs(np.int32(pairs[i] >> 32)))
+        gradients += abs(pairs[i] >> 32)
     return max(gradients, (hessians >> 1) + 1)  # the Hessian's half is unsigned, so it has twice the room
 
 
@@ -214,18 +215,21 @@ def plan_pieces(
     pieces: np.ndarray,
     sizes: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Cut nodes with more than a share of the rows into pieces. Return the pieces, spares and rows."""
+    """Cut nodes with more than a share of the rows into pieces. Return the pieces, spares and rows.
+
+    Each spare follows a piece with a full share, so there are at most `total // share` of them.
+    """
     n_shards, total = ranges.shape[1], 0
     for b in range(len(builds)):
         for shard in range(n_shards):
             total += ranges[builds[b].node, shard, 1] - ranges[builds[b].node, shard, 0]
-    share = min(total // n_shares + 1, most_rows)
+    share = min(max(-(-total // n_shares), _LEAST_PIECE_ROWS), most_rows)
     n_pieces = n_spares = 0
     for b in range(len(builds)):
         node, first, rows = builds[b].node, 0, 0
         for shard in range(n_shards):
             rows += ranges[node, shard, 1] - ranges[node, shard, 0]
-            if rows >= share - 1 > 0 or shard + 1 == n_shards:
+            if rows >= share or (shard + 1 == n_shards and (rows or not first)):
                 piece = pieces[n_pieces]
                 piece.node, piece.slot, piece.spare = node, builds[b].slot, n_spares if first else -1
                 piece.first_shard, piece.last_shard, sizes[n_pieces] = first, shard + 1, rows

@@ -1,35 +1,38 @@
 """Compiling and caching kernels, and the few machine operations that Numba lacks."""
 
+import functools
 import hashlib
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, event
-from numba.extending import intrinsic
+from numba.extending import intrinsic as _intrinsic
+
+intrinsic: Any = _intrinsic  # Numba's annotations keep the typing context, which callers do not pass
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
 
 # Numba's cache notices a change to a kernel's own file only, not to the files that it draws on.
-_SHARED_SOURCES = (
-    *("fixed_point.py", "hashing.py", "losses/__init__.py", "model/schema.py", "backends/layout.py"),
-    *("backends/portable.py", "backends/cpu/jit.py", "backends/cpu/portable.py", "backends/cpu/sampling.py"),
-    "backends/cpu/gradients.py",
-    "metrics/__init__.py",
-)
+_SHARED_SOURCES = """
+    fixed_point.py hashing.py losses/__init__.py metrics/__init__.py model/ensemble.py model/schema.py
+    backends/layout.py backends/portable.py backends/cpu/gradients.py backends/cpu/jit.py
+    backends/cpu/portable.py backends/cpu/sampling.py
+"""
 _PACKAGE = Path(__file__).parents[2]
-_VERSION = hashlib.sha256(b"".join((_PACKAGE / name).read_bytes() for name in _SHARED_SOURCES)).hexdigest()[
-    :8
-]
+_SHARED_TEXT = b"".join((_PACKAGE / name).read_bytes() for name in _SHARED_SOURCES.split())
+_VERSION = hashlib.sha256(_SHARED_TEXT).hexdigest()[:8]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls, on first use, and cache it on disk."""
+    """Compile a function that Python calls, on first use and for one signature, and cache it."""
     function.__qualname__ += f"_{_VERSION}"  # the name of its cache file
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable
@@ -37,14 +40,34 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def kernel_for_any_layout(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `kernel`, where the first argument's type and layout vary.
+
+    Each variant gets a cache file of its own. Processes that add different variants to one file at the
+    same moment, as in a parallel grid search, can leave it pointing at each other's code.
+    """
+
+    @functools.cache
+    def variant(name: str) -> Any:
+        copy = FunctionType(function.__code__, function.__globals__)
+        copy.__qualname__ += f"_{name}"
+        return kernel(copy)
+
+    def dispatch(array: Any, *rest: Any) -> Any:
+        kind = numba.typeof(array)
+        return variant(f"{kind.dtype}_{kind.layout}")(array, *rest)
+
+    return dispatch
+
+
 def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call. It cannot allocate, so its views need no reference counts."""
-    return numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
+    """Compile a function that only kernels call. It cannot allocate, so it counts no references."""
+    return numba.njit(**_HELPER_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into each of its callers, where its loops can be unrolled or vectorised."""
-    return numba.njit(no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_HELPER_OPTIONS)(function)
 
 
 class _CompileNotice(event.Listener):
@@ -102,7 +125,9 @@ def flattened(typing_context: Any, array: Any) -> Any:
         source = context.make_array(array)(context, builder, arguments[0])
         flat = context.make_array(flat_type)(context, builder)
         size = source.itemsize
-        context.populate_array(flat, data=source.data, shape=[source.nitems], strides=[size], itemsize=size, meminfo=None)
+        context.populate_array(
+            flat, data=source.data, shape=[source.nitems], strides=[size], itemsize=size, meminfo=None
+        )
         return flat._getvalue()
 
     return flat_type(array), generate

@@ -30,7 +30,11 @@ def sample_rows(
     ranges: np.ndarray,
 ) -> None:
     """Give the root the rows of positive weight that this round samples."""
-    threshold, first_row, row_key = settings[0].row_threshold, settings[0].first_row, draw(key, np.uint64(ROW_KEY))
+    threshold, first_row, row_key = (
+        settings[0].row_threshold,
+        settings[0].first_row,
+        draw(key, np.uint64(ROW_KEY)),
+    )
     for shard in range(first_shard, last_shard):
         start, stop = shard * shard_rows, min((shard + 1) * shard_rows, settings[0].n_rows)
         out, count = row_order[start:stop], np.uint64(0)
@@ -102,7 +106,14 @@ def partition(
             begin, end = ranges[parent, shard, 0], ranges[parent, shard, 1]
             column, mask = flattened(bins)[nodes[parent].feature :], nodes[parent].right_bins
             middle = begin + _split_rows(
-                row_order[begin:], end - begin, column, np.uint64(width), mask, np.uint64(sweep), np.uint64(stride), right_rows
+                row_order[begin:],
+                end - begin,
+                column,
+                np.uint64(width),
+                mask,
+                np.uint64(sweep),
+                np.uint64(stride),
+                right_rows,
             )
             sweep += (end - begin) * stride
             ranges[left, shard, 0], ranges[left, shard, 1] = begin, middle

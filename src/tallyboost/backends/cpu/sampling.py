@@ -9,7 +9,7 @@ draw = inline(hashing.draw)
 
 
 @helper
-def shuffled(position: int, size: int, key: np.uint64) -> int:
+def shuffled(position: int, size: int, key: np.uint64) -> np.int64:
     """Return where a random permutation of `size` items, chosen by `key`, puts item `position`."""
     bits = 1
     while 1 << bits < size:

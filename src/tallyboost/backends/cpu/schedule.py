@@ -117,7 +117,9 @@ class CpuTreeKernels:
         select.start_tree(key, work.status, work.nodes, work.slot_owners, work.builds)
         inputs = (work.settings, key, self._weights, self._shard_rows)
         self._threads.run(
-            lambda task, _: partition.sample_rows(*inputs, task.start, task.stop, self._row_order, self._ranges),
+            lambda task, _: partition.sample_rows(
+                *inputs, task.start, task.stop, self._row_order, self._ranges
+            ),
             self._sampling_tasks,
         )
 
@@ -129,7 +131,10 @@ class CpuTreeKernels:
         work = self._work
         if work.status["done"][0]:
             return
-        inputs, order = (work.status, work.nodes, self._bins, self._shard_rows), (self._row_order, self._ranges)
+        inputs, order = (
+            (work.status, work.nodes, self._bins, self._shard_rows),
+            (self._row_order, self._ranges),
+        )
         counts = np.zeros((len(self._right_rows), len(work.new_node_rows)), np.int64)
         self._threads.run(
             lambda task, thread: partition.partition(

@@ -62,7 +62,7 @@ class CudaBackend(Backend):
 
     def forest_of_tree(self, tree: Tree) -> Forest:
         """One copy instead of four, as this is on every round's critical path."""
-        parts = (np.array([0, len(tree.nodes)]), tree.nodes, tree.values, np.float32([tree.weight]))
+        parts = (np.array([0, len(tree.nodes)], np.int64), tree.nodes, tree.values, np.float32(tree.weight))
         packed = self.asarray(np.frombuffer(b"".join(part.tobytes() for part in parts), np.uint8))
         nodes_end = 16 + tree.nodes.nbytes
         floats = packed[nodes_end:].view(np.float32)

@@ -30,7 +30,7 @@ def _declare(name: str, value: Any) -> str:
     match value:
         case np.dtype():
             return _struct(name.title().replace("_", ""), value)
-        case np.uint64():
+        case np.unsignedinteger():
             return f"constexpr u64 {name} = {value}ull;"
         case int():
             return f"constexpr {'int' if abs(value) < 2**31 else 'i64'} {name} = {value};"

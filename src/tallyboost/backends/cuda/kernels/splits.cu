@@ -86,7 +86,7 @@ __device__ void sort_categories(const Settings& plan, Histogram histogram, const
   if (own < histogram.n_bins) bin = order[own];
 }
 
-__device__ void best_split(const Settings& plan, Histogram histogram, bool is_category, const double* steps,
+__device__ __forceinline__ void best_split(const Settings& plan, Histogram histogram, bool is_category, const double* steps,
                            Split& split) {
   const int position = threadIdx.x;
   int rank = position, bin = position;
@@ -114,7 +114,8 @@ __device__ void best_split(const Settings& plan, Histogram histogram, bool is_ca
       }
     }
     if (is_output && warp_id() == 0) parent_score += score_of(plan, total_g, total_h);
-    (is_output ? total_weight : total_count) += total_h;
+    if (is_output) total_weight += total_h;
+    else total_count = total_h;
   }
 
   Candidate best = {0.0, 0};

@@ -1,0 +1,26 @@
+"""Fits of many shapes, for `test_contract.py` to run with Numba's bounds checks on."""
+
+import numpy as np
+
+from tallyboost.backends.cpu import gradients, histogram, metrics, partition, predict, select, splits
+from tallyboost.training import plan
+from tests.problems import estimator, make_problem, random_parameters, random_weights
+
+for seed in range(90):
+    rng, task = np.random.default_rng(seed), ["regression", "binary", "multiclass"][seed % 3]
+    n_rows, n_columns = [(9, 5), (257, 18), (4097, 131), (30_001, 7), (70_000, 5)][seed % 5]
+    X, y = make_problem(task, n_rows, n_columns, seed)
+    y[:3] = np.arange(3) % (2 if task == "binary" else 3)
+    weights = random_weights(rng, n_rows)
+    if weights is not None:
+        weights[:3] = 1
+    plan.POOL_BYTES = 1 << int(rng.choice([18, 30]))
+    parameters = random_parameters(rng) | ({"max_depth": 12} if seed % 4 == 0 else {})
+    model = estimator(task, device="cpu", n_jobs=int(rng.choice([1, 2, 9])), **parameters)
+    model.fit(X, y, weights, eval_set=[(X[:70], y[:70])]).apply(X[:3])
+    getattr(model, "predict_proba", model.predict)(X[:9])
+
+for module in (gradients, histogram, metrics, partition, predict, select, splits):
+    for name, function in vars(module).items():
+        if getattr(function, "stats", None) and function.stats.cache_path:
+            assert len(function.signatures) == 1, (name, function.signatures)

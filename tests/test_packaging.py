@@ -1,0 +1,36 @@
+"""What users install works away from the checkout."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def run_python(*arguments, **options):
+    done = subprocess.run(
+        [sys.executable, *arguments], capture_output=True, text=True, check=False, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_wheel_has_every_kernel_and_trains(tmp_path):
+    run_python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        kernels = {path.relative_to(ROOT / "src").as_posix() for path in (ROOT / "src").rglob("*.cu*")}
+        assert len(kernels) > 8
+        assert kernels <= set(wheel.namelist())
+    script = "import runpy, sys, tallyboost; print(tallyboost.__file__); runpy.run_path(sys.argv[1])"
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    output = run_python("-c", script, ROOT / "examples" / "demo.py", cwd=tmp_path, env=environment)
+    assert output.startswith(str(tmp_path / "site"))
+    assert float(output.split("Held-out accuracy:")[1].split()[0]) > 0.95
+
+
+def test_importing_loads_no_compiler():
+    script = "import sys, tallyboost; print(*sorted({'numba', 'cupy', 'duckdb'} & set(sys.modules)))"
+    assert run_python("-c", script).strip() == ""
