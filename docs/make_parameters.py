@@ -1,0 +1,30 @@
+"""Write `parameters.md` from the declarations in `tallyboost/params.py`."""
+
+from dataclasses import fields
+from pathlib import Path
+
+from tallyboost import params
+
+INTRODUCTION = """# Parameters
+
+`TallyRegressor` and `TallyClassifier` take these by keyword, with XGBoost's meaning where it has the same name.
+The resources never change the model. `make docs` writes this page from `src/tallyboost/params.py`.
+"""
+
+
+def page() -> str:
+    declared = dict.fromkeys([*fields(params.RegressorParameters), *fields(params.ClassifierParameters)])
+    lines = [INTRODUCTION]
+    for group in dict.fromkeys(parameter.metadata["group"] for parameter in declared):
+        lines += [f"## {group.title()}\n", "| name | default | takes | meaning |", "|---|---|---|---|"]
+        lines += [
+            f"| `{p.name}` | `{p.default!r}` | {p.metadata['rule'].expected} | {p.metadata['doc']} |"
+            for p in declared
+            if p.metadata["group"] == group
+        ]
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("parameters.md").write_text(page(), encoding="utf-8")

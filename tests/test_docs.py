@@ -1,0 +1,21 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_parameters_page_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "make_parameters.py"))["page"]()
+    assert (ROOT / "docs" / "parameters.md").read_text(encoding="utf-8") == page, "run `make docs`"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)), names)
+    assert names["model"].n_estimators_ > 1
+    assert list(tmp_path.glob("*.tally"))
