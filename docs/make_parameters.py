@@ -7,7 +7,7 @@ from tallyboost import params
 
 INTRODUCTION = """# Parameters
 
-`TallyRegressor` and `TallyClassifier` take these by keyword, with XGBoost's meaning where it has the same name.
+`TallyRegressor` and `TallyClassifier` take these by keyword. Names shared with XGBoost keep their meaning.
 The resources never change the model. `make docs` writes this page from `src/tallyboost/params.py`.
 """
 

@@ -16,6 +16,8 @@ def test_the_parameters_page_is_current():
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)), names)
+    exec(
+        "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)), names
+    )
     assert names["model"].n_estimators_ > 1
     assert list(tmp_path.glob("*.tally"))

@@ -32,7 +32,7 @@ def bin_tallyboost(job: Job) -> Any:
     return tb.Dataset(*job.train, max_bin=MAX_BIN, device=job.workload.device, n_jobs=job.threads)
 
 
-def fit_tallyboost(job: Job, metric: Any = None) -> Predict:
+def fit_tallyboost(job: Job) -> Predict:
     import tallyboost as tb
 
     workload = job.workload
@@ -47,7 +47,7 @@ def fit_tallyboost(job: Job, metric: Any = None) -> Predict:
         subsample=1.0,
         colsample_bytree=1.0,
         colsample_bynode=1.0,
-        eval_metric=(metric or workload.eval_metric) if job.evals else None,
+        eval_metric=workload.eval_metric if job.evals else None,
         device=workload.device,
         n_jobs=job.threads,
     )
@@ -57,15 +57,6 @@ def fit_tallyboost(job: Job, metric: Any = None) -> Predict:
 
 def fit_tallyboost_without_eval(job: Job) -> Predict:
     return fit_tallyboost(replace(job, evals=[]))
-
-
-def fit_tallyboost_with_custom_metric(job: Job) -> Predict:
-    import tallyboost as tb
-
-    def custom_r2(y: Any, prediction: Any, weight: Any) -> Any:
-        return 1 - ((y - prediction) ** 2).mean() / ((y - y.mean()) ** 2).mean()
-
-    return fit_tallyboost(job, tb.Metric(custom_r2, greater_is_better=True))
 
 
 def bin_xgboost(job: Job, rows: Rows | None = None, reference: Any = None) -> Any:
@@ -172,7 +163,6 @@ BINNERS: dict[str, Callable[[Job], Any]] = {"tallyboost": bin_tallyboost, "xgboo
 TRAINERS: dict[str, Callable[[Job], Predict]] = {
     "tallyboost": fit_tallyboost,
     "tallyboost-no-eval": fit_tallyboost_without_eval,
-    "tallyboost-custom-metric": fit_tallyboost_with_custom_metric,
     "xgboost": fit_xgboost,
     "lightgbm": fit_lightgbm,
     "lightgbm-quantized": partial(fit_lightgbm, quantized=True),

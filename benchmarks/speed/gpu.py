@@ -11,9 +11,15 @@ def name() -> str:
 
 
 def upload(rows: Rows) -> Rows:
+    """Not by `cupy.asarray`, which would first pin as much host memory, in XGBoost's time."""
     import cupy
 
-    return Rows(cupy.asarray(rows.X), cupy.asarray(rows.y))
+    if isinstance(rows.X, cupy.ndarray):
+        return rows
+    copies = Rows(*(cupy.empty(array.shape, array.dtype) for array in rows))
+    for copy, array in zip(copies, rows, strict=True):
+        copy.set(array)
+    return copies
 
 
 def synchronize() -> None:

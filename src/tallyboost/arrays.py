@@ -1,9 +1,11 @@
 """Handling arrays that may live on the host or on a GPU, without importing CuPy."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 Array: TypeAlias = Any
 """A NumPy array or a CuPy array."""
@@ -18,8 +20,26 @@ def namespace(array: Array) -> Any:
     return sys.modules["cupy"] if on_gpu(array) else np
 
 
+def beside(array: Array) -> AbstractContextManager[Any]:
+    """Make the GPU that holds `array`, if any, the current one."""
+    return sys.modules["cupy"].cuda.Device(array.device.id) if on_gpu(array) else nullcontext()
+
+
 def to_host(array: Array) -> np.ndarray:
-    return array.get() if on_gpu(array) else array
+    if not on_gpu(array):
+        return array
+    with beside(array):
+        return array.get()
+
+
+def as_type(array: Array, dtype: DTypeLike) -> Array:
+    """Like `astype` without a needless copy, but keeps the tiny float32 values that CuPy's turns to zero."""
+    converted = array.astype(dtype, copy=False)
+    if not (on_gpu(array) and array.dtype == np.float32 and converted.dtype == np.float64):
+        return converted
+    xp, bits = namespace(array), array.view(np.int32)
+    tiny = xp.where(bits < 0, -(bits & 0x7FFFFF), bits) * 2.0**-149
+    return xp.where(bits & 0x7F800000 == 0, tiny, converted)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -14,11 +14,14 @@ class Series:
         self.dtype = getattr(series.dtype, "numpy_dtype", series.dtype)  # cuDF's plain types hold nulls
         self.null_count = int(series.isna().sum())
 
-    def to_cupy(self, na_value=None):
-        if self.null_count and na_value is None:
+    @property
+    def values(self):
+        if self.null_count:
             raise ValueError("Column must have no nulls.")
-        filled = self._series.fillna(na_value) if self.null_count else self._series
-        return self._cupy.asarray(filled.to_numpy(self.dtype))
+        return self._cupy.asarray(self._series.to_numpy(self.dtype))
+
+    def fillna(self, value):
+        return Series(self._series.fillna(value), self._cupy)
 
     def isna(self):
         return Series(self._series.isna(), self._cupy)

@@ -1,6 +1,7 @@
 """The real NVRTC compiles every kernel for every supported generation. It needs no GPU."""
 
 import re
+import struct
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,8 @@ def compile_file(monkeypatch):
 def test_kernels_compile_to_the_cpus_arithmetic(compile_file, stem, architecture):
     cubin, ptx, log = compile_file(stem, architecture, "--ptxas-options=-v")
     assert cubin.startswith(b"\x7fELF")
+    headers_start, header_bytes, n_headers = struct.unpack_from("<Q14xHH", cubin, 32)
+    assert len(cubin) >= headers_start + n_headers * header_bytes
     assert "warning" not in log
     assert not re.search(rb"\b(fma|mad)\.\S*f(32|64)|\.ftz|\.approx", ptx)
     # Without a rounding mode, the assembler would be free to fuse them.

@@ -86,10 +86,11 @@ def test_tiny_huge_and_infinite_values():
     X[:50, 2], X[50:100, 2], X[100:120, 2] = np.inf, -np.inf, -0.0
     y = 1e-36 * ((X[:, 0] > 0) + 0.5 * (X[:, 1] > 0) + 0.25 * np.isposinf(X[:, 2]))
     arguments = {"eval_set": [(X, y)]}
-    cpu, _ = fit_on_both(
+    cpu, cuda = fit_on_both(
         "regression", X, y, arguments, categorical_features=None, learning_rate=1, reg_lambda=0
     )
     assert cpu.score(X, y) > 0.99
+    np.testing.assert_array_equal(cuda.predict(X), cpu.predict(X))
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -40,7 +40,7 @@ class Program:
 
     @classmethod
     def from_bytes(cls, record: bytes) -> "Program":
-        fields = json.loads(record)
+        fields = json.loads(record.removesuffix(b"\0"))  # callers put back the byte that CuPy strips
         headers = tuple((name, text) for name, text in fields["headers"])
         return cls(fields["name"], fields["source"], headers, tuple(fields["options"]))
 

@@ -58,8 +58,6 @@ def cuda_problem(index: int | None = None) -> str | None:
 
 def adopt_gpu_array(data: Any) -> Array | None:
     """Return a CuPy view of any library's GPU array, or None if `data` is not one."""
-    if on_gpu(data):
-        return data
     try:
         if data.__dlpack_device__()[0] not in _DLPACK_CUDA:
             return None

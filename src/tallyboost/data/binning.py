@@ -91,12 +91,12 @@ def _binning_backend(table: Table, backend: Backend) -> Iterator[Backend]:
 
 def _bin(reader: Reader, schema: Schema, backend: Backend) -> BinnedTable:
     bins = backend.zeros((reader.n_rows, row_width(reader.n_columns)), np.uint8)
-    backend.bin_table(reader, _cut_table(schema.columns, reader.dtype), bins)
     codes = {}
     for position, column in enumerate(schema.columns):
         if column.has_many_levels:
             values = reader.vectors[position]
             codes[position] = namespace(values).where(values == values, values + 1, 0).astype(np.int32)
+    backend.bin_table(reader, _cut_table(schema.columns, reader.dtype), bins)  # last, as it waits for the GPU
     return BinnedTable(schema, bins, codes)
 
 

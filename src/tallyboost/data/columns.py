@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tallyboost.arrays import Array, namespace, to_host
+from tallyboost.arrays import Array, as_type, namespace, to_host
 from tallyboost.model.schema import Level
 
 NOT_A_TIME = np.iinfo(np.int64).min
@@ -31,11 +31,12 @@ class Numbers:
 
     def as_categories(self) -> "Categories":
         xp = namespace(self.values)
-        known = self.values == self.values
+        values = as_type(self.values, np.float64) if self.values.dtype.kind == "f" else self.values
+        known = values == values
         if self.missing is not None:
             known &= ~self.missing
-        levels = xp.unique(self.values[known])
-        return Categories(xp.where(known, xp.searchsorted(levels, self.values), -1), to_host(levels).tolist())
+        levels = xp.unique(values[known])
+        return Categories(xp.where(known, xp.searchsorted(levels, values), -1), to_host(levels).tolist())
 
 
 @dataclass

@@ -69,20 +69,24 @@ def _from_pandas(series: Any) -> Values:
 
 
 def _from_cudf(series: Any) -> Values:
-    dtype = series.dtype
-    kind = "O" if str(dtype).startswith(("category", "decimal")) else dtype.kind
+    dtype, is_category = series.dtype, str(series.dtype) == "category"
     if str(dtype).startswith("decimal"):
         return _from_cudf(series.astype("float64"))
-    if kind in "mM":
+    if is_category and dtype.categories.dtype.kind in "mM":
+        return _from_cudf(series.astype(dtype.categories.dtype))
+    if is_category or dtype.kind not in "biufmM":
+        codes, levels = series.factorize()
+        return Categories(codes, levels.to_arrow().to_pylist())
+    if dtype.kind in "mM":
         unit = getattr(dtype, "unit", None) or np.datetime_data(dtype)[0]
-        ticks = Numbers(series.astype("int64").to_cupy(na_value=0), series.isna().to_cupy())
-        return Times(ticks, TICKS_PER_SECOND[unit])
-    if kind in "biuf":
-        if not series.null_count:
-            return Numbers(series.to_cupy())
-        return Numbers(series.to_cupy(na_value=False if kind == "b" else 0), series.isna().to_cupy())
-    codes, levels = series.factorize()
-    return Categories(codes, levels.to_arrow().to_pylist())
+        return Times(_cudf_numbers(series.astype("int64")), TICKS_PER_SECOND[unit])
+    return _cudf_numbers(series)
+
+
+def _cudf_numbers(series: Any) -> Numbers:
+    if not series.null_count:
+        return Numbers(series.values)
+    return Numbers(series.fillna(False if series.dtype.kind == "b" else 0).values, series.isna().values)
 
 
 def _from_narwhals(series: Any) -> Values:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from tallyboost.arrays import Array, namespace
+from tallyboost.arrays import Array, as_type, namespace
 from tallyboost.data.columns import (
     Categories,
     Numbers,
@@ -54,9 +54,9 @@ class Reader:
         else:
             block = self._matrix[rows, columns]
             block = block.toarray() if self.is_sparse else block
-            block = block.astype(self.dtype, copy=bool(self.vectors))
+            block = as_type(block.copy() if self.vectors else block, self.dtype)
         for position in self.vectors.keys() & positions if self.vectors else ():
-            block[:, position - positions.start] = self.vectors[position][rows]
+            block[:, position - positions.start] = as_type(self.vectors[position][rows], self.dtype)
         return block
 
     def sparse_sample(self, rows: np.ndarray) -> "Reader":

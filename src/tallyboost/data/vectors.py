@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from tallyboost.arrays import Array, to_host
+from tallyboost.arrays import Array, as_type, beside, to_host
 from tallyboost.backends import adopt_gpu_array
 from tallyboost.data.columns import is_missing
 from tallyboost.data.frames import library_of
@@ -63,7 +63,8 @@ def read_margin(margin: Any, n_rows: int, name: str, keep_on_gpu: bool = False) 
     array = _on_host(margin, name) if array is None else array
     if array.ndim not in (1, 2) or len(array) != n_rows or not array.size:
         raise ValueError(f"{name} has shape {array.shape}, but X has {n_rows:,} rows")
-    return as_numbers(array, name).reshape(n_rows, -1)
+    with beside(array):
+        return as_numbers(array, name).reshape(n_rows, -1)
 
 
 def check_margin_outputs(margin: Array | None, n_outputs: int, name: str) -> None:
@@ -77,7 +78,7 @@ def as_numbers(array: Array, name: str) -> Array:
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} must hold numbers, not dates or durations")
     try:
-        array = array.astype(np.float64, copy=False)
+        array = as_type(array, np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from None
     _check_finite(array, name)

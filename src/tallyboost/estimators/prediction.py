@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost.arrays import Array, to_host
+from tallyboost.arrays import Array, as_type, to_host
 from tallyboost.backends import DeviceError, backend_of, open_backend
 from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.data.dataset import Dataset, Examples
@@ -40,7 +40,7 @@ class Prediction:
         for first, last in ((t, t + 1) for t in range(model.n_trees)) if staged else [(0, model.n_trees)]:
             with backend:  # left before yielding, so that the caller's code runs on its own device
                 backend.add_trees(self._forest.trees(first, last), self._bins, scores)
-                raw = scores.T.astype(np.float64, order="C") + base_score
+                raw = backend.xp.ascontiguousarray(as_type(scores, np.float64).T) + base_score
                 if self._margin is not None:
                     raw += self._margin
             yield raw

@@ -11,7 +11,7 @@ def compile_samples(nvrtc: ModuleType, architecture: str) -> bytes:
     program = nvrtc.createProgram(source, "samples.cu", [header.encode()], [b"warp.cuh"])
     try:
         nvrtc.compileProgram(program, [f"-arch=sm_{architecture}", "--fmad=false", "--std=c++17"])
-        return nvrtc.getCUBIN(program)
+        return nvrtc.getCUBIN(program) + b"\0"  # CuPy strips the last byte
     finally:
         nvrtc.destroyProgram(program)
 

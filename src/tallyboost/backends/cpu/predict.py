@@ -20,9 +20,8 @@ def _step(tree: np.ndarray, position: np.uint64, bins: np.ndarray, offset: np.ui
     node = position * np.uint64(NODE_WORDS)
     value = np.uint32(bins[offset + tree[node]])
     word = tree[node + np.uint64(2) + (value >> np.uint64(5))]
-    return np.uint64(tree[node + np.uint64(1)]) + np.uint64(
-        np.uint32(word >> (value & np.uint32(31))) & np.uint32(1)
-    )
+    goes_right = np.uint32(word >> (value & np.uint32(31))) & np.uint32(1)
+    return np.uint64(tree[node + np.uint64(1)]) + np.uint64(goes_right)
 
 
 @helper

@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tallyboost.arrays import Array, on_gpu
+from tallyboost.arrays import Array, beside, on_gpu
 from tallyboost.backends.cuda.geometry import BINNING_BYTES, BLOCK
 from tallyboost.backends.cuda.launch import Launcher
 from tallyboost.backends.cuda.schedule import CudaGradientKernels, CudaTreeKernels
@@ -52,10 +52,14 @@ class CudaBackend(Backend):
             copy = cupy.empty(host.shape, host.dtype)
             copy.set(host)
             return copy
-        if array.device.id != self._index:
-            with array.device:
-                cupy.cuda.get_current_stream().synchronize()
-        return cupy.asarray(array)
+        if array.device.id == self._index:
+            return array
+        with beside(array):  # nothing else orders two devices' streams
+            array = cupy.ascontiguousarray(array)
+            cupy.cuda.get_current_stream().synchronize()
+        copy = cupy.asarray(array)
+        cupy.cuda.get_current_stream().synchronize()
+        return copy
 
     def fetch(self, array: Array, dtype: np.dtype) -> np.ndarray:
         return array.get().view(dtype)[:, 0]

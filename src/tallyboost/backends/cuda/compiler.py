@@ -49,7 +49,8 @@ def compile_file(stem: str, architecture: str, *options: str) -> tuple[bytes, by
     program = nvrtc.createProgram(_source(f"{stem}.cu"), f"{stem}.cu", texts, names)
     try:
         nvrtc.compileProgram(program, [f"-arch=sm_{architecture}", *OPTIONS, *options])
-        return nvrtc.getCUBIN(program), nvrtc.getPTX(program), nvrtc.getProgramLog(program)
+        cubin = nvrtc.getCUBIN(program) + b"\0"  # CuPy strips its last byte, as if it were a C string
+        return cubin, nvrtc.getPTX(program), nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError as error:
         raise RuntimeError(f"NVRTC could not compile {stem}.cu:\n{nvrtc.getProgramLog(program)}") from error
     finally:

@@ -3,9 +3,10 @@
 from typing import Any
 
 import cupy
+import numpy as np
 from cupy.cuda import nvrtc, runtime
 
-from tallyboost.arrays import Array
+from tallyboost.arrays import Array, beside
 
 _OLDEST_ARCHITECTURE = 75
 
@@ -62,8 +63,13 @@ def versions() -> dict[str, str]:
 
 
 def adopt(data: Any) -> Array:
-    """View another library's GPU array through CuPy, with no copy."""
-    if not hasattr(data, "__dlpack__"):
-        return cupy.asarray(data)
-    with cupy.cuda.Device(int(data.__dlpack_device__()[1])):
-        return cupy.from_dlpack(data)
+    """View any library's GPU array through CuPy. Only bfloat16, which NumPy lacks, is copied."""
+    if isinstance(data, cupy.ndarray):
+        array = data
+    elif not hasattr(data, "__dlpack__"):
+        array = cupy.asarray(data)
+    else:
+        with cupy.cuda.Device(int(data.__dlpack_device__()[1])):
+            array = cupy.from_dlpack(data)
+    with beside(array):
+        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
