@@ -44,7 +44,7 @@ def random_parameters(rng):
         "reg_alpha": pick(0, 0, 1.5),
         "min_split_loss": pick(0, 0, 2),
         "max_delta_step": pick(0, 0, 0.4),
-        "max_bin": pick(255, 255, 16),
+        "max_bin": pick(255, 16),
         "subsample": pick(1, 1, 0.6),
         "colsample_bytree": pick(1, 1, 0.7),
         "colsample_bynode": pick(None, 1, 0.5),

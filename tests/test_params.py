@@ -18,7 +18,7 @@ WRONG = {
     "validation_fraction": [0, 1],
     "callbacks": [[print], [tb.callbacks.Callback], tb.callbacks.Callback()],
     "random_state": [-1, 2**64, 0.5],
-    "max_depth": [-1, 2**40],
+    "max_depth": [-1],
     "max_leaves": [-1],
     "grow_policy": ["leafwise"],
     "min_child_weight": [-1],

@@ -38,4 +38,4 @@ def draws(seed: int, purpose: Purpose, start: int, stop: int) -> np.ndarray:
 
 def threshold(fraction: float) -> np.uint64:
     """Return the largest draw that counts as a hit, for hits to have probability `fraction`."""
-    return np.uint64(min(int(fraction * 2**64), 2**64 - 1))
+    return np.uint64(min(int(float(fraction) * 2**64), 2**64 - 1))

@@ -39,7 +39,7 @@ def _is_list(value: Any) -> bool:
 
 def _whole(low: int, high: int | None = None) -> Rule:
     expected = f"a whole number of at least {low}" if high is None else f"a whole number from {low} to {high}"
-    return Rule(expected, lambda v: _is(v, Integral) and low <= v <= (high or 2**31 - 1), int)
+    return Rule(expected, lambda v: _is(v, Integral) and low <= v <= (high or math.inf), int)
 
 
 def _number(expected: str, accepts: Callable[[float], bool]) -> Rule:
@@ -148,7 +148,7 @@ class Parameters:
         "trees",
         _NON_NEGATIVE.or_none(),
         "The least sum of weighted Hessians in a leaf, over all outputs. "
-        "None means 5 for squared error (five rows of weight 1) and 0.1 for log loss.",
+        "None means 0.1 for log loss, and for squared error 5 (less under 100 rows).",
     )
     min_samples_leaf: int = _parameter(
         1,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tallyboost import hashing
 from tallyboost.fixed_point import exact_sum
 
 # A rounded gradient times its repeats must fit an int32, with room for thousands of them in a sum.
@@ -40,6 +41,11 @@ class Weights:
         largest = float(values.max())
         whole = largest <= _MOST_REPEATS and mean <= _MOST_MEAN_REPEATS and (values == np.rint(values)).all()
         return cls(values, int(np.count_nonzero(values)), exact_sum(values), int(largest) if whole else 0)
+
+    def draws(self, seed: int, purpose: hashing.Purpose, n_rows: int) -> np.ndarray:
+        """Return a hash for each row, as if the rows of weight 0 were not there."""
+        draws = hashing.draws(seed, purpose, 0, self.n_positive)
+        return draws if self.values is None or len(draws) == n_rows else draws[(self.values > 0).cumsum() - 1]
 
     def positive(self, array: np.ndarray) -> np.ndarray:
         """Return the entries of `array` for rows that count."""

@@ -22,5 +22,5 @@ for seed in range(90):
 
 for module in (gradients, histogram, metrics, partition, predict, select, splits):
     for name, function in vars(module).items():
-        if getattr(function, "stats", None) and function.stats.cache_path:
-            assert len(function.signatures) == 1, (name, function.signatures)
+        if signatures := getattr(getattr(function, "__wrapped__", None), "signatures", None):
+            assert len(signatures) == 1, (name, signatures)

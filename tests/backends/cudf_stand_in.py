@@ -31,7 +31,7 @@ class Series:
 
     def factorize(self):
         codes, levels = self._series.factorize()
-        return self._cupy.asarray(codes.astype(np.int8)), SimpleNamespace(
+        return self._cupy.asarray(codes.astype(np.int16)), SimpleNamespace(
             to_arrow=lambda: pa.array(list(levels))
         )
 

@@ -16,7 +16,7 @@ from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.losses import Link, LogLoss, SquaredError
 from tallyboost.model.schema import row_width
-from tallyboost.training.plan import plan_trees
+from tallyboost.training.plan import Shape, plan_trees
 from tallyboost.weights import Weights
 
 
@@ -31,7 +31,7 @@ def set_up(backend, loss, scores, target, weights=None, bins=None):
     bins = np.zeros((n_rows, 1), np.uint8) if bins is None else bins
     n_features = bins.shape[1]
     settings = plan_trees(
-        tb.TallyRegressor(), loss, n_rows, n_rows, 0, n_features, weights.values is not None
+        tb.TallyRegressor(), loss, Shape(n_rows, n_features, 0, n_rows, weights.total, True)
     )
     work = Workspace(backend, settings, np.array([(256, 0)] * n_features, layout.FEATURE))
     padded = np.pad(bins, ((0, 0), (0, row_width(n_features) - n_features)))

@@ -60,7 +60,7 @@ def test_cudf_frames_give_the_model_of_pandas(cupy):
             "id": 2**60 + np.arange(400),
             "flag": rng.random(400) < 0.5,
             "town": rng.choice(["Aa", "Bø", None], 400),
-            "shop": pd.Categorical(rng.integers(0, 50, 400)),
+            "shop": pd.Categorical(rng.integers(0, 900, 400)),
             "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 99, 400), "D"),
         }
     )

@@ -40,7 +40,7 @@ def fit(name):
     kind = tb.TallyRegressor
     if name == "classifier":
         kind, y = tb.TallyClassifier, np.array(["low", "mid", "high"])[np.digitize(y, [8, 10.5])]
-    model = kind(n_estimators=4, max_depth=4, learning_rate=0.5, device="cpu")
+    model = kind(n_estimators=4, max_depth=4, learning_rate=0.5, max_bin=32, device="cpu")
     return model.fit(X, y, eval_set=[(X, y)])
 
 

@@ -91,7 +91,8 @@ def test_depth_and_leaves_are_both_limited(device, policy, max_depth, max_leaves
     )
     depths, most_leaves = depths_of_leaves(model, 0), min(2 ** (max_depth or 99), max_leaves or 999)
     assert depths.max() <= (max_depth or 99)
-    assert 0.9 * most_leaves <= len(depths) <= most_leaves
+    assert most_leaves / 2 < len(depths) <= most_leaves
+    assert len(depths) == max_leaves or depths.max() == max_depth
 
 
 def test_with_no_limits_a_tree_fits_every_row():

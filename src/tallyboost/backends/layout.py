@@ -21,6 +21,13 @@ RELATIVE_NOISE = 1e-12
 CATEGORY_SMOOTHING = 10.0
 """Added to a category's Hessian when ordering categories, which keeps rare ones from the extremes."""
 
+FREE_LEVELS = 8.0
+"""A split on more categories than this has its gain scaled by this over their number.
+
+The best subset of pure noise gains in proportion to the categories in the node, and would otherwise beat
+every honest split.
+"""
+
 
 def _record(**members: Any) -> np.dtype:
     return np.dtype(list(members.items()), align=True)

@@ -7,12 +7,15 @@ its own pool, which makes concurrent fits and `fork` safe.
 
 import functools
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_MOST_THREADS = 512
 
 
 @functools.cache
@@ -25,7 +28,7 @@ def _usable_cores() -> int:
 class ThreadPool:
     def __init__(self, n_jobs: int | None) -> None:
         n_jobs = -1 if n_jobs is None else int(n_jobs)
-        self.size = n_jobs if n_jobs > 0 else max(_usable_cores() + 1 + n_jobs, 1)
+        self.size = min(n_jobs, _MOST_THREADS) if n_jobs > 0 else max(_usable_cores() + 1 + n_jobs, 1)
         self._workers: list[_Worker] = []
 
     def run(self, work: Callable[[Item, int], object], items: Sequence[Item]) -> None:
@@ -46,7 +49,7 @@ class ThreadPool:
                 helper.wait()
         except BaseException as error:
             batch.error = error
-            self.close()
+            self.close(patience=0.3)  # a worker may be waiting for the compiler
         if batch.error is not None:
             raise batch.error
 
@@ -55,10 +58,14 @@ class ThreadPool:
         self.run(lambda index, _: results.__setitem__(index, function(items[index])), range(len(items)))
         return results
 
-    def close(self) -> None:
+    def close(self, patience: float = 60) -> None:
+        """Stop the workers, and wait that many seconds for their last items."""
         workers, self._workers = self._workers, []
         for worker in workers:
-            worker.stop()
+            worker.start(None)
+        deadline = time.monotonic() + patience
+        for worker in workers:
+            worker.thread.join(max(deadline - time.monotonic(), 0))
 
 
 class _Batch:
@@ -80,8 +87,8 @@ class _Worker:
         self._finished: SimpleQueue[None] = SimpleQueue()
         self.start = self._batches.put
         self.wait = self._finished.get
-        self._thread = threading.Thread(target=self._serve, args=(number,), name="tallyboost", daemon=True)
-        self._thread.start()
+        self.thread = threading.Thread(target=self._serve, args=(number,), name="tallyboost", daemon=True)
+        self.thread.start()
 
     def _serve(self, number: int) -> None:
         while batch := self._batches.get():
@@ -91,7 +98,3 @@ class _Worker:
                 batch.error = error
             del batch  # it holds the caller's arrays
             self._finished.put(None)
-
-    def stop(self) -> None:
-        self._batches.put(None)
-        self._thread.join()

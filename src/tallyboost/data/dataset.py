@@ -151,5 +151,11 @@ class Dataset:
         codes = {column: to_host(codes) for column, codes in self._table.codes.items()}
         return {**self.__dict__, "_table": replace(self._table, bins=to_host(self._table.bins), codes=codes)}
 
+    def __len__(self) -> int:
+        return self._table.n_rows
+
+    def __array__(self, *_: object, **__: object) -> np.ndarray:
+        raise TypeError("a Dataset holds bins, not values: give scikit-learn's tools the raw table")
+
     def __repr__(self) -> str:
         return "<Dataset: {:,} rows, {:,} columns>".format(*self.shape)

@@ -9,7 +9,7 @@ from scipy import sparse
 from tallyboost.arrays import Array, namespace, to_host
 from tallyboost.data.columns import Categories, Numbers, Times, Values, canonical_level
 from tallyboost.data.table import Table
-from tallyboost.model.schema import MANY_LEVELS, Column, Level
+from tallyboost.model.schema import Column, Level
 from tallyboost.weights import Weights
 
 _EXACT_INTEGERS = 2**53
@@ -60,9 +60,8 @@ def describe_columns(
 
 def _describe(values: Values, weights: Weights, sample: np.ndarray, max_bin: int) -> Column:
     if isinstance(values, Categories):
-        levels = _levels(values, weights)
-        n_bins = len(levels) if len(levels) <= min(MANY_LEVELS, max_bin) else 1
-        return Column("category", np.arange(n_bins - 1) + 0.5, levels=levels)
+        levels = _levels(values, weights, max_bin)
+        return Column("category", np.arange(min(len(levels), max_bin) - 1) + 0.5, levels=levels)
     if isinstance(values, Times):
         return Column("time", origin=_middle(values.ticks.present(sample)) // values.per_second)
     # The sample decides, as it has no rows of weight 0.
@@ -94,11 +93,17 @@ def _middle(integers: np.ndarray) -> int:
     return int(distinct[len(distinct) // 2]) if len(distinct) else 0
 
 
-def _levels(values: Categories, weights: Weights) -> tuple[Level, ...]:
-    """Return the levels that occur, in order of value."""
+def _levels(values: Categories, weights: Weights, max_bin: int) -> tuple[Level, ...]:
+    """Return the levels that occur, by value. If they outnumber the bins, by weight: the rarest share one."""
     xp = namespace(values.codes)
     integers, _ = weights.integers()
     row_weights = None if integers is None else xp.asarray(integers)
     totals = to_host(xp.bincount(values.codes.astype(np.int32) + 1, row_weights, len(values.levels) + 1))
-    levels = {canonical_level(values.levels[code]) for code in np.flatnonzero(totals[1:]).tolist()}
-    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+    weight_of: dict[Level, float] = {}
+    for level, total in zip(map(canonical_level, values.levels), totals[1:].tolist(), strict=True):
+        if total > 0:
+            weight_of[level] = weight_of.get(level, 0) + total
+    levels = sorted(weight_of, key=lambda level: (isinstance(level, str), level))
+    if len(levels) > max_bin:
+        levels.sort(key=lambda level: -weight_of[level])
+    return tuple(levels)

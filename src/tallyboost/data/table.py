@@ -48,7 +48,8 @@ class Table:
         """Return the columns of the training table: by name where both sides have names, else by position."""
         wanted = names or tuple(map(str, range(n_columns)))
         own = tuple(map(str, range(self.n_columns))) if self.numbered else self.names
-        if own and ((names and self.names) or set(own) == set(wanted)):
+        by_name = self.names and (names or set(self.names) & set(wanted))  # no names means 0, 1, ...
+        if own and (by_name or set(own) == set(wanted)):
             positions = {column: position for position, column in enumerate(own)}
             if absent := [column for column in wanted if column not in positions]:
                 listed = ", ".join(map(repr, absent[:10])) + (", ..." if len(absent) > 10 else "")

@@ -1,4 +1,4 @@
-"""Ordered features for columns with many levels: each level's smoothed target mean, and its weight.
+"""Ordered features for columns with more levels than bins: each level's smoothed target mean, and its weight.
 
 A training row never sees its own target. Its mean comes from the other folds or, for rows in time
 order, from earlier rows. All other rows get the means of the whole training set.
@@ -38,7 +38,7 @@ def encode_levels(
     """Return the encodings for new rows, and the same features' bins for the training rows."""
     if not table.codes:
         return (), []
-    folds = (hashing.draws(seed, hashing.Purpose.FOLDS, 0, table.n_rows) % np.uint64(FOLDS)).astype(np.int64)
+    folds = (weights.draws(seed, hashing.Purpose.FOLDS, table.n_rows) % np.uint64(FOLDS)).astype(np.int64)
     sample = cuts.sample_rows(table.n_rows, weights, threads)
     row_weights = np.ones(table.n_rows) if weights.values is None else weights.values
     sample_weights = None if (integers := weights.integers()[0]) is None else integers[sample]

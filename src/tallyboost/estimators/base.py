@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from tallyboost import params
 from tallyboost.arrays import Array
 from tallyboost.backends import open_backend
+from tallyboost.backends.notice import announcing
 from tallyboost.data.dataset import Dataset, Examples
 from tallyboost.data.vectors import check_margin_outputs
 from tallyboost.estimators import saving
@@ -66,7 +67,7 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         for examples in (train, *evals.values()):
             check_margin_outputs(examples.margin, loss.n_outputs, f"{examples.prefix}base_margin")
 
-        with open_backend(self.device, self.n_jobs, train.gpu_array) as backend:
+        with announcing(self.verbose), open_backend(self.device, self.n_jobs, train.gpu_array) as backend:
 
             def keep(state: FitState) -> None:
                 self.__dict__.update(

@@ -58,6 +58,7 @@ def weigh_classes(
     class_weight: Mapping[Any, float] | str, classes: np.ndarray, y: np.ndarray, weight: np.ndarray | None
 ) -> np.ndarray:
     """Return `weight` times the weight of each row's class."""
+    weights = Weights.of(weight, len(y))  # scaled first, so that weights of 1e-9 still act as 1
     if isinstance(class_weight, Mapping):
         labels = classes.tolist()
         unknown = [label for label in class_weight if label not in labels]
@@ -66,7 +67,6 @@ def weigh_classes(
             raise ValueError(f"class_weight has the label {unknown[0]!r}, which is not among {labels[:20]}")
         factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
     else:
-        weights = Weights.of(weight, len(y))
         factors = weights.total / (len(classes) * weights.group_totals(y, len(classes)))
-    weighted = factors[y] if weight is None else factors[y] * weight
+    weighted = factors[y] if weights.values is None else factors[y] * weights.values
     return read_weight(weighted, len(y), "sample_weight times class_weight")

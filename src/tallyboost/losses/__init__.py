@@ -26,7 +26,9 @@ class Loss(ABC):
     n_outputs = 1
     constant_hessian = False
     default_metric: str
-    default_min_child_weight: float
+
+    @abstractmethod
+    def default_min_child_weight(self, total_weight: float) -> float: ...
 
     @abstractmethod
     def base_score(self, y: np.ndarray, weights: Weights, margin: np.ndarray | None) -> np.ndarray:
@@ -45,7 +47,10 @@ class SquaredError(Loss):
     link = Link.IDENTITY
     constant_hessian = True
     default_metric = "mse"
-    default_min_child_weight = 5.0
+
+    def default_min_child_weight(self, total_weight: float) -> float:
+        """Five rows, but fewer in a table so small that it could hardly be split at all."""
+        return min(total_weight // 20, 5.0)
 
     def base_score(self, y: np.ndarray, weights: Weights, margin: np.ndarray | None) -> np.ndarray:
         residuals = y if margin is None else y - margin[:, 0]
@@ -67,12 +72,14 @@ class LogLoss(Loss):
     """Cross-entropy of class numbers: one logit for two classes, else one for each class."""
 
     default_metric = "logloss"
-    default_min_child_weight = 0.1
 
     def __init__(self, n_classes: int) -> None:
         self.n_classes = n_classes
         self.link = Link.LOGISTIC if n_classes == 2 else Link.SOFTMAX
         self.n_outputs = 1 if n_classes == 2 else n_classes
+
+    def default_min_child_weight(self, total_weight: float) -> float:
+        return 0.1
 
     def base_score(self, y: np.ndarray, weights: Weights, margin: np.ndarray | None) -> np.ndarray:
         if margin is not None:

@@ -12,9 +12,6 @@ MISSING_BIN = 0
 ROW_ALIGNMENT = 4
 """Rows of bins are padded to a multiple of this, so that kernels can load whole words."""
 
-MANY_LEVELS = 32
-"""Splits on subsets of more levels than this overfit, so such a column is split by its encodings."""
-
 Kind: TypeAlias = Literal["number", "time", "category", "empty"]
 """A column that had no values in training is "empty", and may later hold any type."""
 Level: TypeAlias = str | int | float | bool
@@ -36,8 +33,8 @@ class Column:
 
     @property
     def has_many_levels(self) -> bool:
-        """Its own feature then only tells whether a value is missing; its encodings do the rest."""
-        return len(self.levels) > min(MANY_LEVELS, len(self.cuts) + 1)
+        """With more levels than bins, the rarest come last and share a bin, and there are encodings."""
+        return len(self.levels) > len(self.cuts) + 1
 
     def __eq__(self, other: object) -> bool:
         return (

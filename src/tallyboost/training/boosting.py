@@ -16,7 +16,7 @@ from tallyboost.training.callbacks import Callback, FitState
 from tallyboost.training.collective import Collective
 from tallyboost.training.evaluation import Evaluator
 from tallyboost.training.grower import Grower
-from tallyboost.training.plan import describe_features, plan_trees
+from tallyboost.training.plan import Shape, describe_features, plan_trees
 
 
 class Booster:
@@ -33,13 +33,12 @@ class Booster:
         self._train, self._collective = train, collective
         n_rows, weights = len(train.target), train.weights
         repeats = int(weights.total) if weights.most_repeats else weights.n_positive
-        totals = np.array([n_rows, repeats, weights.values is not None])
+        totals = np.array([n_rows, repeats, round(min(weights.total, 2**40)), weights.values is not None])
         collective.all_reduce(totals)
-        total_rows, self._total_repeats, weighted = totals.tolist()
+        total_rows, self._total_repeats, total_weight, weighted = totals.tolist()
 
-        settings = plan_trees(
-            params, loss, n_rows, total_rows, collective.first_row, schema.n_features, weighted > 0
-        )
+        shape = Shape(n_rows, schema.n_features, collective.first_row, total_rows, total_weight, weighted > 0)
+        settings = plan_trees(params, loss, shape)
         self._work = work = Workspace(backend, settings, describe_features(schema))
         work.pairs[loss.n_outputs :, :, HESSIAN] = 1  # the pair that counts rows, if there is one
         self._gradients = backend.gradient_kernels(work, train)

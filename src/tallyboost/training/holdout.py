@@ -15,7 +15,7 @@ def held_out_rows(
     if params.time_ordered:
         held_out = rows[len(rows) - _count(len(rows), params.validation_fraction) :]
     else:
-        draws = hashing.draws(params.random_state or 0, hashing.Purpose.VALIDATION, 0, n_rows)
+        draws = weights.draws(params.random_state or 0, hashing.Purpose.VALIDATION, n_rows)
         strata = [rows] if classes is None else [rows[classes[rows] == label] for label in np.unique(classes)]
         counts = [_count(len(stratum), params.validation_fraction) for stratum in strata]
         chosen = [s[np.argpartition(draws[s], n)[:n]] for s, n in zip(strata, counts, strict=True) if n]

@@ -2,8 +2,8 @@
 
 import functools
 import hashlib
-import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
@@ -14,6 +14,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, event
 from numba.extending import intrinsic as _intrinsic
+
+from tallyboost.backends.notice import announce_compiling
 
 intrinsic: Any = _intrinsic  # Numba's annotations keep the typing context, which callers do not pass
 
@@ -32,12 +34,23 @@ _VERSION = hashlib.sha256(_SHARED_TEXT).hexdigest()[:8]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls, on first use and for one signature, and cache it."""
+    """Compile a function that Python calls, on first use and for one signature, and cache it on disk."""
     function.__qualname__ += f"_{_VERSION}"  # the name of its cache file
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable
         compiled.enable_caching()
-    return compiled
+
+    @functools.wraps(compiled, updated=())
+    def call(*arguments: Any) -> Any:
+        if not compiled.overloads:
+            # On a thread of its own, because LLVM's callbacks swallow a KeyboardInterrupt.
+            compiler = ThreadPoolExecutor(1)
+            done = compiler.submit(compiled.compile, tuple(map(numba.typeof, arguments)))
+            compiler.shutdown(wait=False)
+            done.result()
+        return compiled(*arguments)
+
+    return call
 
 
 def kernel_for_any_layout(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -71,12 +84,9 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 class _CompileNotice(event.Listener):
-    shown = False
-
     def on_start(self, started: event.Event) -> None:
-        if not self.shown and started.data["dispatcher"].py_func.__module__.startswith("tallyboost."):
-            self.shown = True
-            print("tallyboost: compiling CPU kernels; later runs reuse them", file=sys.stderr, flush=True)
+        if started.data["dispatcher"].py_func.__module__.startswith("tallyboost."):
+            announce_compiling()
 
     def on_end(self, ended: event.Event) -> None:
         pass

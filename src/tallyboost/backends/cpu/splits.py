@@ -10,7 +10,14 @@ import numpy as np
 from tallyboost.backends.cpu.jit import flattened, float64_bits, float64_from_bits, helper, inline, kernel
 from tallyboost.backends.cpu.portable import larger, smaller
 from tallyboost.backends.cpu.sampling import is_sampled
-from tallyboost.backends.layout import CATEGORY_SMOOTHING, GRADIENT, HESSIAN, NONE, RELATIVE_NOISE
+from tallyboost.backends.layout import (
+    CATEGORY_SMOOTHING,
+    FREE_LEVELS,
+    GRADIENT,
+    HESSIAN,
+    NONE,
+    RELATIVE_NOISE,
+)
 from tallyboost.model.ensemble import MASK_WORDS
 from tallyboost.model.schema import BINS, MISSING_BIN
 
@@ -139,10 +146,12 @@ def _best_split(
     # Values that this node has not seen follow the heavier side.
     mask = split.right_bins
     if described.is_category:
-        mask[:] = 0
+        mask[:] = n_seen = 0
         for i in range(n_bins):
             seen = histogram[0, feature, order[i], HESSIAN] > 0
             _set_bit(mask, np.int64(order[i]), i > position if seen else right_is_heavier)
+            n_seen += seen
+        split.gain *= smaller(FREE_LEVELS / n_seen, 1.0)
     else:
         for word in range(MASK_WORDS):
             low, high = min(max(position + 1 - 32 * word, 0), 32), min(max(n_bins - 32 * word, 0), 32)

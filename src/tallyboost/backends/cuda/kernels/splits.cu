@@ -134,14 +134,16 @@ __device__ __forceinline__ void best_split(const Settings& plan, Histogram histo
   // Values that this node has not seen follow the heavier side.
   const int own = threadIdx.x;
   bool goes_right = rank > best.tag / 4;
-  if (is_category ? histogram(0, own).h == 0 : own == MISSING_BIN) {
+  const bool seen = is_category && histogram(0, own).h > 0;
+  const double discount = is_category ? smaller(FREE_LEVELS / __syncthreads_count(seen), 1.0) : 1.0;
+  if (is_category ? !seen : own == MISSING_BIN) {
     goes_right = !is_category && has_missing ? best.tag & 2 : best.tag & 1;
   }
   u32 word = __ballot_sync(ALL_LANES, goes_right && own < histogram.n_bins);
   if (lane_id() == 0) split.right_bins[warp_id()] = word;
   if (threadIdx.x == 0) {
     double gain = best.score - parent_score;
-    split.gain = gain > plan.min_split_loss && gain > best.score * RELATIVE_NOISE ? gain : 0.0;
+    split.gain = gain > plan.min_split_loss && gain > best.score * RELATIVE_NOISE ? gain * discount : 0.0;
   }
 }
 
