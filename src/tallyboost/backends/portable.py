@@ -15,7 +15,7 @@ SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
 """exp(r) for |r| <= ln(2) / 2, highest power first."""
 
-ATANH_SERIES = tuple(2 / n for n in range(21, 0, -2))
+ATANH_SERIES = tuple(2 / n for n in range(23, 0, -2))
 """2 atanh(s) / s in powers of s * s, highest first; log(m) = 2 atanh((m - 1) / (m + 1))."""
 
 LARGEST_LOG_LOSS = 36.04365338911715

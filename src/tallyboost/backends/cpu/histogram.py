@@ -120,11 +120,13 @@ def _take_rows(
 
 
 @helper
-def _room_needed(pairs: np.ndarray) -> int:
+def _gather(pairs: np.ndarray, rows: np.ndarray, out: np.ndarray) -> int:
+    """Copy the rows' pairs, and return how much of a cell's room they could use."""
     hessians = gradients = 0
-    for i in range(len(pairs)):
-        hessians += pairs[i] & _LOW_HALF
-        gradients += abs(pairs[i] >> 32)
+    for i in range(len(rows)):
+        pair = out[i] = pairs[rows[i]]
+        hessians += pair & _LOW_HALF
+        gradients += abs(pair >> 32)
     return max(gradients, (hessians >> 1) + 1)  # the Hessian's half is unsigned, so it has twice the room
 
 
@@ -145,14 +147,12 @@ def _build(
     room, overwrite = _ROOM, True
     while count:
         next_count, shard, taken = _take_rows(row_order, ranges, shard, taken, next_rows)
-        for i in range(count):
-            tile_pairs[i] = pairs[rows[i]]
         start = 0
         while start < count:
-            stop, needed = count, _room_needed(tile_pairs[start:count])
+            stop, needed = count, _gather(pairs, rows[start:count], tile_pairs)
             while needed > _ROOM:  # only with outliers
                 stop = (start + stop) // 2
-                needed = _room_needed(tile_pairs[start:stop])
+                needed = _gather(pairs, rows[start:stop], tile_pairs)
             if needed > room:
                 _flush(cells, features, histogram, overwrite)
                 room, overwrite = _ROOM, False
@@ -161,7 +161,7 @@ def _build(
                 width,
                 len(features),
                 rows[start:stop],
-                tile_pairs[start:],
+                tile_pairs,
                 cells,
                 next_rows[start:],
                 pairs,

@@ -10,6 +10,7 @@ import numpy as np
 from tallyboost.backends.cpu.jit import flattened, helper, kernel, prefetch
 from tallyboost.backends.cpu.sampling import draw
 from tallyboost.backends.layout import ROW_KEY
+from tallyboost.model.schema import BINS
 
 LOOKAHEAD = 48
 """How many rows ahead to prefetch. `row_order` is padded by as many."""
@@ -56,23 +57,21 @@ def _split_rows(
     count: int,
     column: np.ndarray,
     width: np.uint64,
-    mask: np.ndarray,
+    goes_right: np.ndarray,
     sweep: np.uint64,
     sweep_stride: np.uint64,
     right_rows: np.ndarray,
 ) -> int:
     """Reorder the first `count` rows, and return how many go left."""
     n_right = np.uint64(0)
-    for i in range(min(LOOKAHEAD, count)):
+    for i in range(0 if sweep_stride else min(LOOKAHEAD, count)):
         prefetch(column, rows[i] * width)
     for i in range(np.uint64(count)):
-        prefetch(column, rows[i + np.uint64(LOOKAHEAD)] * width)
-        prefetch(column, sweep + i * sweep_stride)
+        prefetch(column, sweep + i * sweep_stride if sweep_stride else rows[i + np.uint64(LOOKAHEAD)] * width)
         row = rows[i]
-        value = np.uint64(column[row * width])
         # Write to both sides and advance one: the side is a coin toss to the branch predictor.
         rows[i - n_right] = right_rows[n_right] = row
-        n_right += (mask[value >> np.uint64(5)] >> (value & np.uint64(31))) & np.uint64(1)
+        n_right += goes_right[column[row * width]]
     tail = rows[count - np.int64(n_right) : count]
     for j in range(len(tail)):
         tail[j] = right_rows[j]
@@ -93,6 +92,11 @@ def partition(
     new_node_rows: np.ndarray,
 ) -> None:
     status, width = statuses[0], bins.shape[1]
+    sides = np.empty(((status.n_nodes - status.first_new) // 2, BINS), np.uint8)
+    for job in range(len(sides)):
+        mask = nodes[nodes[status.first_new + 2 * job].parent].right_bins
+        for b in range(BINS):
+            sides[job, b] = (mask[b >> 5] >> (b & 31)) & 1
     for shard in range(first_shard, last_shard):
         n_moving = 1
         for left in range(status.first_new, status.n_nodes, 2):
@@ -104,13 +108,16 @@ def partition(
         for left in range(status.first_new, status.n_nodes, 2):
             parent = nodes[left].parent
             begin, end = ranges[parent, shard, 0], ranges[parent, shard, 1]
-            column, mask = flattened(bins)[nodes[parent].feature :], nodes[parent].right_bins
+            column, goes_right = (
+                flattened(bins)[nodes[parent].feature :],
+                sides[(left - status.first_new) // 2],
+            )
             middle = begin + _split_rows(
                 row_order[begin:],
                 end - begin,
                 column,
                 np.uint64(width),
-                mask,
+                goes_right,
                 np.uint64(sweep),
                 np.uint64(stride),
                 right_rows,

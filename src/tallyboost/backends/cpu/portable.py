@@ -22,9 +22,10 @@ def nearest_integer(x: float) -> int:
 
 @inline
 def _polynomial(series: tuple[float, ...], x: float) -> float:
-    total = series[0]
-    for power in range(1, len(series)):
-        total = total * x + series[power]
+    """Two terms at a time, which halves the chain of dependent operations."""
+    square, total = x * x, series[0] * x + series[1]
+    for term in range(2, len(series), 2):
+        total = total * square + (series[term] * x + series[term + 1])
     return total
 
 

@@ -24,6 +24,14 @@ def _step(tree: np.ndarray, position: np.uint64, bins: np.ndarray, offset: np.ui
     return np.uint64(tree[node + np.uint64(1)]) + np.uint64(goes_right)
 
 
+@inline
+def _at_leaves(tree: np.ndarray, a: np.uint64, b: np.uint64, c: np.uint64, d: np.uint64) -> bool:
+    children, stride = tree[1:], np.uint64(NODE_WORDS)
+    return children[a * stride] == a and (children[b * stride] == b) & (children[c * stride] == c) & (
+        children[d * stride] == d
+    )
+
+
 @helper
 def _walk(tree: np.ndarray, bins: np.ndarray, width: np.uint64, positions: np.ndarray) -> None:
     """Find the leaf of each of the first rows of `bins`.
@@ -42,15 +50,12 @@ def _walk(tree: np.ndarray, bins: np.ndarray, width: np.uint64, positions: np.nd
         r5 = min(r4 + one, last)
         r6 = min(r5 + one, last)
         r7 = min(r6 + one, last)
-        a = b = c = d = e = f = g = h = total = np.uint64(0)
-        while True:
+        a = b = c = d = e = f = g = h = np.uint64(0)
+        while not (_at_leaves(tree, a, b, c, d) and _at_leaves(tree, e, f, g, h)):
             a, b = _step(tree, a, bins, r0 * width), _step(tree, b, bins, r1 * width)
             c, d = _step(tree, c, bins, r2 * width), _step(tree, d, bins, r3 * width)
             e, f = _step(tree, e, bins, r4 * width), _step(tree, f, bins, r5 * width)
             g, h = _step(tree, g, bins, r6 * width), _step(tree, h, bins, r7 * width)
-            total, before = a + b + c + d + e + f + g + h, total
-            if total == before:  # positions only grow
-                break
         positions[r0], positions[r1], positions[r2], positions[r3] = a, b, c, d
         positions[r4], positions[r5], positions[r6], positions[r7] = e, f, g, h
 

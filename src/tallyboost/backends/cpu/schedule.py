@@ -12,7 +12,6 @@ from tallyboost.model.schema import BINS
 # Costs are rough nanoseconds.
 _LEAST_TASK = 100_000  # waking a thread costs about half of this
 _MOST_TASK = 100_000_000  # Ctrl-C waits for the tasks in progress
-_TASKS_PER_THREAD = 2
 
 _LEAST_SHARD_ROWS = 4096
 _SHARD_BYTES = 160 << 10  # two shards of narrow rows fit in the L2 cache
@@ -22,10 +21,15 @@ _MOST_PIECE_ROWS = 1 << 21
 _ALL_ONES = np.empty(0, np.float32)
 
 
+def _most_tasks(threads: ThreadPool) -> int:
+    """Enough for a slow core to take fewer, but not so many that threads queue for the GIL."""
+    return max(2 * threads.size, 8) if threads.size > 1 else 1
+
+
 def tasks(threads: ThreadPool, n_units: int, unit_cost: float) -> list[slice]:
     """Cut `n_units` units of work into stretches that are worth a thread each."""
     cost = int(n_units * unit_cost)
-    count = min(cost // _LEAST_TASK, _TASKS_PER_THREAD * threads.size if threads.size > 1 else 1)
+    count = min(cost // _LEAST_TASK, _most_tasks(threads))
     if count > threads.size:
         count -= count % threads.size
     return row_ranges(n_units, -(-n_units // max(count, cost // _MOST_TASK + 1)))
@@ -103,7 +107,7 @@ class CpuTreeKernels:
         n_spans = -(-n_features // histogram.SPAN)
         self._span = -(-n_features // (16 * n_spans)) * 16
         self._units_per_piece = n_pairs * -(-n_features // self._span)
-        wanted = _TASKS_PER_THREAD * threads.size if threads.size > 1 else 1
+        wanted = _most_tasks(threads)
         self._n_shares = min(-(-wanted // self._units_per_piece), n_shards)
         self._spares = np.zeros((self._n_shares + n_long_pieces + 1, *work.pool.shape[1:]), np.int64)
         self._pieces = np.zeros(len(work.builds) + len(self._spares), histogram.PIECE)

@@ -10,10 +10,13 @@ __device__ inline double infinity() { return from_bits(0x7ffll << 52); }
 
 __device__ inline i64 nearest_integer(double x) { return bits_of(x + ROUNDER) - bits_of(ROUNDER); }
 
-template <class... Lower>
-__device__ double polynomial(double x, double highest, Lower... lower) {
-  ((highest = highest * x + lower), ...);
-  return highest;
+template <class... Terms>
+__device__ double polynomial(double x, Terms... terms) {
+  const double series[] = {terms...};
+  double square = x * x, total = series[0] * x + series[1];
+#pragma unroll
+  for (int term = 2; term < sizeof...(terms); term += 2) total = total * square + (series[term] * x + series[term + 1]);
+  return total;
 }
 
 // For x <= 0.
