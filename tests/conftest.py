@@ -1,6 +1,7 @@
 """Gives each test its device: the machine as it is, or for tests marked `cuda`, a GPU or the emulator."""
 
 import importlib
+import signal
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -66,6 +67,14 @@ def _is_emulated(item: pytest.Item) -> bool:
     if not item.get_closest_marker("cuda"):
         return False
     return item.config.getoption("cuda") == "emulator" or not has_gpu()
+
+
+@pytest.fixture(autouse=True)
+def interruptible() -> Iterator[None]:
+    """A shell starts background jobs with SIGINT ignored, which the tests of Ctrl-C would inherit."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture
