@@ -136,7 +136,8 @@ def test_ctrl_c_leaves_the_old_model(fails, monkeypatch):
 def test_ctrl_c_while_duckdb_works(fails, monkeypatch):
     def load_forever(connection: duckdb.DuckDBPyConnection, path):
         threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-        connection.execute("SELECT sum(hash(range)) FROM range(20_000_000_000)").fetchall()
+        for _ in range(500):  # on a busy machine, DuckDB may not look for a signal until a query ends
+            connection.execute("SELECT sum(hash(range)) FROM range(40_000_000)").fetchall()
 
     monkeypatch.setattr("tallyboost.cli.sources.load", load_forever)
     assert "interrupted" in fails(f"{TRAIN} y", 130)
