@@ -73,18 +73,17 @@ class LossGap:
 
 @dataclass(frozen=True)
 class MetricCost:
-    """`contender` takes `under` this share longer than tallyboost with no eval set. None only reports it."""
+    """tallyboost takes `under` this share longer than it does with no eval set. None only reports it."""
 
     under: float | None
-    contender: str = "tallyboost"
 
     def judge(self, measurements: Measurements) -> Verdict:
         seconds = _seconds(measurements)
-        check = f"metric cost in {self.contender}"
+        check = "metric cost in tallyboost"
         target = "" if self.under is None else f"< {self.under:+.0%}"
-        if not {self.contender, "tallyboost-no-eval"} <= seconds.keys():
+        if not {"tallyboost", "tallyboost-no-eval"} <= seconds.keys():
             return Verdict(check, "", target, "not run")
-        cost = seconds[self.contender] / seconds["tallyboost-no-eval"] - 1
+        cost = seconds["tallyboost"] / seconds["tallyboost-no-eval"] - 1
         return Verdict(
             check, f"{cost:+.1%}", target, "" if self.under is None else _status(cost < self.under)
         )
