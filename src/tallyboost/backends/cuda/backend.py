@@ -9,7 +9,8 @@ from numpy.typing import DTypeLike
 from tallyboost.arrays import Array, beside, on_gpu
 from tallyboost.backends.cuda.geometry import BINNING_BYTES, BLOCK
 from tallyboost.backends.cuda.launch import Launcher
-from tallyboost.backends.cuda.schedule import CudaGradientKernels, CudaTreeKernels
+from tallyboost.backends.cuda.rounding import CudaGradientKernels
+from tallyboost.backends.cuda.schedule import CudaTreeKernels
 from tallyboost.backends.cuda.upload import device_blocks
 from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend, Blocks, Forest
 from tallyboost.backends.workspace import Rows, Workspace
