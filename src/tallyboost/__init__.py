@@ -1,11 +1,22 @@
 """Gradient-boosted trees for NVIDIA GPUs and CPUs, with the same model, bit for bit, on both."""
 
-from tallyboost import callbacks
+from tallyboost import callbacks, losses
 from tallyboost.data.dataset import Dataset
 from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.estimators.loading import load
 from tallyboost.estimators.regressor import TallyRegressor
+from tallyboost.estimators.single_tree import grow_tree
 from tallyboost.model.ensemble import Model
 from tallyboost.version import __version__
 
-__all__ = ["Dataset", "Model", "TallyClassifier", "TallyRegressor", "__version__", "callbacks", "load"]
+__all__ = [
+    "Dataset",
+    "Model",
+    "TallyClassifier",
+    "TallyRegressor",
+    "__version__",
+    "callbacks",
+    "grow_tree",
+    "load",
+    "losses",
+]

@@ -5,11 +5,9 @@ The step is the smallest power of two that is at least
 
     max(mean|v| / 2**MEAN_BITS, max|v| / 2**MAX_BITS),
 
-for each output, and for gradients and Hessians apart. Scaling by the maximum alone would let one
-outlier round most gradients to zero.
+for each channel of the split search, and for gradients and Hessians apart. Scaling by the maximum
+alone would let one outlier round most gradients to zero.
 """
-
-import math
 
 import numpy as np
 
@@ -28,14 +26,18 @@ _LIMB_BITS = 25
 _CHUNK_ROWS = 1 << 16
 
 
-def term_scale(largest: float, n_terms: int) -> float:
-    """Return a power of two that scales `n_terms` values up to `largest` to fit one int64 sum.
+def term_scales(largest: np.ndarray, n_terms: int) -> np.ndarray:
+    """Return powers of two that scale `n_terms` values up to each of `largest` to fit one int64 sum.
 
-    The exponent moves in fours, so that a slowly changing metric keeps its scale for many rounds.
+    The exponent moves in fours, so that a slowly changing sum keeps its scale for many rounds.
     """
     bits = min(62 - n_terms.bit_length(), _TERM_BITS)
-    exponent = -(-math.frexp(largest)[1] // 4) * 4
-    return math.ldexp(1.0, min(bits - exponent, 1000))
+    exponent = -(-np.frexp(largest)[1] // 4) * 4
+    return np.ldexp(1.0, np.minimum(bits - exponent, 1000))
+
+
+def term_scale(largest: float, n_terms: int) -> float:
+    return float(term_scales(np.array(largest), n_terms))
 
 
 def to_integers(values: np.ndarray) -> tuple[np.ndarray, float]:

@@ -26,7 +26,17 @@ class Rule:
     """Reads a value from the command line. None where text cannot express one."""
 
     def or_none(self) -> "Rule":
-        return Rule(f"{self.expected}, or None", lambda v: v is None or self.accepts(v), self.parse)
+        return self.or_else("None", lambda v: v is None)
+
+    def or_else(self, expected: str, accepts: Callable[[Any], bool]) -> "Rule":
+        return Rule(f"{self.expected}, or {expected}", lambda v: accepts(v) or self.accepts(v), self.parse)
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """Stands in a loaded estimator's parameters for code that its file does not hold."""
+
+    name: str
 
 
 def _is(value: Any, kind: type) -> bool:
@@ -35,6 +45,38 @@ def _is(value: Any, kind: type) -> bool:
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | np.ndarray | range) or hasattr(value, "to_list")
+
+
+def _is_lists(value: Any, accepts: Callable[[Any], bool]) -> bool:
+    def is_filled(items: Any, accepts: Callable[[Any], bool]) -> bool:
+        return _is_list(items) and len(items) > 0 and all(map(accepts, items))
+
+    return is_filled(value, lambda items: is_filled(items, accepts))
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, str) or _is(value, Integral)
+
+
+def _is_direction(value: Any) -> bool:
+    return _is(value, Real) and value in (-1, 0, 1)
+
+
+def _is_function(value: Any) -> bool:
+    return isinstance(value, Unsaved) or (callable(value) and not isinstance(value, type))
+
+
+def _is_instance_with(value: Any, attribute: str) -> bool:
+    """The classes in question import this module, so they are known by an attribute."""
+    return hasattr(value, attribute) and not isinstance(value, type)
+
+
+def _is_metric(value: Any) -> bool:
+    return isinstance(value, str | Unsaved) or _is_instance_with(value, "greater_is_better")
+
+
+def _is_own_loss(value: Any) -> bool:
+    return _is_function(value) or _is_instance_with(value, "gradients")
 
 
 def _whole(low: int, high: int | None = None) -> Rule:
@@ -54,14 +96,36 @@ def _comma_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",")]
 
 
+def _directions(text: str) -> dict[str, int]:
+    """Read "age=1,debt=-1"."""
+    return {name.strip(): int(value) for name, value in (item.rsplit("=", 1) for item in text.split(","))}
+
+
 _RATE = _number("a number above 0 and at most 100", lambda v: 0 < v <= 100)
 _NON_NEGATIVE = _number("a number of at least 0", lambda v: v >= 0)
 _FRACTION = _number("a number above 0 and at most 1", lambda v: 0 < v <= 1)
 _FLAG = Rule("True or False", lambda v: isinstance(v, bool | np.bool_), bool)
 _METRICS = Rule(
-    "a metric's name or a list of names",
-    lambda v: isinstance(v, str) or (_is_list(v) and len(v) > 0 and all(isinstance(m, str) for m in v)),
+    "a metric's name, a tallyboost.Metric, or a list of those",
+    lambda v: _is_metric(v) or (_is_list(v) and len(v) > 0 and all(map(_is_metric, v))),
     _comma_list,
+)
+_STRATEGY = _one_of("multi_output_tree", "one_output_per_tree").or_else(
+    "lists of output numbers", lambda v: _is_lists(v, lambda output: _is(output, Integral) and output >= 0)
+)
+_DIRECTIONS = Rule(
+    "a dict from column name or position to 1, -1 or 0, or a list of those with one for each column",
+    lambda v: (
+        all(map(_is_column, v)) and all(map(_is_direction, v.values()))
+        if isinstance(v, Mapping)
+        else _is_list(v) and all(map(_is_direction, v))
+    ),
+    _directions,
+)
+_COLUMN_GROUPS = Rule(
+    "lists of column names or positions",
+    lambda v: _is_lists(v, _is_column),
+    lambda text: [_comma_list(group) for group in text.split(";")],
 )
 _COLUMNS = Rule(
     "a list of column names, of positions, or of one boolean for each column",
@@ -70,7 +134,7 @@ _COLUMNS = Rule(
 )
 _CALLBACKS = Rule(
     "a list of tallyboost.callbacks.Callback objects",
-    lambda v: _is_list(v) and all(hasattr(c, "after_round") and not isinstance(c, type) for c in v),
+    lambda v: _is_list(v) and all(_is_instance_with(callback, "after_round") for callback in v),
 )
 _DEVICE = Rule(
     "'auto', 'cpu', 'cuda' or 'cuda:N'",
@@ -96,14 +160,16 @@ def _parameter(default: Any, group: str, rule: Rule, doc: str) -> Any:
 class Parameters:
     """The parameters that all estimators share."""
 
-    n_estimators: int = _parameter(100, "boosting", _whole(1), "The most rounds. A round adds one tree.")
-    learning_rate: float = _parameter(
+    n_estimators: int = _parameter(
+        100, "boosting", _whole(1), "The most rounds, counting those that a warm start begins with."
+    )
+    learning_rate: float | Callable[[int], float] = _parameter(
         0.1,
         "boosting",
-        _RATE,
-        "The weight of each tree.",
+        _RATE.or_else("a function", _is_function),
+        "The weight of each tree. A function is given the round, counting from 0, as that round starts.",
     )
-    eval_metric: str | Sequence[str] | None = _parameter(
+    eval_metric: Any = _parameter(
         None,
         "boosting",
         _METRICS.or_none(),
@@ -120,6 +186,12 @@ class Parameters:
         "boosting",
         _number("a number between 0 and 1", lambda v: 0 < v < 1),
         "The share of rows to hold out for early stopping when there is no eval set.",
+    )
+    warm_start: bool = _parameter(
+        False,
+        "boosting",
+        Rule(_FLAG.expected, _FLAG.accepts),
+        "Make fit go on from the fitted model, with its bins and base score, on the same rows or new ones.",
     )
     callbacks: Sequence[Any] | None = _parameter(
         None, "boosting", _CALLBACKS.or_none(), "Called before the fit, after each round and at the end."
@@ -147,15 +219,15 @@ class Parameters:
         None,
         "trees",
         _NON_NEGATIVE.or_none(),
-        "The least sum of weighted Hessians in a leaf, over all outputs. "
-        "None means 0.1 for log loss, and for squared error 5 (less under 100 rows).",
+        "The least sum of weighted Hessians in a leaf: the mean over its outputs, or the total over classes. "
+        "None means 0.1 for log loss, and otherwise that of five typical rows (fewer under 100 rows).",
     )
     min_samples_leaf: int = _parameter(
         1,
         "trees",
         _whole(1),
         "The fewest rows in a leaf, whatever their weights. "
-        "Above 1 it doubles the histogram work, except for unweighted squared error.",
+        "Above 1 it adds one output's worth of histogram work, unless all Hessians and weights are 1.",
     )
     reg_lambda: float = _parameter(1.0, "trees", _NON_NEGATIVE, "The L2 penalty on leaf values.")
     reg_alpha: float = _parameter(0.0, "trees", _NON_NEGATIVE, "The L1 penalty on leaf values.")
@@ -163,7 +235,29 @@ class Parameters:
         0.0, "trees", _NON_NEGATIVE, "The gain that a split must exceed (XGBoost's gamma)."
     )
     max_delta_step: float = _parameter(
-        0.0, "trees", _NON_NEGATIVE, "The largest leaf value, before the learning rate. 0 sets no limit."
+        0.0,
+        "trees",
+        _NON_NEGATIVE,
+        "The largest leaf value, before the learning rate. "
+        "0 sets no limit, except for Poisson, Gamma and Tweedie, where it means 2.",
+    )
+    monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = _parameter(
+        None,
+        "trees",
+        _DIRECTIONS.or_none(),
+        "The columns with which every output must rise (1) or fall (-1).",
+    )
+    interaction_constraints: Sequence[Sequence[str | int]] | None = _parameter(
+        None,
+        "trees",
+        _COLUMN_GROUPS.or_none(),
+        "The columns on a path from root to leaf must share a list. An unlisted column interacts with none.",
+    )
+    leaf_steps: int = _parameter(
+        1,
+        "trees",
+        _whole(1),
+        "Newton steps toward each leaf's best value. Quantile and absolute error reach it at once.",
     )
 
     max_bin: int = _parameter(
@@ -185,13 +279,49 @@ class Parameters:
         "The rows are in time order: early stopping holds out the last ones, "
         "and a category's target mean uses earlier rows only.",
     )
-    subsample: float = _parameter(1.0, "data", _FRACTION, "Each row's chance to take part in a tree.")
+    subsample: float = _parameter(
+        1.0, "data", _FRACTION, "The share of rows that a tree's splits are found on."
+    )
+    sampling_method: str = _parameter(
+        "uniform",
+        "data",
+        _one_of("uniform", "gradient_based"),
+        "How subsample is spent: evenly, or mostly on rows with large gradients.",
+    )
     colsample_bytree: float = _parameter(1.0, "data", _FRACTION, "The share of features open to a tree.")
     colsample_bynode: float | None = _parameter(
         None,
         "data",
         _FRACTION.or_none(),
-        "The share of the tree's features open to a node. None means half, but at least five features.",
+        "The share of the tree's features open to a node. "
+        "None means half, but at least five features; with interaction_constraints, all.",
+    )
+
+    multi_strategy: str | Sequence[Sequence[int]] = _parameter(
+        "multi_output_tree",
+        "outputs",
+        _STRATEGY,
+        "A round adds one tree for all outputs or classes, one for each, or one for each list.",
+    )
+    sketch: str | None = _parameter(
+        "auto",
+        "outputs",
+        _one_of("auto", "random_projection", "top_outputs", "random_sampling").or_none(),
+        "How a tree's outputs are reduced to sketch_size for finding its splits; its leaves use them all. "
+        "'auto' sketches where that pays.",
+    )
+    sketch_size: int | None = _parameter(
+        None,
+        "outputs",
+        _whole(1).or_none(),
+        "The outputs that split search sees. None chooses by their number.",
+    )
+    constant_hessian: bool = _parameter(
+        False,
+        "outputs",
+        _FLAG,
+        "Find splits as if every Hessian were 1, so that min_child_weight counts rows. "
+        "Leaves use the true ones.",
     )
 
     device: str = _parameter(
@@ -217,12 +347,26 @@ class Parameters:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RegressorParameters(Parameters):
-    loss: str = _parameter("squared_error", "boosting", _one_of("squared_error"), "The regressor's loss.")
+    loss: Any = _parameter(
+        "squared_error",
+        "boosting",
+        _one_of(
+            "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", "log_loss"
+        )
+        .or_else("one of tallyboost.losses", lambda v: _is_instance_with(v, "_formula"))
+        .or_else("your own function or Loss", _is_own_loss),
+        "The regressor's loss.",
+    )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ClassifierParameters(Parameters):
-    loss: str = _parameter("log_loss", "boosting", _one_of("log_loss"), "The classifier's loss.")
+    loss: Any = _parameter(
+        "log_loss",
+        "boosting",
+        _one_of("log_loss").or_else("your own function or Loss", _is_own_loss),
+        "The classifier's loss.",
+    )
     class_weight: Mapping[Any, float] | str | None = _parameter(
         None,
         "data",
@@ -237,6 +381,34 @@ def check(declared: type[Parameters] = Parameters, **values: Any) -> None:
     for name, value in values.items():
         if not rules[name].accepts(value):
             raise ValueError(f"{name}={value!r} is not valid: it must be {rules[name].expected}")
+
+
+def check_for_fit(declared: type[Parameters], params: Parameters) -> None:
+    """Check each parameter, and that they can work together."""
+    values = {name: getattr(params, name) for name in declared.__dataclass_fields__}
+    check(declared, **values)
+    for name, value in values.items():
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, Unsaved):
+                raise ValueError(f"a model file holds no code: set {name}, which had {item.name}, before fit")
+    if params.sketch is None and params.sketch_size is not None:
+        raise ValueError("sketch_size needs a sketch, but sketch=None: leave one of them out")
+    if params.sketch == "random_projection" and params.monotone_constraints is not None:
+        raise ValueError(
+            "sketch='random_projection' mixes the outputs with random signs, so split search could not "
+            "follow monotone_constraints: use sketch='auto' or another sketch"
+        )
+
+
+def learning_rate_of(params: Parameters, iteration: int) -> float:
+    if not callable(params.learning_rate):
+        return params.learning_rate
+    rate = params.learning_rate(iteration)
+    if not (_RATE.accepts(rate) or (_is(rate, Real) and rate == 0)):
+        raise ValueError(
+            f"learning_rate gave {rate!r} for round {iteration}: it must give a number from 0 to 100"
+        )
+    return float(rate)
 
 
 def describe(declared: type[Parameters]) -> str:

@@ -61,8 +61,18 @@ class Weights:
         array[self.values == 0] = array[self.values.argmax()]
         return array
 
+    def subset(self, chosen: np.ndarray) -> "Weights":
+        """Return the weights of the rows that the mask `chosen` marks, on the same scale."""
+        if self.values is None:
+            return Weights.of(None, int(np.count_nonzero(chosen)))
+        values = self.values[chosen]
+        return Weights(values, int(np.count_nonzero(values)), exact_sum(values), self.most_repeats)
+
     def mean(self, values: np.ndarray) -> float:
         """Return the weighted mean of `values`, with the same bits in any order of rows."""
+        if self.values is None and values.dtype.kind in "bi" and values.itemsize == 1:  # labels: just count
+            least = int(values.min())
+            return least + (int(values.sum(dtype=np.int64)) - least * len(values)) / self.total
         values = self.positive(values).astype(np.float64, copy=False)
         origin = float(values.min())  # so that a large common offset costs no precision
         weights = None if self.values is None else self.positive(self.values)
@@ -70,14 +80,30 @@ class Weights:
             return origin + exact_sum(values - origin, weights) / self.total
         return origin + exact_sum((values - origin) * weights) / self.total
 
+    def quantile(self, values: np.ndarray, level: float) -> float:
+        """Return the constant with the least pinball loss; where there is a range of them, its middle."""
+        integers, _ = self.integers()
+        if integers is None:
+            rank = level * len(values)
+            bounds = [math.ceil(rank) - 1, min(math.floor(rank), len(values) - 1)]
+            low, high = np.partition(values, bounds)[bounds].tolist()
+        else:
+            order = np.argsort(values)
+            through = integers[order].cumsum()
+            rank = level * through[-1]
+            low, high = values[order[through.searchsorted([rank, min(rank + 1, through[-1]) // 1])]].tolist()
+        return low / 2 + high / 2
+
     def integers(self) -> tuple[np.ndarray | None, float]:
         """Return the weights as int64 whose sums are exact even in float64, and their scale."""
+        scale = self.integer_scale
         if self.values is None:
-            return None, 1.0
-        if self.most_repeats:
-            return self.values.astype(np.int64), 1.0
-        scale = math.ldexp(1.0, 51 - math.frexp(self.total)[1])
+            return None, scale
         return np.ceil(self.values.astype(np.float64) * scale).astype(np.int64), scale
+
+    @property
+    def integer_scale(self) -> float:
+        return 1.0 if self.most_repeats else math.ldexp(1.0, 51 - math.frexp(self.total)[1])
 
     def group_totals(self, groups: np.ndarray, n_groups: int) -> np.ndarray:
         """Return the weight of each group, given each row's group number."""

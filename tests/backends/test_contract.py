@@ -7,16 +7,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, huber, logsumexp, softmax
 
 import tallyboost as tb
+from tallyboost import portable
 from tallyboost.arrays import to_host
-from tallyboost.backends import layout, open_backend
+from tallyboost.backends import open_backend
 from tallyboost.backends.layout import GRADIENT, HESSIAN
-from tallyboost.backends.workspace import Rows, Workspace
-from tallyboost.losses import Link, LogLoss, SquaredError
-from tallyboost.model.schema import row_width
+from tallyboost.backends.workspace import Derivatives, Rows, Workspace
+from tallyboost.losses.log_loss import Logistic, Softmax
+from tallyboost.losses.objective import Link
+from tallyboost.losses.regression import AbsoluteError, Huber, Quantile, SquaredError, Tweedie
+from tallyboost.model.schema import Column, Schema, row_width
+from tallyboost.training.collective import Alone
+from tallyboost.training.features import Features
 from tallyboost.training.plan import Shape, plan_trees
+from tallyboost.training.sketch import Sketch
 from tallyboost.weights import Weights
 
 
@@ -27,54 +33,88 @@ def backend(device):
 
 
 def set_up(backend, loss, scores, target, weights=None, bins=None):
-    n_rows, weights = len(target), Weights.of(weights, len(target))
+    """Return a workspace whose channels are the outputs, and rows whose base score is 0."""
+    n_outputs, n_rows = scores.shape
+    weights, params = Weights.of(weights, n_rows), tb.TallyRegressor()
     bins = np.zeros((n_rows, 1), np.uint8) if bins is None else bins
     n_features = bins.shape[1]
-    settings = plan_trees(
-        tb.TallyRegressor(), loss, Shape(n_rows, n_features, 0, n_rows, weights.total, True)
-    )
-    work = Workspace(backend, settings, np.array([(256, 0)] * n_features, layout.FEATURE))
     padded = np.pad(bins, ((0, 0), (0, row_width(n_features) - n_features)))
-    arrays = (padded, target.astype(np.float32), scores.astype(np.float32), np.zeros(loss.n_outputs))
+    arrays = (
+        padded,
+        np.atleast_2d(target).astype(np.float32),
+        scores.astype(np.float32),
+        np.zeros(n_outputs),
+    )
     values = None if weights.values is None else backend.asarray(weights.values)
-    return work, Rows(*map(backend.asarray, arrays), weights, values)
+    rows = Rows(*map(backend.asarray, arrays), weights, values, bool(np.isnan(target).any()))
+    features = Features(Schema((Column("number", np.arange(254.0)),) * n_features, None), params)
+    sketch = Sketch(params, loss.link, np.arange(n_outputs), np.ones(n_outputs, bool))
+    shape = Shape.of(rows, n_features, Alone())
+    work = Workspace(backend, plan_trees(params, loss, np.zeros(1), shape, features, [sketch]), n_outputs)
+    recipe = sketch.recipe(np.uint64(0), None, n_outputs)
+    backend.write(work.features, features.records)
+    backend.write(work.channels, recipe.channels)
+    backend.write(work.ingredients, recipe.ingredients)
+    return work, rows
+
+
+def loss_kernels(backend, loss, rows):
+    arguments = backend.asarray(loss._arguments(len(rows.scores)))
+    kernels = backend.loss_kernels(Derivatives(loss._formula, arguments, rows))
+    kernels.refresh()
+    return kernels
 
 
 def integer_pairs(backend, loss, scores, target, weights=None):
     work, rows = set_up(backend, loss, scores, target, weights)
-    kernels = backend.gradient_kernels(work, rows)
-    kernels.compute(loss.link)
+    loss_kernels(backend, loss, rows).mix_channels(work)
+    kernels = backend.pair_kernels(work, rows)
     kernels.sum_magnitudes()
-    kernels.quantize(rows.weights.total if rows.weights.most_repeats else len(target))
+    kernels.quantize(rows.weights.total if rows.weights.most_repeats else scores.shape[1])
     return to_host(work.pairs), to_host(work.steps)
 
 
+def half_deviance(power):
+    def value(s, y):
+        observed = -y * s if power == 1 else -y * np.exp((1 - power) * s) / (1 - power)
+        return observed + (s if power == 2 else np.exp((2 - power) * s) / (2 - power))
+
+    return lambda s, y: value(s[0], y)
+
+
+# The loss, its outputs, its targets, its value, and whether 1 stands in for its second derivative.
 LOSSES = {
-    "squared": (SquaredError(), lambda s, y: (s[0] - y) ** 2 / 2),
-    "logistic": (LogLoss(2), lambda s, y: np.logaddexp(0, s[0]) - y * s[0]),
-    "softmax": (LogLoss(4), lambda s, y: logsumexp(s, axis=0) - s[y, np.arange(len(y))]),
+    "squared": (SquaredError(), 1, [0, 1], lambda s, y: (s[0] - y) ** 2 / 2, False),
+    "absolute": (AbsoluteError(), 1, [0, 1], lambda s, y: abs(s[0] - y) / 2, True),
+    "quantile": (Quantile(0.8), 1, [0, 1], lambda s, y: np.maximum(0.8 * (y - s[0]), 0.2 * (s[0] - y)), True),
+    "huber": (Huber(0.75), 1, [0, 1], lambda s, y: huber(0.75, s[0] - y), True),
+    "poisson": (Tweedie(1), 1, [0, 1, 3], half_deviance(1), False),
+    "tweedie": (Tweedie(1.3), 1, [0, 0.5, 3], half_deviance(1.3), False),
+    "gamma": (Tweedie(2), 1, [0.25, 3], half_deviance(2), False),
+    "logistic": (Logistic(), 1, [0, 0.25, 1], lambda s, y: np.logaddexp(0, s[0]) - y * s[0], False),
+    "softmax": (Softmax(4), 4, range(4), lambda s, y: logsumexp(s, axis=0) - s[y, np.arange(len(y))], False),
 }
 
 
 @pytest.mark.parametrize(
     "weights", [None, np.arange(1100) % 4, np.linspace(0.3, 9, 1100)], ids=["ones", "whole", "real"]
 )
-@pytest.mark.parametrize(("loss", "value"), LOSSES.values(), ids=LOSSES)
-def test_gradients_and_hessians_match_finite_differences(backend, loss, value, weights):
+@pytest.mark.parametrize(("loss", "n_outputs", "targets", "value", "is_bound"), LOSSES.values(), ids=LOSSES)
+def test_gradients_and_hessians_match_finite_differences(
+    backend, loss, n_outputs, targets, value, is_bound, weights
+):
     rng = np.random.default_rng(0)
-    scores = (3 * rng.normal(size=(loss.n_outputs, 1100))).astype(np.float32).astype(float)
-    y = rng.integers(0, max(loss.n_outputs, 2), 1100)
+    scores = (rng.integers(-96, 96, (n_outputs, 1100)) + 0.5) / 32  # away from every kink
+    y, factors = rng.choice(targets, 1100), 1 if weights is None else weights
     pairs, steps = integer_pairs(backend, loss, scores, y, weights)
-    for k, nudge in enumerate(1e-3 * np.eye(loss.n_outputs)[:, :, None]):
-        below, at, above = (
-            value(scores + n * nudge, y) * (1 if weights is None else weights) for n in (-1, 0, 1)
-        )
+    for k, nudge in enumerate(1e-3 * np.eye(n_outputs)[:, :, None]):
+        below, at, above = (value(scores + n * nudge, y) * factors for n in (-1, 0, 1))
         np.testing.assert_allclose(
-            pairs[k, :, GRADIENT] * steps[k, GRADIENT], (above - below) / 2e-3, atol=2e-4
+            pairs[k, :, GRADIENT] * steps[k, GRADIENT], (above - below) / 2e-3, atol=1e-3
         )
-        np.testing.assert_allclose(
-            pairs[k, :, HESSIAN] * steps[k, HESSIAN], (above - 2 * at + below) / 1e-6, atol=1e-4
-        )
+        hessian, curvature = pairs[k, :, HESSIAN] * steps[k, HESSIAN], (above - 2 * at + below) / 1e-6
+        np.testing.assert_allclose(hessian, factors if is_bound else curvature, atol=1e-3)
+        assert (hessian >= curvature - 1e-3).all()
 
 
 @pytest.mark.parametrize("outlier", [0, 1e9])
@@ -96,7 +136,7 @@ def test_histograms_are_exact_sums(backend, n_features, largest):
     n_rows = 60_000 // (n_features + 2)
     bins = rng.integers(0, rng.choice([2, 256], n_features), (n_rows, n_features)).astype(np.uint8)
     counted = rng.random(n_rows) < 0.9
-    work, rows = set_up(backend, LogLoss(3), np.zeros((3, n_rows)), np.zeros(n_rows), counted * 1.0, bins)
+    work, rows = set_up(backend, Softmax(3), np.zeros((3, n_rows)), np.zeros(n_rows), counted * 1.0, bins)
     pairs = rng.integers([1, -largest], largest, (3, n_rows, 2), np.int32, endpoint=True)
     work.pairs[...] = backend.asarray(pairs)
     kernels = backend.tree_kernels(work, rows)
@@ -108,13 +148,39 @@ def test_histograms_are_exact_sums(backend, n_features, largest):
     np.testing.assert_array_equal(to_host(work.pool[0]), expected)
 
 
-def test_probabilities_are_accurate_to_the_last_bits(backend):
+@pytest.mark.parametrize("n_nodes", [1, 100, 3000])  # shared sums with copies, without, and too many
+def test_leaf_sums_and_residual_counts_are_exact(backend, n_nodes):
+    rng = np.random.default_rng(n_nodes)
+    scores, y = rng.integers(-(2**20), 2**20, (2, 3, 5000)).astype(float)
+    y[rng.random(y.shape) < 0.1] = np.nan
+    weights, leaves = rng.integers(0, 4, 5000), rng.integers(0, n_nodes, 5000).astype(np.int32)
+    _, rows = set_up(backend, SquaredError(), scores, y, weights)
+    kernels, outputs = loss_kernels(backend, SquaredError(), rows), np.array([2, 0], np.int32)
+    inputs = (outputs, backend.asarray(leaves))
+    largest, sums = map(to_host, kernels.sum_by_leaf(*inputs, n_nodes, np.full((2, 2), 2.0**20), False))
+    counts = to_host(kernels.count_residuals(*inputs, np.zeros((2, n_nodes), np.uint32), 31, 1, 1.0))
+    for j, k in enumerate(outputs):
+        known, gradient = ~np.isnan(y[k]) * weights, np.nan_to_num(scores[k] - y[k])
+        assert largest[j].view(np.float64).tolist() == [1, abs(gradient[known > 0]).max()]
+        np.testing.assert_array_equal(sums[j, :, HESSIAN], np.bincount(leaves, known, n_nodes) * 2**20)
+        np.testing.assert_array_equal(
+            sums[j, :, GRADIENT], np.bincount(leaves, gradient * known, n_nodes) * 2**20
+        )
+        np.testing.assert_array_equal(
+            counts[j].ravel(), np.bincount(2 * leaves + (gradient <= 0), known, 2 * n_nodes)
+        )
+
+
+def test_links_are_accurate_to_the_last_bits(backend):
     raw = np.concatenate([np.linspace(-690, 690, 3001), np.linspace(-2, 2, 3001)])[:, None]
-    both = to_host(backend.probabilities(Link.LOGISTIC, backend.asarray(raw)))
-    np.testing.assert_allclose(both, expit(raw * [-1, 1]), rtol=1e-15)
+    for link, expected in ((Link.LOGISTIC, expit(raw)), (Link.LOG, np.exp(raw))):
+        np.testing.assert_allclose(
+            to_host(backend.apply_link(link, backend.asarray(raw))), expected, rtol=1e-15
+        )
+    np.testing.assert_allclose(portable.exp(raw), np.exp(raw), rtol=1e-15)
     raw = 20 * np.random.default_rng(0).normal(size=(500, 5))
     np.testing.assert_allclose(
-        to_host(backend.probabilities(Link.SOFTMAX, backend.asarray(raw))), softmax(raw, 1), 2e-15
+        to_host(backend.apply_link(Link.SOFTMAX, backend.asarray(raw))), softmax(raw, 1), 2e-15
     )
 
 

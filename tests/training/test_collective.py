@@ -9,11 +9,13 @@ import pytest
 import tallyboost as tb
 from tallyboost.arrays import namespace, to_host
 from tallyboost.backends import open_backend
-from tallyboost.backends.workspace import Rows
-from tallyboost.losses import SquaredError
+from tallyboost.data.dataset import Examples
+from tallyboost.losses.choice import for_regression
 from tallyboost.training.boosting import Booster
 from tallyboost.training.callbacks import FitState
-from tallyboost.weights import Weights
+from tallyboost.training.features import Features
+from tallyboost.training.targets import Targets
+from tallyboost.training.tree_builder import TreeBuilder
 from tests.problems import make_problem
 
 
@@ -34,7 +36,15 @@ class ThreadCollective:
         self.barrier.wait()
 
 
-@pytest.mark.parametrize("growth", [{}, {"grow_policy": "lossguide", "max_leaves": 9}])
+@pytest.mark.parametrize(
+    "growth",
+    [
+        {},
+        {"grow_policy": "lossguide", "max_leaves": 9},
+        {"loss": tb.losses.Quantile([0.2, 0.5, 0.8]), "sketch": "random_sampling", "sketch_size": 2},
+        {"loss": "huber", "leaf_steps": 2, "sampling_method": "gradient_based"},
+    ],
+)
 def test_workers_with_shards_grow_the_model_of_one(device, growth):
     X, y = make_problem("regression", 900)
     dataset = tb.Dataset(X, y, device="cpu")
@@ -47,19 +57,19 @@ def test_workers_with_shards_grow_the_model_of_one(device, growth):
     )
 
     def work(rank):
-        loss, shard = SquaredError(), shards[rank]
-        target, _ = loss.start(y[shard], expected.base_score, None)
-        arrays = (
-            dataset._table.bins[shard],
-            target,
-            np.zeros((1, len(target)), np.float32),
-            expected.base_score.copy(),
-        )
-        state = FitState(3, {}, expected.schema, loss.link, expected.base_score)
+        shard = shards[rank]
+        examples = Examples(None, y[shard], None, None)
         with open_backend(device, 1) as backend:
-            rows = Rows(*map(backend.asarray, arrays), Weights.of(None, len(target)), None)
+            targets = Targets(
+                examples, for_regression(params.loss), backend.threads, expected.base_score.copy()
+            )
+            rows = targets.rows(backend, backend.asarray(dataset._table.bins[shard]))
+            state = FitState(3, {}, expected.schema, targets.loss.link, expected.base_score)
             collective = ThreadCollective(rank, shard.start, posts, barrier)
-            Booster(backend, params, loss, expected.schema, rows, collective).run(state, {}, [])
+            builder = TreeBuilder(
+                backend, params, targets, Features(expected.schema, params), rows, collective
+            )
+            Booster(backend, rows, {}, state).run(params, builder, [])
         return state.model().fingerprint()
 
     with ThreadPoolExecutor(3) as pool:

@@ -12,8 +12,18 @@ HESSIAN, GRADIENT = 0, 1
 NONE = -1
 """No node, or no slot."""
 
-ROW_KEY, TREE_KEY, ROOT_KEY = 0, 1, 2
-"""Counters that turn a round's key into the keys for sampling rows, a tree's features and nodes'."""
+ROW_KEY, TREE_KEY, ROOT_KEY, SKETCH_KEY, GROUP_KEY = range(5)
+"""Counters that turn a tree's key into those of its rows, features, nodes, sketch and successor."""
+
+LOWER, UPPER = 0, 1
+"""The lanes of a leaf value's bounds."""
+
+SIZE_SHIFT = 50
+N_SIZES = 1 << 13
+"""A row's size is the leading bits of its squared gradient as a float64: four sizes to each doubling."""
+
+SMALLEST_STEP = 2.0**-200
+"""For lanes that are all zero. Far below any float32."""
 
 RELATIVE_NOISE = 1e-12
 """A gain below this share of the children's scores is rounding error."""
@@ -45,10 +55,11 @@ SETTINGS = _record(
     row_threshold=np.uint64,  # a row joins a tree if its draw is at most this
     first_row=np.uint64,  # the global number of this worker's first row
     n_rows=np.int32,
-    n_features=np.int32,
-    n_outputs=np.int32,
-    n_pairs=np.int32,  # one for each output, then perhaps one that counts rows
-    features_per_tree=np.int32,
+    n_features=np.int32,  # of one tree
+    n_channels=np.int32,
+    n_pairs=np.int32,  # one for each channel, then perhaps one that counts rows
+    is_monotone=np.int32,
+    group_words=np.int32,  # of each feature's mask of interaction groups; 0 without constraints
     features_per_node=np.int32,
     max_depth=np.int32,
     max_splits=np.int32,  # NONE where the depth is the only limit
@@ -58,7 +69,19 @@ SETTINGS = _record(
     node_capacity=np.int32,
 )
 
-FEATURE = _record(n_bins=np.int32, is_category=np.int32)
+FEATURE = _record(n_bins=np.int32, is_category=np.int32, direction=np.int32)
+"""`direction` is 1 or -1 where predictions must rise or fall with the feature."""
+
+CHANNEL = _record(
+    gain_weight=np.float64,
+    share=np.float64,  # of its Hessians in a node's weight
+    fixed_hessian=np.float64,
+    first=np.int32,  # its ingredients
+    last=np.int32,
+)
+"""What split search sees as one output: an output itself, or a weighted sum of several."""
+
+INGREDIENT = _record(gradient_factor=np.float64, hessian_factor=np.float64, output=np.int32)
 
 SPLIT = _record(gain=np.float64, right_bins=_MASK)
 """The best split of one node on one feature. A gain of 0 means that there is none."""

@@ -1,7 +1,8 @@
 """What a back end does. Given equal inputs, every back end gives equal bits."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -9,10 +10,10 @@ from numpy.typing import DTypeLike
 
 from tallyboost.arrays import Array
 from tallyboost.backends.threads import ThreadPool
-from tallyboost.backends.workspace import Rows, Workspace
-from tallyboost.losses import Link
+from tallyboost.backends.workspace import Derivatives, Rows, Workspace
+from tallyboost.losses.objective import Link
 from tallyboost.metrics import Term
-from tallyboost.model.ensemble import Tree
+from tallyboost.model.ensemble import Tree, join_trees
 
 UNLISTED_CAPACITY = 1024
 
@@ -36,16 +37,57 @@ class Forest:
     weights: Array
     nodes: Array
     values: Array
+    outputs: Array
 
     def trees(self, first: int, last: int) -> "Forest":
-        return Forest(self.starts[first : last + 1], self.weights[first:last], self.nodes, self.values)
+        own = slice(first, last)
+        return replace(
+            self, starts=self.starts[first : last + 1], weights=self.weights[own], outputs=self.outputs[own]
+        )
 
 
-class GradientKernels(Protocol):
-    """The steps from scores to `Workspace.pairs`; `fixed_point` has the rule."""
+class LossKernels(Protocol):
+    """Passes over one set's `Derivatives`. `row_leaves` is each row's int32 node; `outputs` is int32 too."""
 
-    def compute(self, link: Link) -> None:
-        """Write float gradients and Hessians, and note the largest magnitudes."""
+    def refresh(self) -> None:
+        """Catch up with changed scores."""
+
+    def mix_channels(self, work: Workspace) -> None:
+        """Write each channel's float gradients and Hessians to `work.pairs`, and note the largest."""
+
+    def sum_by_leaf(
+        self, outputs: np.ndarray, row_leaves: Array, n_nodes: int, scales: np.ndarray, squared: bool
+    ) -> tuple[Array, Array]:
+        """Sum weighted Hessians and gradients (or `squared` gradients), times `scales`, each rounded.
+
+        Return int64: the bits of the largest float64 magnitudes `(outputs, 2)`, like `scales`, and the sums
+        `(outputs, nodes, 2)`.
+        """
+
+    def count_residuals(
+        self,
+        outputs: np.ndarray,
+        row_leaves: Array,
+        prefixes: np.ndarray,
+        shift: int,
+        bits: int,
+        scale: float,
+    ) -> Array:
+        """Sum weights, times `scale` and rounded up, by one digit of the residuals' sorting keys.
+
+        The digit is the `bits` bits above `shift`. Only keys whose higher bits are their leaf's entry of
+        `prefixes`, uint32 `(outputs, nodes)`, count. Return int64 `(outputs, nodes, 2**bits)`.
+        """
+
+
+class PairKernels(Protocol):
+    """The steps from float pairs to integers; `fixed_point` has the rule."""
+
+    def count_sizes(self) -> Array:
+        """Return how many rows of positive weight have each of the `N_SIZES` sizes, as int64."""
+
+    def thin_out(self, key: np.uint64, chances: np.ndarray, kept: Array) -> None:
+        """Keep each row with its size's chance and divide its pairs by that. `kept` gets 1 or 0."""
 
     def sum_magnitudes(self) -> None: ...
 
@@ -99,9 +141,12 @@ class Backend(ABC):
     def fetch(self, array: Array, dtype: np.dtype) -> np.ndarray:
         """Return a 1-D array of records on the host. It may share memory with `array`."""
 
-    def forest_of_tree(self, tree: Tree) -> Forest:
-        starts, weights = np.array([0, len(tree.nodes)], np.int64), np.array([tree.weight], np.float32)
-        return Forest(*map(self.asarray, (starts, weights, tree.nodes, tree.values)))
+    @abstractmethod
+    def write(self, array: Array, values: np.ndarray) -> None:
+        """Copy host `values` over the first entries of `array`."""
+
+    def forest_of(self, trees: Sequence[Tree]) -> Forest:
+        return Forest(*map(self.asarray, join_trees(trees)))
 
     @abstractmethod
     def find_unlisted(
@@ -118,7 +163,14 @@ class Backend(ABC):
         """Fill `bins`. `cuts` is `(columns, BINS)` in the table's type, padded with infinity."""
 
     @abstractmethod
-    def gradient_kernels(self, work: Workspace, rows: Rows) -> GradientKernels: ...
+    def take_features(self, bins: Array, features: np.ndarray, out: Array) -> None:
+        """Copy the columns `features` of `bins` to the first columns of `out`."""
+
+    @abstractmethod
+    def loss_kernels(self, derivatives: Derivatives) -> LossKernels: ...
+
+    @abstractmethod
+    def pair_kernels(self, work: Workspace, rows: Rows) -> PairKernels: ...
 
     @abstractmethod
     def tree_kernels(self, work: Workspace, rows: Rows) -> TreeKernels: ...
@@ -132,8 +184,13 @@ class Backend(ABC):
         """Return the int32 node that each row ends in, `(rows, trees)`."""
 
     @abstractmethod
-    def probabilities(self, link: Link, raw: Array) -> Array:
-        """Turn float64 raw scores `(rows, outputs)` into `(rows, classes)`."""
+    def _exponentiate(self, link: Link, raw: Array) -> Array: ...
+
+    def apply_link(self, link: Link, raw: Array) -> Array:
+        """Turn float64 raw scores `(rows, outputs)` into predictions of the same shape."""
+        if link.is_linear:
+            return self.xp.sort(raw, axis=1) if link is Link.SORTED else raw
+        return self._exponentiate(link, self.xp.ascontiguousarray(raw))
 
     @abstractmethod
     def sum_terms(self, term: Term, rows: Rows, scale: float) -> tuple[float, int]:

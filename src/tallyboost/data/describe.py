@@ -23,17 +23,17 @@ def categorical_positions(
         if len(entries) != n_columns:
             raise ValueError(f"categorical_features has {len(entries)} booleans for {n_columns} columns")
         return set(np.flatnonzero(entries).tolist())
-    positions = set()
-    for entry in entries:
-        if isinstance(entry, str):
-            if names is None or entry not in names:
-                raise ValueError(f"categorical_features names {entry!r}, which is not a column of X")
-            positions.add(names.index(entry))
-        elif 0 <= entry < n_columns:
-            positions.add(int(entry))
-        else:
-            raise ValueError(f"categorical_features has position {entry}, but X has {n_columns} columns")
-    return positions
+    return {column_position(names, n_columns, entry, "categorical_features") for entry in entries}
+
+
+def column_position(names: tuple[str, ...] | None, n_columns: int, column: str | int, parameter: str) -> int:
+    if isinstance(column, str):
+        if names is None or column not in names:
+            raise ValueError(f"{parameter} names {column!r}, which is not a column of X")
+        return names.index(column)
+    if not 0 <= column < n_columns:
+        raise ValueError(f"{parameter} has position {column}, but X has {n_columns} columns")
+    return int(column)
 
 
 def describe_columns(

@@ -14,7 +14,6 @@ from tallyboost.backends.threads import ThreadPool
 from tallyboost.data import cuts
 from tallyboost.data.binning import BinnedTable
 from tallyboost.fixed_point import to_integers
-from tallyboost.losses import Link, Loss
 from tallyboost.model.schema import Encoding
 from tallyboost.params import MOST_BINS
 from tallyboost.weights import Weights
@@ -23,19 +22,22 @@ FOLDS = 5
 SMOOTHING = 20.0
 """Each level's mean is pulled to the overall mean by this much weight."""
 MOST_SIGNALS = 8
-"""With more classes than this, the means are of random halves of the classes."""
+"""With more classes than this, the means are of random halves of them; with more outputs, of random sums."""
 
 
 def encode_levels(
     table: BinnedTable,
     target: np.ndarray,
     weights: Weights,
-    loss: Loss,
+    n_classes: int | None,
     seed: int,
     time_ordered: bool,
     threads: ThreadPool,
 ) -> tuple[tuple[Encoding, ...], list[np.ndarray]]:
-    """Return the encodings for new rows, and the same features' bins for the training rows."""
+    """Return the encodings for new rows, and the same features' bins for the training rows.
+
+    `target` is `(outputs, rows)`, or with `n_classes` one row of class numbers.
+    """
     if not table.codes:
         return (), []
     folds = (weights.draws(seed, hashing.Purpose.FOLDS, table.n_rows) % np.uint64(FOLDS)).astype(np.int64)
@@ -43,7 +45,8 @@ def encode_levels(
     row_weights = np.ones(table.n_rows) if weights.values is None else weights.values
     sample_weights = None if (integers := weights.integers()[0]) is None else integers[sample]
     signals = [
-        to_integers((signal - weights.mean(signal)) * row_weights) for signal in _signals(target, loss, seed)
+        to_integers((signal - weights.mean(signal)) * row_weights)
+        for signal in _signals(target, weights, n_classes, seed)
     ]
     masses, mass_scale = to_integers(row_weights)
 
@@ -71,12 +74,27 @@ def encode_levels(
     return tuple(encoding for encoding, _ in features), [row_bins for _, row_bins in features]
 
 
-def _signals(target: np.ndarray, loss: Loss, seed: int) -> Iterator[np.ndarray]:
-    if loss.link is not Link.SOFTMAX:
-        yield target.astype(np.float64)
-        return
-    n_classes, classes = loss.n_outputs, target.astype(np.int64)
-    bits = hashing.draws(seed, hashing.Purpose.CLASS_SKETCH, 0, n_classes)
+def _signals(target: np.ndarray, weights: Weights, n_classes: int | None, seed: int) -> Iterator[np.ndarray]:
+    bits = hashing.draws(seed, hashing.Purpose.CLASS_SKETCH, 0, n_classes or len(target))
+    if n_classes:
+        return _class_signals(target[0].astype(np.int64), n_classes, bits)
+    if len(target) == 1:
+        return iter(target.astype(np.float64))
+    signs = np.where(bits & np.uint64(1), 1.0, -1.0)
+    groups = (range(first, len(target), MOST_SIGNALS) for first in range(min(len(target), MOST_SIGNALS)))
+    return (np.asarray(sum(signs[k] * _standardized(target[k], weights) for k in group)) for group in groups)
+
+
+def _standardized(values: np.ndarray, weights: Weights) -> np.ndarray:
+    """Unknown values count as average."""
+    known = ~np.isnan(values)
+    if not (own_weights := weights.subset(known)).n_positive:
+        return np.zeros(len(values))
+    centred = np.where(known, values.astype(np.float64) - own_weights.mean(values[known]), 0)
+    return centred / (np.sqrt(weights.mean(centred * centred)) or 1)
+
+
+def _class_signals(classes: np.ndarray, n_classes: int, bits: np.ndarray) -> Iterator[np.ndarray]:
     for signal in range(min(n_classes, MOST_SIGNALS)):
         members = np.arange(n_classes) == signal if n_classes <= MOST_SIGNALS else (bits >> signal) & 1
         yield members.astype(np.float64)[classes]

@@ -1,6 +1,7 @@
 """Reading and checking what comes with each row: its target, weight and base margin."""
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,11 @@ _LARGEST_WEIGHT = 1e30
 
 
 def read_target(y: Any, n_rows: int, name: str) -> np.ndarray:
-    """Return `y` as a 1-D array of numbers or labels, none of them missing or infinite."""
-    array = _on_host(y, name)
+    """Return `y` as a 1-D array of numbers or labels, none missing or infinite, or as a table of numbers."""
+    array = _on_host(_dense(y) if sparse.issparse(y) else y, name)
+    if array.ndim == 2 and array.shape[1] > 1:
+        _check_shape(array[:, 0], n_rows, name)
+        return array if array.dtype.kind in "biuf" else _table_of_numbers(array, name)
     if array.ndim == 2 and array.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected. Its one column is used."
         warnings.warn(message, DataConversionWarning, stacklevel=2)
@@ -31,6 +35,23 @@ def read_target(y: Any, n_rows: int, name: str) -> np.ndarray:
     if array.dtype.kind in "mM":
         _refuse(np.isnat(array), name, "NaT")
     return array
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    """Labels take one byte each, whatever type they came in."""
+    matrix = matrix.tocsr(copy=True)
+    matrix.sum_duplicates()
+    return (matrix.astype(np.int8) if np.isin(matrix.data, (0, 1)).all() else matrix).toarray()
+
+
+def _table_of_numbers(array: np.ndarray, name: str) -> np.ndarray:
+    """Missing values of every kind become NaN."""
+    if array.dtype.kind == "O":
+        with suppress(TypeError, ValueError):
+            return np.where(np.frompyfunc(is_missing, 1, 1)(array).astype(bool), np.nan, array).astype(
+                np.float64
+            )
+    raise ValueError(f"{name} has several columns, so it must hold numbers: targets, or labels of 0 and 1")
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:

@@ -16,16 +16,15 @@ from tallyboost.arrays import Array
 from tallyboost.backends import open_backend
 from tallyboost.backends.notice import announcing
 from tallyboost.data.dataset import Dataset, Examples
-from tallyboost.data.vectors import check_margin_outputs
 from tallyboost.estimators import saving
 from tallyboost.estimators.prediction import Prediction
-from tallyboost.losses import Loss
+from tallyboost.losses.objective import Objective
 from tallyboost.model import storage
 from tallyboost.model.ensemble import Model
 from tallyboost.training.callbacks import FitState
 from tallyboost.training.fit import fit
 
-Task = tuple[Loss, Examples, dict[str, Examples], dict[str, Any]]
+Task = tuple[Objective, Examples, dict[str, Examples], dict[str, Any]]
 """The loss, the training and eval sets with the targets that it takes, and further fitted attributes."""
 
 
@@ -48,12 +47,14 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         `base_margin` is added to each row's raw score. After Ctrl-C or an error, the estimator
         holds the trees grown so far. If there are none, as with invalid input, it stays as it was.
         """
-        params.check(
-            self._declared, **{name: getattr(self, name) for name in self._declared.__dataclass_fields__}
-        )
+        params.check_for_fit(self._declared, self)
         if isinstance(X, Dataset):
             X._check_agrees(self.max_bin, self.categorical_features)
         train = Examples.read(X, y, sample_weight, base_margin)
+        earlier = self.model_ if self._continues else None
+        if earlier:
+            train = train.aligned(*earlier.schema.layout, type(self).__name__)
+        layout = earlier.schema.layout if earlier else train.table.layout
         evals = {}
         for name, (label, own_X, own_y, weight, margin) in _eval_entries(eval_set).items():
             examples = Examples.read(own_X, own_y, weight, margin, f"eval_set[{label!r}]'s ")
@@ -62,10 +63,8 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
                 margin = train.margin if same_margin else examples.margin
                 evals[name] = replace(examples, table=train.table, margin=margin)
             else:
-                evals[name] = examples.aligned(*train.table.layout, type(self).__name__)
+                evals[name] = examples.aligned(*layout, type(self).__name__)
         loss, train, evals, attributes = self._task(train, evals)
-        for examples in (train, *evals.values()):
-            check_margin_outputs(examples.margin, loss.n_outputs, f"{examples.prefix}base_margin")
 
         with announcing(self.verbose), open_backend(self.device, self.n_jobs, train.gpu_array) as backend:
 
@@ -74,8 +73,12 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
                     attributes, model_=state.model(), evals_result_=state._history(), device_=backend.name
                 )
 
-            fit(backend, self, loss, train, evals, keep)
+            fit(backend, self, loss, train, evals, keep, earlier)
         return self
+
+    @property
+    def _continues(self) -> bool:
+        return bool(self.warm_start) and self.__sklearn_is_fitted__()
 
     def _prediction(self, X: Any, base_margin: Any = None) -> Prediction:
         check_is_fitted(self)
@@ -87,7 +90,7 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         return self._prediction(X).leaves()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the estimator, less its callbacks, to a file that `tallyboost.load` reads on any machine."""
+        """Write the estimator, less any code of yours, to a file that `tallyboost.load` reads anywhere."""
         check_is_fitted(self)
         storage.write(path, self.model_, saving.describe(self))
 
@@ -95,7 +98,7 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
     def n_estimators_(self) -> int:
         """The rounds in the model: with early stopping, up to the best one."""
         check_is_fitted(self)
-        return self.model_.n_trees
+        return len(self.model_.round_starts) - 1
 
     @property
     def best_iteration_(self) -> int:
@@ -129,7 +132,7 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
 
 

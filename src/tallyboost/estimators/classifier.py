@@ -1,4 +1,4 @@
-"""Binary and multiclass classification."""
+"""Binary, multiclass and multilabel classification."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 
 from tallyboost import params
 from tallyboost.arrays import Array
 from tallyboost.data.dataset import Examples
 from tallyboost.estimators.base import TallyEstimator, Task
-from tallyboost.estimators.labels import class_numbers, find_classes, weigh_classes
-from tallyboost.losses import LogLoss
+from tallyboost.estimators.labels import class_numbers, find_classes, has_soft_labels, weigh_classes
+from tallyboost.losses.choice import for_classes
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -24,28 +25,52 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
         classes_: np.ndarray = field(init=False)
 
     def _task(self, train: Examples, evals: dict[str, Examples]) -> Task:
-        classes = find_classes(train.target, train.weight)
+        if train.target.ndim > 1:
+            return self._multilabel_task(train, evals)
+        is_soft = has_soft_labels(train.target)
+        if self._continues:
+            classes = self.classes_
+        else:
+            classes = np.arange(2) if is_soft else find_classes(train.target, train.weight)
 
         def numbered(examples: Examples) -> Examples:
-            return replace(
-                examples, y=class_numbers(examples.target, examples.weight, classes, f"{examples.prefix}y")
-            )
+            y = examples.target
+            if y.ndim > 1 or (classes.tolist() == [0, 1] and has_soft_labels(y)):
+                return examples
+            return replace(examples, y=class_numbers(y, examples.weight, classes, f"{examples.prefix}y"))
 
         train = numbered(train)
         if self.class_weight is not None:
+            if is_soft:
+                raise ValueError("class_weight needs each row to have one class, but y holds probabilities")
             train = replace(
                 train, weight=weigh_classes(self.class_weight, classes, train.target, train.weight)
             )
         evals = {name: numbered(examples) for name, examples in evals.items()}
-        return LogLoss(len(classes)), train, evals, {"classes_": classes}
+        return for_classes(self.loss, len(classes)), train, evals, {"classes_": classes}
+
+    def _multilabel_task(self, train: Examples, evals: dict[str, Examples]) -> Task:
+        if self.class_weight is not None:
+            raise ValueError(
+                "class_weight needs each row to have one class, but y is multilabel: use sample_weight"
+            )
+        return for_classes(self.loss, 2), train, evals, {"classes_": np.arange(train.target.shape[1])}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def predict(self, X: Any, base_margin: Any = None) -> Array:
-        """Return the likeliest labels: a CuPy array for input on a GPU, unless they are text."""
+        """Return the likeliest labels: a CuPy array for input on a GPU, unless they are text.
+
+        For multilabel targets, return `(rows, labels)` of 0 and 1.
+        """
         prediction = self._prediction(X, base_margin)
         return prediction.labels(next(prediction.raw_scores()), self.classes_)
 
     def predict_proba(self, X: Any, base_margin: Any = None) -> Array:
-        """Return float64 `(rows, classes)`, in the order of `classes_`."""
+        """Return float64 `(rows, classes)`, in the order of `classes_`, or `(rows, labels)`."""
         prediction = self._prediction(X, base_margin)
         return prediction.probabilities(next(prediction.raw_scores()))
 
@@ -53,7 +78,7 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
         """Return raw scores: for two classes the log-odds `(rows,)`, else `(rows, classes)`."""
         prediction = self._prediction(X, base_margin)
         raw = next(prediction.raw_scores())
-        return prediction.deliver(raw[:, 0] if len(self.classes_) == 2 else raw)
+        return prediction.deliver(raw[:, 0] if len(self.classes_) > raw.shape[1] else raw)
 
     def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
         """Yield the labels after each round."""

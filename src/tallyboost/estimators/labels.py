@@ -12,6 +12,11 @@ _FIRST_ROWS = 4096
 _FEW_CLASSES = 8
 
 
+def has_soft_labels(y: np.ndarray) -> bool:
+    """Say whether `y` holds probabilities of class 1, not all of them 0 or 1."""
+    return y.dtype.kind == "f" and y.min() >= 0 and y.max() <= 1 and bool(((y > 0) & (y < 1)).any())
+
+
 def find_classes(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     """Return the sorted labels of the rows that count."""
     y = y if weight is None else y[weight > 0]
@@ -24,7 +29,8 @@ def find_classes(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     classes = np.union1d(classes, y[_positions(y, classes) < 0])
     if classes.dtype.kind == "f" and (classes != np.floor(classes)).any():
         raise ValueError(
-            "Unknown label type: y is continuous. Use TallyRegressor, or give whole numbers or text"
+            "Unknown label type: y is continuous. Use TallyRegressor, "
+            "or give whole numbers, text, or probabilities from 0 to 1"
         )
     return classes
 
@@ -67,6 +73,7 @@ def weigh_classes(
             raise ValueError(f"class_weight has the label {unknown[0]!r}, which is not among {labels[:20]}")
         factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
     else:
-        factors = weights.total / (len(classes) * weights.group_totals(y, len(classes)))
+        totals = weights.group_totals(y, len(classes))  # a warm start's rows may lack a class
+        factors = weights.total / (np.count_nonzero(totals) * np.where(totals > 0, totals, 1))
     weighted = factors[y] if weights.values is None else factors[y] * weights.values
     return read_weight(weighted, len(y), "sample_weight times class_weight")

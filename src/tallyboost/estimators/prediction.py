@@ -1,6 +1,7 @@
 """Running a model on new rows."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tallyboost.backends import DeviceError, backend_of, open_backend
 from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.data.dataset import Dataset, Examples
 from tallyboost.data.vectors import check_margin_outputs
-from tallyboost.losses import Link
+from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model
 
 
@@ -22,22 +23,22 @@ class Prediction:
     ) -> None:
         examples = Examples.read(X, margin=margin, predicting=True).aligned(*model.schema.layout, estimator)
         check_margin_outputs(examples.margin, model.n_outputs, "base_margin")
-        self._model = model
+        self._model, self._link = model, Link[model.link.upper()]
         self._answer_on_gpu = examples.gpu_array is not None and not isinstance(X, Dataset)
         self.backend = backend = _choose_backend(examples.gpu_array, device, n_jobs)
         with backend:
             self._bins = examples.binned_like(model.schema, backend).features_for(model.schema, backend)
             self._margin = None if examples.margin is None else backend.asarray(examples.margin)
-            arrays = (model.tree_starts, model.tree_weights, model.nodes, model.values)
+            arrays = (model.tree_starts, model.tree_weights, model.nodes, model.values, model.tree_outputs)
             self._forest = Forest(*map(backend.asarray, arrays))
 
     def raw_scores(self, staged: bool = False) -> Iterator[Array]:
-        """Yield float64 `(rows, outputs)`: after each tree if `staged`, else once, after the last."""
+        """Yield float64 `(rows, outputs)`: after each round if `staged`, else once, after the last."""
         backend, model = self.backend, self._model
         with backend:
             scores = backend.zeros((model.n_outputs, len(self._bins)), np.float32)
             base_score = backend.asarray(model.base_score)
-        for first, last in ((t, t + 1) for t in range(model.n_trees)) if staged else [(0, model.n_trees)]:
+        for first, last in pairwise(model.round_starts.tolist()) if staged else [(0, model.n_trees)]:
             with backend:  # left before yielding, so that the caller's code runs on its own device
                 backend.add_trees(self._forest.trees(first, last), self._bins, scores)
                 raw = backend.xp.ascontiguousarray(as_type(scores, np.float64).T) + base_score
@@ -45,12 +46,21 @@ class Prediction:
                     raw += self._margin
             yield raw
 
+    def values(self, raw: Array) -> Array:
+        with self.backend:
+            values = self.backend.apply_link(self._link, raw)
+            return self.deliver(values[:, 0] if values.shape[1] == 1 else values)
+
     def probabilities(self, raw: Array) -> Array:
         with self.backend:
-            return self.deliver(self.backend.probabilities(Link[self._model.link.upper()], raw))
+            if self._link is Link.LOGISTIC and raw.shape[1] == 1:
+                raw = self.backend.xp.concatenate([-raw, raw], axis=1)
+            return self.deliver(self.backend.apply_link(self._link, raw))
 
     def labels(self, raw: Array, classes: np.ndarray) -> Array:
         with self.backend:
+            if self._link is Link.LOGISTIC and raw.shape[1] > 1:
+                return self.deliver((raw > 0).astype(np.int64))
             positions = (raw[:, 0] > 0).astype(np.int32) if len(classes) == 2 else raw.argmax(axis=1)
             if self._answer_on_gpu and classes.dtype.kind in "biuf":
                 return self.backend.asarray(classes)[positions]

@@ -11,7 +11,7 @@ from tallyboost.arrays import Array
 from tallyboost.data.dataset import Examples
 from tallyboost.data.vectors import as_numbers
 from tallyboost.estimators.base import TallyEstimator, Task
-from tallyboost.losses import SquaredError
+from tallyboost.losses.choice import for_regression
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -21,17 +21,22 @@ class TallyRegressor(RegressorMixin, params.RegressorParameters, TallyEstimator)
 
     def _task(self, train: Examples, evals: dict[str, Examples]) -> Task:
         def numeric(examples: Examples) -> Examples:
-            return replace(examples, y=as_numbers(examples.target, f"{examples.prefix}y"))
+            y = examples.target
+            return (
+                examples
+                if y.dtype.kind == "f" or y.ndim > 1
+                else replace(examples, y=as_numbers(y, f"{examples.prefix}y"))
+            )
 
         return (
-            SquaredError(),
+            for_regression(self.loss),
             numeric(train),
             {name: numeric(examples) for name, examples in evals.items()},
             {},
         )
 
     def predict(self, X: Any, base_margin: Any = None) -> Array:
-        """Return float64 predictions: a CuPy array for input on a GPU, else a NumPy array."""
+        """Return float64 `(rows,)` or `(rows, outputs)`: CuPy for input on a GPU, else NumPy."""
         return next(self._predictions(X, base_margin, staged=False))
 
     def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
@@ -40,4 +45,4 @@ class TallyRegressor(RegressorMixin, params.RegressorParameters, TallyEstimator)
 
     def _predictions(self, X: Any, base_margin: Any, staged: bool) -> Iterator[Array]:
         prediction = self._prediction(X, base_margin)
-        return (prediction.deliver(raw[:, 0]) for raw in prediction.raw_scores(staged))
+        return (prediction.values(raw) for raw in prediction.raw_scores(staged))

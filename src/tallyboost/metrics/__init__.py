@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from tallyboost.losses import Link, Loss
+from tallyboost.losses.objective import Link, Objective
 
 
 class Term(IntEnum):
@@ -51,8 +51,12 @@ _TASKS = {
 }
 
 
-def resolve(eval_metric: str | Sequence[str] | None, loss: Loss) -> list[Metric]:
-    names = loss.default_metric if eval_metric is None else eval_metric
+def resolve(eval_metric: str | Sequence[str] | None, loss: Objective) -> list[Metric]:
+    if eval_metric is None and loss._metric not in ("mse", "mae", "logloss"):
+        return []
+    names = loss._metric if eval_metric is None else eval_metric
+    if loss.link not in _TASKS:
+        return []
     usable = {metric.name: metric for metric in _METRICS if loss.link in metric.terms}
     wanted = dict.fromkeys([names] if isinstance(names, str) else names)
     for name in wanted:

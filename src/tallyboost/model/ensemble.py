@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tallyboost.arrays import read_only
 from tallyboost.model.schema import BINS, Schema
 
 MASK_WORDS = BINS // 32
+NO_OUTPUT = -1
 
 TREE_NODE = np.dtype([("feature", "<u4"), ("child", "<u4"), ("right_bins", "<u4", MASK_WORDS)], align=True)
 """A row moves on to node `child`, or to `child + 1` if the bit of its bin is set in `right_bins`.
@@ -27,6 +29,8 @@ class Tree:
     gains: np.ndarray
     covers: np.ndarray
     weight: float
+    outputs: np.ndarray
+    """The output that each column of `values` adds to."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,12 +38,12 @@ class Model:
     """A fitted ensemble, as read-only arrays that hold all trees' nodes end to end.
 
     A row's raw score is `base_score` plus the float32 sum, in order, of each tree's weight times the
-    values of the leaf that the row reaches.
+    values of the leaf that the row reaches. A round's trees cover each output once, starting with output 0.
     """
 
     schema: Schema
     link: str
-    """"identity", "logistic" or "softmax"."""
+    """From raw scores to predictions: "identity", "logistic", "softmax", "log" or "sorted"."""
     base_score: np.ndarray
     """float64, `(outputs,)`."""
     tree_starts: np.ndarray
@@ -49,32 +53,31 @@ class Model:
     nodes: np.ndarray
     """`TREE_NODE`, `(nodes,)`."""
     values: np.ndarray
-    """float32, `(nodes, outputs)`: before the tree's weight."""
+    """float32, `(nodes, the most outputs of any tree)`: before the tree's weight."""
     gains: np.ndarray
     """float64, `(nodes,)`: 0 for leaves."""
     covers: np.ndarray
     """float64, `(nodes,)`: the sum of Hessians."""
+    tree_outputs: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
+    """int32, `(trees, columns of values)`: the output that each column adds to, ascending, then -1s.
+
+    By default every tree has every output.
+    """
 
     def __post_init__(self) -> None:
+        if self.tree_outputs.ndim == 1:
+            every = np.tile(np.arange(self.n_outputs, dtype=np.int32), (self.n_trees, 1))
+            object.__setattr__(self, "tree_outputs", every)
         for name in ARRAY_NAMES:
             object.__setattr__(self, name, read_only(getattr(self, name)))
 
     @classmethod
     def from_trees(cls, schema: Schema, link: str, base_score: np.ndarray, trees: Sequence[Tree]) -> "Model":
-        def joined(name: str, empty: np.ndarray) -> np.ndarray:
-            return np.concatenate([empty, *(getattr(tree, name) for tree in trees)])
-
-        return cls(
-            schema,
-            link,
-            base_score,
-            np.cumsum([0, *(len(tree.nodes) for tree in trees)], dtype=np.int64),
-            np.array([tree.weight for tree in trees], np.float32),
-            joined("nodes", np.empty(0, TREE_NODE)),
-            joined("values", np.empty((0, len(base_score)), np.float32)),
-            joined("gains", np.empty(0)),
-            joined("covers", np.empty(0)),
+        starts, weights, nodes, values, outputs = join_trees(trees, len(base_score))
+        gains, covers = (
+            np.concatenate([[], *(getattr(t, name) for t in trees)]) for name in ("gains", "covers")
         )
+        return cls(schema, link, base_score, starts, weights, nodes, values, gains, covers, outputs)
 
     @property
     def n_trees(self) -> int:
@@ -85,6 +88,11 @@ class Model:
         return len(self.base_score)
 
     @property
+    def round_starts(self) -> np.ndarray:
+        """`(rounds + 1,)`: the number of each round's first tree."""
+        return np.append(np.flatnonzero(self.tree_outputs[:, 0] == 0), self.n_trees)
+
+    @property
     def is_leaf(self) -> np.ndarray:
         return np.bitwise_or.reduce(self.nodes["right_bins"], axis=1) == 0
 
@@ -92,6 +100,8 @@ class Model:
         """Return a SHA-256 of all that decides the predictions: not names, gains or unused columns."""
         leaves = self.is_leaf
         parts = [self.base_score, self.tree_starts, self.tree_weights, self.nodes, self.values[leaves]]
+        if len(self.round_starts) <= self.n_trees:  # else every tree has every output
+            parts.append(self.tree_outputs)
         described: list[object] = [self.link]
         columns, encodings, sources = self.schema.columns, self.schema.encodings, self.schema.feature_columns
         for feature in np.unique(self.nodes["feature"][~leaves]).tolist():
@@ -116,3 +126,25 @@ class Model:
 
 
 ARRAY_NAMES = tuple(f.name for f in fields(Model) if f.type is np.ndarray)
+
+
+def join_trees(trees: Sequence[Tree], n_outputs: int = 1) -> tuple[np.ndarray, ...]:
+    """Return a `Model`'s tree_starts, tree_weights, nodes, values and tree_outputs."""
+    starts = np.cumsum([0, *(len(tree.nodes) for tree in trees)], dtype=np.int64)
+    width = max((len(tree.outputs) for tree in trees), default=n_outputs)
+    nodes, values = np.empty(starts[-1], TREE_NODE), np.zeros((starts[-1], width), np.float32)
+    outputs = np.full((len(trees), width), NO_OUTPUT, np.int32)
+    for tree, own_outputs, (start, stop) in zip(trees, outputs, pairwise(starts.tolist()), strict=True):
+        nodes[start:stop], values[start:stop, : len(tree.outputs)] = tree.nodes, tree.values
+        own_outputs[: len(tree.outputs)] = tree.outputs
+    return starts, np.array([tree.weight for tree in trees], np.float32), nodes, values, outputs
+
+
+def rounds_of(model: Model) -> list[list[Tree]]:
+    """Take a model apart into each round's trees."""
+    trees = []
+    for number, listed in enumerate(model.tree_outputs):
+        own, outputs = slice(*model.tree_starts[number : number + 2]), listed[listed != NO_OUTPUT]
+        arrays = (model.nodes[own], model.values[own, : len(outputs)], model.gains[own], model.covers[own])
+        trees.append(Tree(*arrays, float(model.tree_weights[number]), outputs))
+    return [trees[first:last] for first, last in pairwise(model.round_starts.tolist())]

@@ -13,11 +13,11 @@ from typing import Any, get_args
 import numpy as np
 
 from tallyboost.files import replacing
-from tallyboost.model.ensemble import ARRAY_NAMES, TREE_NODE, Model
+from tallyboost.model.ensemble import ARRAY_NAMES, NO_OUTPUT, TREE_NODE, Model
 from tallyboost.model.schema import BINS, Column, Encoding, Kind, Schema
 
 MAGIC = b"\x89TALLY\r\n"
-VERSION = 1
+VERSION = 2
 _PREFIX = struct.Struct("<8sIQQ")  # magic, version, bytes of header, bytes of arrays
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -33,6 +33,7 @@ def to_bytes(model: Model, estimator: dict[str, Any]) -> bytes:
         "n_outputs": model.n_outputs,
         "n_trees": model.n_trees,
         "n_nodes": len(model.nodes),
+        "n_leaf_values": model.values.shape[1],
         "names": schema.names,
         "columns": [
             {"kind": c.kind, "origin": c.origin, "levels": c.levels, "n_cuts": len(c.cuts)}
@@ -71,9 +72,9 @@ def from_bytes(contents: bytes, name: str) -> tuple[Model, dict[str, Any]]:
     if len(contents) < _PREFIX.size:
         raise ModelFileError(f"{name} is truncated: it has only {len(contents)} bytes")
     _, version, n_text, n_body = _PREFIX.unpack_from(contents)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise ModelFileError(
-            f"{name} has format version {version}, and this tallyboost reads version {VERSION}: "
+            f"{name} has format version {version}, and this tallyboost reads up to {VERSION}: "
             "either it needs a newer tallyboost, or it is corrupt"
         )
     end = _PREFIX.size + n_text + n_body
@@ -86,8 +87,9 @@ def from_bytes(contents: bytes, name: str) -> tuple[Model, dict[str, Any]]:
         raise ModelFileError(f"{name} is corrupt: its checksum does not match")
     try:
         header = json.loads(contents[_PREFIX.size : end - n_body])
-        model = _decode(header, _Arrays(view[end - n_body : end]))
+        model = _decode(header, _Arrays(view[end - n_body : end]), version)
         _check_trees(model)
+        _check_rounds(model)
         return model, header["estimator"]
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise ModelFileError(f"{name} is corrupt: {error}") from error
@@ -115,7 +117,7 @@ class _Arrays:
         return np.frombuffer(taken, dtype).reshape(shape).copy()
 
 
-def _decode(header: dict[str, Any], arrays: _Arrays) -> Model:
+def _decode(header: dict[str, Any], arrays: _Arrays, version: int) -> Model:
     columns = tuple(_decode_column(entry, arrays) for entry in header["columns"])
     require(columns, "it has no columns")
     names = None if header["names"] is None else tuple(header["names"])
@@ -128,8 +130,9 @@ def _decode(header: dict[str, Any], arrays: _Arrays) -> Model:
         require(columns[position].has_many_levels, "an encoding's column has too few levels")
         encodings.append(Encoding(position, arrays.take("u1", len(columns[position].levels) + 1)))
     link, n_outputs, n_trees, n_nodes = (header[key] for key in ("link", "n_outputs", "n_trees", "n_nodes"))
-    require(link in ("identity", "logistic", "softmax"), f"its link {link!r} is unknown")
-    require(n_outputs >= 1 if link == "softmax" else n_outputs == 1, "its outputs do not match its link")
+    require(link in ("identity", "logistic", "softmax", "log", "sorted"), f"its link {link!r} is unknown")
+    width = header["n_leaf_values"] if version > 1 else n_outputs
+    require(1 <= width <= n_outputs, "its leaves do not match its outputs")
     model = Model(
         Schema(columns, names, tuple(encodings)),
         link,
@@ -137,9 +140,10 @@ def _decode(header: dict[str, Any], arrays: _Arrays) -> Model:
         tree_starts=arrays.take("<i8", n_trees + 1),
         tree_weights=arrays.take("<f4", n_trees),
         nodes=arrays.take(TREE_NODE, n_nodes),
-        values=arrays.take("<f4", n_nodes, n_outputs),
+        values=arrays.take("<f4", n_nodes, width),
         gains=arrays.take("<f8", n_nodes),
         covers=arrays.take("<f8", n_nodes),
+        tree_outputs=arrays.take("<i4", n_trees, width) if version > 1 else np.empty(0, np.int32),
     )
     require(not arrays.rest, "its arrays are longer than its header says")
     return model
@@ -174,3 +178,15 @@ def _check_trees(model: Model) -> None:
     require((model.nodes["feature"] < model.schema.n_features).all(), "a node's feature is out of range")
     for name in ("base_score", "tree_weights", "values", "gains", "covers"):
         require(np.isfinite(getattr(model, name)).all(), f"its {name} are not all finite")
+
+
+def _check_rounds(model: Model) -> None:
+    outputs, starts = model.tree_outputs, model.round_starts
+    listed = outputs != NO_OUTPUT
+    ascending = ~listed[:, 1:] | (listed[:, :-1] & (outputs[:, 1:] > outputs[:, :-1]))
+    in_range = (outputs >= NO_OUTPUT) & (outputs < model.n_outputs)
+    require(in_range.all() and listed[:, 0].all() and ascending.all(), "a tree's outputs are out of range")
+    rounds = starts.searchsorted(np.arange(model.n_trees), "right") - 1
+    covered = np.sort((rounds[:, None] * model.n_outputs + outputs)[listed])
+    whole = len(covered) == (len(starts) - 1) * model.n_outputs and (covered == np.arange(len(covered))).all()
+    require(whole, "a round's trees do not cover each output once")

@@ -1,11 +1,12 @@
 """Watching a fit, and stopping it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tallyboost.losses import Link
+from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model, Tree
 from tallyboost.model.schema import Schema
 
@@ -23,30 +24,31 @@ class FitState:
     _base_score: np.ndarray
     best_iteration: int | None = None
     """The best round so far, with early stopping."""
-    _trees: list[Tree] = field(default_factory=list)
+    _rounds: list[list[Tree]] = field(default_factory=list)
     _measure_training: Callable[[], dict[str, float]] = dict
     """For showing progress when there is no eval set."""
 
     @property
     def iteration(self) -> int:
         """The last finished round, counting from 0; -1 before the first."""
-        return len(self._trees) - 1
+        return len(self._rounds) - 1
 
     def model(self) -> Model:
         """Return the model that the fit would give if it ended now."""
-        trees = self._trees if self.best_iteration is None else self._trees[: self.best_iteration + 1]
+        rounds = self._rounds if self.best_iteration is None else self._rounds[: self.best_iteration + 1]
+        trees = [tree for own_trees in rounds for tree in own_trees]
         return Model.from_trees(self._schema, self._link.name.lower(), self._base_score, trees)
 
-    def _record(self, tree: Tree, measured: dict[str, dict[str, float]]) -> None:
+    def _record(self, trees: list[Tree], measured: dict[str, dict[str, float]]) -> None:
         for name, values in measured.items():
             for metric, value in values.items():
                 self.evals_result[name][metric].append(value)
-        self._trees.append(tree)
+        self._rounds.append(trees)
 
     def _history(self) -> dict[str, dict[str, list[float]]]:
         """Return a copy of `evals_result`, less any round that Ctrl-C cut short."""
         return {
-            name: {metric: values[: len(self._trees)] for metric, values in metrics.items()}
+            name: {metric: values[: len(self._rounds)] for metric, values in metrics.items()}
             for name, metrics in self.evals_result.items()
         }
 
@@ -70,9 +72,13 @@ class EarlyStopping(Callback):
         self._patience, self._eval_set, self._metric = patience, eval_set, metric
         self._sign = -1 if greater_is_better else 1
 
+    def before_fit(self, state: FitState) -> None:
+        if state.iteration >= 0:  # a warm start gives up none of the rounds that it began with
+            state.best_iteration = state.iteration
+
     def after_round(self, state: FitState) -> bool:
         history = state.evals_result[self._eval_set][self._metric]
         best = state.best_iteration
-        if best is None or self._sign * history[-1] < self._sign * history[best]:
+        if best is None or self._sign * history[-1] < self._sign * history[best] or math.isnan(history[best]):
             best = state.best_iteration = state.iteration
         return state.iteration - best >= self._patience

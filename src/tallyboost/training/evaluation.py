@@ -8,22 +8,21 @@ import numpy as np
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
 from tallyboost.fixed_point import term_scale
-from tallyboost.losses import Link
 from tallyboost.metrics import AUC, Metric, Term
 from tallyboost.metrics.auc import AreaUnderCurve
+from tallyboost.training.targets import Targets
 
 
 class Evaluator:
-    def __init__(
-        self, backend: Backend, rows: Rows, y: np.ndarray, link: Link, metrics: Sequence[Metric]
-    ) -> None:
+    def __init__(self, backend: Backend, rows: Rows, targets: Targets, metrics: Sequence[Metric]) -> None:
         self.rows = rows
+        y, link = rows.weights.tamed(targets.y[:, 0]), targets.loss.link
         self._backend, self._link, self._metrics = backend, link, metrics
         self._scales: dict[Term, float] = {}
         self._auc = AreaUnderCurve(backend.xp, y, rows.weights) if AUC in metrics else None
         self._variance = functools.cache(lambda: rows.weights.mean((y - rows.weights.mean(y)) ** 2))
 
-    def measure(self) -> dict[str, float]:
+    def measure(self, iteration: int = 0) -> dict[str, float]:
         mean = functools.cache(self._mean)
         values = {}
         for metric in self._metrics:

@@ -12,109 +12,143 @@ from tallyboost.backends.workspace import Rows
 from tallyboost.data.binning import BinnedTable, learn_bins
 from tallyboost.data.dataset import Examples
 from tallyboost.data.target_means import encode_levels
-from tallyboost.losses import Link, Loss
+from tallyboost.losses.objective import Link, Objective
+from tallyboost.model.ensemble import Model, rounds_of
+from tallyboost.model.schema import Schema
 from tallyboost.params import Parameters
+from tallyboost.training import warm_start
 from tallyboost.training.boosting import Booster
 from tallyboost.training.callbacks import Callback, EarlyStopping, FitState
 from tallyboost.training.collective import Alone
 from tallyboost.training.evaluation import Evaluator
+from tallyboost.training.features import Features
 from tallyboost.training.holdout import held_out_rows
+from tallyboost.training.targets import Targets, without_unknown_rows
+from tallyboost.training.tree_builder import TreeBuilder
 from tallyboost.weights import Weights
 
 HELD_OUT = "valid_0"
 
 
-class _Targets:
-    """One set's targets, weights and margins, in the forms that the kernels take."""
-
-    def __init__(self, examples: Examples, loss: Loss, base_score: np.ndarray | None = None) -> None:
-        self.y, margin = examples.target, examples.margin
-        self.weights = weights = Weights.of(examples.weight, len(self.y))
-        if loss.link is Link.IDENTITY:
-            self.y, margin = weights.tamed(self.y), None if margin is None else weights.tamed(margin)
-        self.base_score = loss.base_score(self.y, weights, margin) if base_score is None else base_score
-        try:
-            self.target, self._scores = loss.start(self.y, self.base_score, margin)
-        except ValueError as error:
-            raise ValueError(f"{examples.prefix}{error}") from None
-
-    def rows(self, backend: Backend, bins: Array, scores: Array | None = None) -> Rows:
-        if scores is None and self._scores is None:
-            scores = backend.zeros((len(self.base_score), len(self.y)), np.float32)
-        elif scores is None:
-            scores = backend.asarray(self._scores)
-        values = None if self.weights.values is None else backend.asarray(self.weights.values)
-        return Rows(
-            bins, backend.asarray(self.target), scores, backend.asarray(self.base_score), self.weights, values
-        )
-
-
 def fit(
     backend: Backend,
     params: Parameters,
-    loss: Loss,
+    loss: Objective,
     train: Examples,
     evals: Mapping[str, Examples],
     keep: Callable[[FitState], None],
+    earlier: Model | None = None,
 ) -> None:
     """Train, and hand the result to `keep`, also when an error or Ctrl-C follows the first round.
 
-    An eval set that has the training set's own table and margin shares its scores.
+    With `earlier`, the fit goes on from that model's last round.
     """
-    chosen = metrics.resolve(params.eval_metric, loss)
+    train = without_unknown_rows(train)
+    _check_outputs(params, loss, train, evals, earlier)
     cut_weights = Weights.of(train.weight, train.table.n_rows)
     held_out = None
     if params.early_stopping_rounds and not evals:
-        held_out = held_out_rows(
-            params, cut_weights, train.table.n_rows, None if loss.link is Link.IDENTITY else train.y
-        )
+        has_classes = not loss.link.has_scale and train.target.ndim == 1 and train.target.dtype.kind == "i"
+        held_out = held_out_rows(params, cut_weights, train.table.n_rows, train.y if has_classes else None)
         train, validation = _split(train, held_out)
         evals = {HELD_OUT: validation}
-    targets = _Targets(train, loss)
-    eval_targets = {name: _Targets(examples, loss, targets.base_score) for name, examples in evals.items()}
+    targets = Targets(train, loss, backend.threads, earlier.base_score.copy() if earlier else None)
+    eval_targets = {name: Targets(e, loss, backend.threads, targets.base_score) for name, e in evals.items()}
+    chosen = metrics.resolve(params.eval_metric, loss)
     for name, own in eval_targets.items():
         if metrics.AUC in chosen and np.ptp(own.weights.positive(own.y)) == 0:
             raise ValueError(f"eval_metric='auc' needs both classes, but the eval set {name!r} has only one")
 
-    table = train.table
+    schema, bins = _features(backend, params, train, targets, cut_weights, earlier)
+    features, rows = Features(schema, params), targets.rows(backend, bins)
+    evaluators = {
+        name: Evaluator(
+            backend, _eval_rows(backend, schema, train, rows, evals[name], own, held_out), own, chosen
+        )
+        for name, own in eval_targets.items()
+    }
+    history: dict[str, dict[str, list[float]]] = {name: {m.name: [] for m in chosen} for name in evals}
+    state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
+    if params.verbose and not evals:
+        state._measure_training = Evaluator(backend, rows, targets, chosen).measure
+    builder = TreeBuilder(backend, params, targets, features, rows, Alone())
+    del targets, eval_targets, cut_weights
+
+    booster = Booster(backend, rows, evaluators, state)
+    for trees in rounds_of(earlier) if earlier else ():
+        booster.add(trees)
+    try:
+        booster.run(params, builder, _callbacks(params, list(evals), chosen))
+    finally:
+        if state.iteration >= 0:
+            keep(state)
+
+
+def _check_outputs(
+    params: Parameters, loss: Objective, train: Examples, evals: Mapping[str, Examples], earlier: Model | None
+) -> None:
+    n_columns = train.target[0].size if train.target.ndim > 1 else 1
+    for examples in evals.values():
+        if examples.target.shape[1:] != train.target.shape[1:]:
+            raise ValueError(
+                f"{examples.prefix}y has shape {examples.target.shape}, "
+                f"but the training y has {n_columns} column(s)"
+            )
+    if loss.link is Link.SOFTMAX and params.monotone_constraints is not None:
+        raise ValueError(
+            "monotone_constraints cannot hold for more than two classes, whose probabilities sum to 1"
+        )
+    if earlier:
+        warm_start.check(earlier, params.n_estimators, loss.link, loss._n_outputs(n_columns))
+
+
+def _features(
+    backend: Backend,
+    params: Parameters,
+    train: Examples,
+    targets: Targets,
+    cut_weights: Weights,
+    earlier: Model | None,
+) -> tuple[Schema, Array]:
+    """Return the schema, and the training rows' bins."""
+    table = train.binned_like(earlier.schema, backend) if earlier else train.table
     if not isinstance(table, BinnedTable):
         table = learn_bins(table, cut_weights, params.max_bin, params.categorical_features, backend)
+    n_classes = targets.n_outputs if targets.loss.link is Link.SOFTMAX else None
+    target = targets.target[: targets.y.shape[1]]
     encodings, encoded = encode_levels(
         table,
-        targets.target,
+        target,
         targets.weights,
-        loss,
+        n_classes,
         params.random_state or 0,
         params.time_ordered,
         backend.threads,
     )
-    schema = replace(table.schema, encodings=encodings)
-    rows = targets.rows(backend, table.features(backend, encoded))
+    if earlier and not warm_start.same_encodings(encodings, earlier.schema.encodings):
+        return earlier.schema, table.features_for(
+            earlier.schema, backend
+        )  # new rows, which they have not seen
+    return earlier.schema if earlier else replace(table.schema, encodings=encodings), table.features(
+        backend, encoded
+    )
 
-    evaluators = {}
-    for name, examples in evals.items():
-        if held_out is not None:
-            own_rows = eval_targets[name].rows(backend, rows.bins[backend.asarray(held_out)])
-        elif examples.table is train.table and examples.margin is train.margin:
-            own_rows = eval_targets[name].rows(backend, rows.bins, rows.scores)
-        else:
-            bins = examples.binned_like(schema, backend).features_for(schema, backend)
-            own_rows = eval_targets[name].rows(backend, bins)
-        evaluators[name] = Evaluator(backend, own_rows, eval_targets[name].y, loss.link, chosen)
 
-    history: dict[str, dict[str, list[float]]] = {
-        name: {metric.name: [] for metric in chosen} for name in evals
-    }
-    state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
-    if params.verbose and not evals:
-        state._measure_training = Evaluator(backend, rows, targets.y, loss.link, chosen).measure
-    del table, encoded, targets, eval_targets, cut_weights
-    booster = Booster(backend, params, loss, schema, rows, Alone())
-    try:
-        booster.run(state, evaluators, _callbacks(params, list(evals), chosen[0]))
-    finally:
-        if state.iteration >= 0:
-            keep(state)
+def _eval_rows(
+    backend: Backend,
+    schema: Schema,
+    train: Examples,
+    rows: Rows,
+    examples: Examples,
+    targets: Targets,
+    held_out: np.ndarray | None,
+) -> Rows:
+    """An eval set that has the training set's own table and margin shares its scores."""
+    if held_out is not None:
+        return targets.rows(backend, rows.bins[backend.asarray(held_out)])
+    if examples.table is train.table and examples.margin is train.margin:
+        return targets.rows(backend, rows.bins, rows.scores)
+    return targets.rows(backend, examples.binned_like(schema, backend).features_for(schema, backend))
 
 
 def _split(examples: Examples, held_out: np.ndarray) -> tuple[Examples, Examples]:
@@ -127,10 +161,10 @@ def _split(examples: Examples, held_out: np.ndarray) -> tuple[Examples, Examples
     return replace(examples, weight=remaining), replace(examples, y=y, weight=weight, margin=margin)
 
 
-def _callbacks(params: Parameters, eval_names: list[str], metric: metrics.Metric) -> list[Callback]:
+def _callbacks(params: Parameters, eval_names: list[str], chosen: list[metrics.Metric]) -> list[Callback]:
     callbacks: list[Callback] = []
     if patience := params.early_stopping_rounds:
-        callbacks.append(EarlyStopping(patience, eval_names[-1], metric.name, metric.greater_is_better))
+        callbacks.append(EarlyStopping(patience, eval_names[-1], chosen[0].name, chosen[0].greater_is_better))
     if params.verbose:
         from tallyboost.training.progress import reporter  # Rich is slow to import
 

@@ -1,14 +1,25 @@
 """Growing one tree, in waves, for every back end, growth policy and number of outputs."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from tallyboost.arrays import to_host
 from tallyboost.backends import layout
-from tallyboost.backends.layout import GRADIENT, HESSIAN, NONE
+from tallyboost.backends.layout import NONE
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows, Workspace
-from tallyboost.model.ensemble import TREE_NODE, Tree
+from tallyboost.model.ensemble import TREE_NODE
 from tallyboost.training.collective import Collective
+from tallyboost.training.node_values import overflow
+
+
+@dataclass(frozen=True)
+class GrownTree:
+    nodes: np.ndarray
+    gains: np.ndarray
+    sums: np.ndarray
+    """float64, `(nodes, channels, 2)`."""
 
 
 class Grower:
@@ -17,7 +28,7 @@ class Grower:
         self._kernels = backend.tree_kernels(work, rows)
         self._expected_waves = 0
 
-    def grow(self, key: np.uint64, weight: float) -> Tree:
+    def grow(self, key: np.uint64) -> GrownTree:
         """Grow a tree on the workspace's pairs.
 
         Asking a GPU whether it is done stalls it, while a wave too many costs next to nothing. So the
@@ -35,7 +46,7 @@ class Grower:
             kernels.select()
             waves += 1
         self._expected_waves = max(int(status["n_waves"]), self._expected_waves - 1)
-        return self._extract(status, weight)
+        return self._extract(status)
 
     def _search_new_nodes(self) -> None:
         self._kernels.build_histograms()
@@ -48,15 +59,13 @@ class Grower:
     def _status(self) -> np.void:
         return self._backend.fetch(self._work.status, layout.STATUS)[0]
 
-    def _extract(self, status: np.void, weight: float) -> Tree:
+    def _extract(self, status: np.void) -> GrownTree:
         """Copy the tree out of the node table, in an order that the schedule has no say in."""
         work, n_nodes = self._work, int(status["n_nodes"])
         table = self._backend.fetch(work.nodes[:n_nodes], layout.NODE)
         side_sums, steps = to_host(work.side_sums[:n_nodes]), to_host(work.steps)
         if not np.isfinite(steps).all():
-            raise FloatingPointError(
-                "the gradients overflowed: lower learning_rate, or rescale y or the weights"
-            )
+            raise overflow()
 
         taken = (
             table["gain"] > 0 if work.plan.max_splits == NONE else table["reached_in"] == status["n_waves"]
@@ -73,8 +82,7 @@ class Grower:
         sums = (
             np.concatenate([side_sums[:1].sum(axis=1), side_sums[entries].reshape(-1, *steps.shape)]) * steps
         )
-        gradient, hessian = sums[..., GRADIENT], sums[..., HESSIAN]
-        return Tree(nodes, leaf_values(gradient, hessian, work.plan), gains, hessian.sum(axis=1), weight)
+        return GrownTree(nodes, gains, sums)
 
 
 def _breadth_first(taken: list[bool], left: list[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -87,10 +95,3 @@ def _breadth_first(taken: list[bool], left: list[int]) -> tuple[np.ndarray, np.n
             child = left[entry]
             queue += (NONE, NONE) if child == NONE else (child, child + 1)
     return np.array(entries, np.intp), np.array(positions, np.intp)
-
-
-def leaf_values(gradient: np.ndarray, hessian: np.ndarray, plan: np.record) -> np.ndarray:
-    pull, stiffness = np.maximum(np.abs(gradient) - plan.reg_alpha, 0), hessian + plan.reg_lambda
-    size = np.minimum(pull / np.where(stiffness > 0, stiffness, 1), plan.max_delta_step)
-    size = np.minimum(size, np.finfo(np.float32).max)
-    return np.where(gradient > 0, 0 - size, size).astype(np.float32)

@@ -36,9 +36,10 @@ def _latest(state: FitState) -> str:
     )
 
 
-def _summary(state: FitState, start: float) -> str:
+def _summary(state: FitState, start: tuple[float, int]) -> str:
+    """`start` is the time and the round at which the fit began."""
     done = state.iteration + 1
-    left = (time.monotonic() - start) * (state.n_estimators - done) / done
+    left = (time.monotonic() - start[0]) * (state.n_estimators - done) / max(state.iteration - start[1], 1)
     parts = (f"round {done}/{state.n_estimators}", _latest(state), f"{left:.0f} s left")
     return "  ".join(filter(None, parts))
 
@@ -49,7 +50,7 @@ class ProgressLines(Callback):
         self._printed = -1
 
     def before_fit(self, state: FitState) -> None:
-        self._start = time.monotonic()
+        self._start = (time.monotonic(), state.iteration)
 
     def after_round(self, state: FitState) -> None:
         if (state.iteration + 1) % self._every == 0:
@@ -68,7 +69,8 @@ class NotebookBar(Callback):
     """One line, redrawn after a carriage return. Rich's bar shows nothing without ipywidgets."""
 
     def before_fit(self, state: FitState) -> None:
-        self._start = self._next_redraw = time.monotonic()
+        self._next_redraw = time.monotonic()
+        self._start = (self._next_redraw, state.iteration)
         self._width = 0
 
     def after_round(self, state: FitState) -> None:
@@ -98,7 +100,7 @@ class ProgressBar(Callback):
         self._bar = Progress(*columns, console=console)
 
     def before_fit(self, state: FitState) -> None:
-        self._task = self._bar.add_task("", total=state.n_estimators)
+        self._task = self._bar.add_task("", total=state.n_estimators, completed=state.iteration + 1)
         self._bar.start()
 
     def after_round(self, state: FitState) -> None:

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tallyboost.arrays import Array, read_only, row_ranges, to_host
-from tallyboost.backends.cpu import binning, metrics, predict
-from tallyboost.backends.cpu.schedule import CpuGradientKernels, CpuTreeKernels, kernel_weights, tasks
+from tallyboost.backends.cpu import binning, metrics, predict, sampling
+from tallyboost.backends.cpu.passes import CpuLossKernels, CpuPairKernels
+from tallyboost.backends.cpu.schedule import CpuTreeKernels, kernel_weights, tasks
 from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend, Blocks, Forest
-from tallyboost.backends.workspace import Rows, Workspace
-from tallyboost.losses import Link
+from tallyboost.backends.workspace import Derivatives, Rows, Workspace
+from tallyboost.losses.objective import Link
 from tallyboost.metrics import Term
 
 _BLOCK_CELLS = 1 << 20
@@ -34,6 +35,9 @@ class CpuBackend(Backend):
     def fetch(self, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return array
 
+    def write(self, array: np.ndarray, values: np.ndarray) -> None:
+        array[: len(values)] = values
+
     def find_unlisted(
         self, table: Blocks, columns: np.ndarray, listed: np.ndarray, weights: np.ndarray | None
     ) -> list[np.ndarray]:
@@ -54,18 +58,29 @@ class CpuBackend(Backend):
             row_ranges(table.n_rows, _BLOCK_CELLS // table.n_columns),
         )
 
-    def gradient_kernels(self, work: Workspace, rows: Rows) -> CpuGradientKernels:
-        return CpuGradientKernels(self.threads, work, rows)
+    def take_features(self, bins: np.ndarray, features: np.ndarray, out: np.ndarray) -> None:
+        listed = features.astype(np.uint32)
+        self.threads.run(
+            lambda task, _: sampling.take_features(bins, listed, task.start, task.stop, out),
+            tasks(self.threads, len(bins), len(listed) / 2),
+        )
+
+    def loss_kernels(self, derivatives: Derivatives) -> CpuLossKernels:
+        return CpuLossKernels(self.threads, derivatives)
+
+    def pair_kernels(self, work: Workspace, rows: Rows) -> CpuPairKernels:
+        return CpuPairKernels(self.threads, work, rows)
 
     def tree_kernels(self, work: Workspace, rows: Rows) -> CpuTreeKernels:
         return CpuTreeKernels(self.threads, work, rows)
 
     def add_trees(self, forest: Forest, bins: np.ndarray, scores: np.ndarray) -> None:
         # All read-only, so that training and prediction share one compiled kernel.
-        arrays = [read_only(a) for a in (forest.starts, forest.weights, _words(forest), forest.values, bins)]
+        trees = (forest.starts, forest.weights, _words(forest), forest.values, forest.outputs)
+        arrays = [read_only(array) for array in (*trees, bins)]
         self.threads.run(
             lambda task, _: predict.add_trees(*arrays, task.start, task.stop, scores),
-            tasks(self.threads, len(bins), len(forest.weights) * (8 + len(scores))),
+            tasks(self.threads, len(bins), len(forest.weights) * (8 + forest.outputs.shape[1])),
         )
 
     def find_leaves(self, forest: Forest, bins: np.ndarray) -> np.ndarray:
@@ -77,21 +92,19 @@ class CpuBackend(Backend):
         )
         return leaves
 
-    def probabilities(self, link: Link, raw: np.ndarray) -> np.ndarray:
-        out = np.empty((len(raw), 2 if link is Link.LOGISTIC else raw.shape[1]))
+    def _exponentiate(self, link: Link, raw: np.ndarray) -> np.ndarray:
+        out = np.empty_like(raw)
         self.threads.run(
-            lambda rows, _: predict.probabilities(int(link), raw[rows], out[rows]),
+            lambda rows, _: predict.apply_link(int(link), raw[rows], out[rows]),
             tasks(self.threads, len(raw), 10 * raw.shape[1]),
         )
         return out
 
     def sum_terms(self, term: Term, rows: Rows, scale: float) -> tuple[float, int]:
-        inputs = (int(term), rows.scores, rows.base_score, rows.target, kernel_weights(rows.weight_values))
+        inputs = (int(term), rows.scores, rows.base_score, rows.target[0], kernel_weights(rows.weight_values))
         parts = self.threads.map(
             lambda task: metrics.sum_terms(*inputs, scale, task.start, task.stop),
-            tasks(
-                self.threads, len(rows.target), len(rows.scores) * (1 if term <= Term.ABSOLUTE_ERROR else 5)
-            ),
+            tasks(self.threads, len(rows.bins), len(rows.scores) * (1 if term <= Term.ABSOLUTE_ERROR else 5)),
         )
         return float(np.max([largest for largest, _ in parts])), sum(total for _, total in parts)
 

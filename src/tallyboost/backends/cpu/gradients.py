@@ -15,42 +15,18 @@ from tallyboost.backends.cpu.jit import (
     inline,
     kernel,
 )
-from tallyboost.backends.cpu.portable import exp, larger, logistic
-from tallyboost.backends.layout import GRADIENT, HESSIAN
+from tallyboost.backends.cpu.losses import TILE, Source, derivatives, weigh
+from tallyboost.backends.cpu.portable import larger
+from tallyboost.backends.cpu.sampling import draw
+from tallyboost.backends.layout import GRADIENT, HESSIAN, N_SIZES, ROW_KEY, SIZE_SHIFT, SMALLEST_STEP
 from tallyboost.fixed_point import MAGNITUDE_BITS, MAX_BITS, MEAN_BITS
-from tallyboost.losses import Link
 
-TILE = 512
 _MANTISSA = (1 << 52) - 1
 _MAGNITUDE = 0x7FFFFFFF
 
 
 @helper
-def softmax_tile(
-    scores: np.ndarray, base: np.ndarray, start: int, tops: np.ndarray, totals: np.ndarray
-) -> None:
-    """Find each row's largest raw score, and its sum of exp(raw - largest)."""
-    tops[:] = -np.inf
-    totals[:] = 0.0
-    for k in range(len(base)):
-        tile, offset = scores[k, start:], base[k]
-        for i in range(len(tops)):
-            tops[i] = larger(offset + tile[i], tops[i])
-    for k in range(len(base)):
-        tile, offset = scores[k, start:], base[k]
-        for i in range(len(tops)):
-            totals[i] += exp((offset + tile[i]) - tops[i])
-
-
-@helper
-def _store(
-    g: np.ndarray, h: np.ndarray, weights: np.ndarray, repeats: bool, out: np.ndarray, largest: np.ndarray
-) -> None:
-    if len(weights):
-        for i in range(len(g)):
-            factor = np.float64(weights[i] > 0) if repeats else np.float64(weights[i])
-            g[i] *= factor
-            h[i] *= factor
+def _store(g: np.ndarray, h: np.ndarray, out: np.ndarray, largest: np.ndarray) -> None:
     # Magnitudes are ordered like their bits, and NaN is above all.
     largest_g, largest_h = np.int32(largest[GRADIENT]), np.int32(largest[HESSIAN])
     flat = flattened(out)
@@ -63,13 +39,12 @@ def _store(
 
 
 @kernel
-def compute_gradients(
-    link: int,
-    scores: np.ndarray,
-    base: np.ndarray,
-    target: np.ndarray,
+def mix_channels(
+    source: Source,
     weights: np.ndarray,
     repeats: bool,
+    channels: np.ndarray,
+    ingredients: np.ndarray,
     start: int,
     stop: int,
     pairs: np.ndarray,
@@ -78,24 +53,76 @@ def compute_gradients(
     scratch = np.empty((4, TILE))
     for first in range(start, stop, TILE):
         n = min(TILE, stop - first)
-        g, h, tops, totals = scratch[0, :n], scratch[1, :n], scratch[2, :n], scratch[3, :n]
-        y = target[first:]
-        if link == Link.SOFTMAX.value:
-            softmax_tile(scores, base, first, tops, totals)
-        for k in range(len(base)):
-            tile, offset = scores[k, first:], base[k]
-            if link == Link.IDENTITY.value:
+        g, h, mixed_g, mixed_h = scratch[0, :n], scratch[1, :n], scratch[2, :n], scratch[3, :n]
+        for c in range(len(channels)):
+            channel = channels[c]
+            mixed_g[:], mixed_h[:] = 0.0, channel.fixed_hessian
+            for j in range(channel.first, channel.last):
+                derivatives(source, np.int64(ingredients[j].output), first, g, h)
+                g_factor, h_factor = ingredients[j].gradient_factor, ingredients[j].hessian_factor
                 for i in range(n):
-                    g[i], h[i] = np.float64(tile[i]) - y[i], 1.0
-            elif link == Link.LOGISTIC.value:
-                for i in range(n):
-                    no, yes = logistic(offset + tile[i])
-                    g[i], h[i] = yes - y[i], yes * no
-            else:
-                for i in range(n):
-                    p = exp((offset + tile[i]) - tops[i]) / totals[i]
-                    g[i], h[i] = p - (1.0 if y[i] == k else 0.0), p * (1.0 - p)
-            _store(g, h, weights[first:], repeats, pairs[k, first:], largest[k])
+                    mixed_g[i] += g_factor * g[i]
+                    mixed_h[i] += h_factor * h[i]
+            weigh(mixed_g, mixed_h, weights[first:], repeats)
+            _store(mixed_g, mixed_h, pairs[c, first:], largest[c])
+
+
+@helper
+def _sizes(channels: np.ndarray, pairs: np.ndarray, first: int, squares: np.ndarray, out: np.ndarray) -> None:
+    squares[:] = 0.0
+    for c in range(len(channels)):
+        flat, gain_weight = flattened(pairs[c, first:]), channels[c].gain_weight
+        for i in range(len(out)):
+            g = np.float64(float32_from_bits(flat[2 * i + GRADIENT]))
+            squares[i] += gain_weight * (g * g)
+    for i in range(len(out)):
+        out[i] = (float64_bits(squares[i]) >> SIZE_SHIFT) & (N_SIZES - 1)
+
+
+@kernel
+def count_sizes(
+    channels: np.ndarray, pairs: np.ndarray, weights: np.ndarray, start: int, stop: int, counts: np.ndarray
+) -> None:
+    squares, sizes = np.empty(TILE), np.empty(TILE, np.uint32)
+    for first in range(start, stop, TILE):
+        n, factors = min(TILE, stop - first), weights[first:]
+        _sizes(channels, pairs, first, squares, sizes[:n])
+        for i in range(n):
+            counts[sizes[i]] += len(factors) == 0 or factors[i] > 0
+
+
+@kernel
+def thin_out(
+    settings: np.ndarray,
+    key: np.uint64,
+    chances: np.ndarray,
+    channels: np.ndarray,
+    weights: np.ndarray,
+    start: int,
+    stop: int,
+    pairs: np.ndarray,
+    largest: np.ndarray,
+    kept: np.ndarray,
+) -> None:
+    scratch, sizes = np.empty((3, TILE)), np.empty(TILE, np.uint32)
+    row_key = draw(key, np.uint64(ROW_KEY))
+    for first in range(start, stop, TILE):
+        n, first_row = min(TILE, stop - first), settings[0].first_row + np.uint64(first)
+        g, h, factors, flags = scratch[0, :n], scratch[1, :n], scratch[2, :n], kept[first:]
+        _sizes(channels, pairs, first, g, sizes[:n])
+        for i in range(n):
+            g[i] = np.int32(draw(row_key, first_row + np.uint64(i)) >> np.uint64(33)) * 2.0**-31
+            h[i] = chances[sizes[i]]
+        for i in range(n):
+            factors[i] = (g[i] < h[i]) / h[i]
+        for i in range(n):
+            flags[i] = (factors[i] > 0) & (len(weights) == 0 or weights[first + i] > 0)
+        for c in range(len(channels)):
+            flat = flattened(pairs[c, first:])
+            for i in range(n):
+                g[i] = float32_from_bits(flat[2 * i + GRADIENT]) * factors[i]
+                h[i] = float32_from_bits(flat[2 * i + HESSIAN]) * factors[i]
+            _store(g, h, pairs[c, first:], largest[c])
 
 
 @inline
@@ -140,7 +167,7 @@ def choose_steps(
             largest = np.float64(float32_from_bits(bits))
             mean = magnitudes[1, k, lane] / _magnitude_scale(bits) / total_repeats
             least = larger(mean / (1 << MEAN_BITS), largest * most_repeats / (1 << MAX_BITS))
-            steps[k, lane] = _power_of_two_above(least) if largest < np.inf else np.inf
+            steps[k, lane] = _power_of_two_above(larger(least, SMALLEST_STEP)) if largest < np.inf else np.inf
 
 
 @kernel

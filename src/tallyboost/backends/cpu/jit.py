@@ -24,9 +24,9 @@ _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
 
 # Numba's cache notices a change to a kernel's own file only, not to the files that it draws on.
 _SHARED_SOURCES = """
-    fixed_point.py hashing.py losses/__init__.py metrics/__init__.py model/ensemble.py model/schema.py
-    backends/layout.py backends/portable.py backends/cpu/gradients.py backends/cpu/jit.py
-    backends/cpu/portable.py backends/cpu/sampling.py
+    fixed_point.py hashing.py portable.py losses/objective.py metrics/__init__.py model/ensemble.py
+    model/schema.py backends/layout.py backends/cpu/jit.py backends/cpu/losses.py backends/cpu/portable.py
+    backends/cpu/sampling.py
 """
 _PACKAGE = Path(__file__).parents[2]
 _SHARED_TEXT = b"".join((_PACKAGE / name).read_bytes() for name in _SHARED_SOURCES.split())
@@ -123,6 +123,21 @@ def load_word(typing_context: Any, array: Any, byte_offset: Any) -> Any:
         return builder.zext(builder.load(address, align=1), ir.IntType(64))
 
     return types.uint64(array, types.uint64), generate
+
+
+@intrinsic
+def add_pair(typing_context: Any, totals: Any, total: Any, pairs: Any, pair: Any) -> Any:
+    """`totals[total] += pairs[pair]` for int64 arrays `(n, 2)`, as one 128-bit add."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def address(array_type: Any, array: Any, index: Any) -> Any:
+            byte = _address(context, builder, array_type, array, builder.mul(index, index.type(16)))
+            return builder.bitcast(byte, ir.VectorType(ir.IntType(64), 2).as_pointer())
+
+        out, added = address(totals, *arguments[:2]), address(pairs, *arguments[2:])
+        builder.store(builder.add(builder.load(out, align=8), builder.load(added, align=8)), out, align=8)
+
+    return types.void(totals, types.int64, pairs, types.int64), generate
 
 
 @intrinsic

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tallyboost.backends.cpu.gradients import TILE, softmax_tile
 from tallyboost.backends.cpu.jit import float64_bits, float64_from_bits, helper, kernel
-from tallyboost.backends.cpu.portable import exp, larger, log, nearest_integer, smaller
-from tallyboost.backends.portable import LARGEST_LOG_LOSS
+from tallyboost.backends.cpu.losses import TILE
+from tallyboost.backends.cpu.portable import exp, larger, log, nearest_integer, smaller, softmax_tile
 from tallyboost.metrics import Term
+from tallyboost.portable import LARGEST_LOG_LOSS
 
 
 @helper

@@ -1,7 +1,9 @@
 """`exp` and `log` with the same bits as the GPU's. Branch-free, so that loops over them vectorise."""
 
-from tallyboost.backends import portable
-from tallyboost.backends.cpu.jit import float64_bits, float64_from_bits, inline
+import numpy as np
+
+from tallyboost import portable
+from tallyboost.backends.cpu.jit import float64_bits, float64_from_bits, helper, inline
 from tallyboost.fixed_point import ROUNDER
 
 
@@ -31,8 +33,7 @@ def _polynomial(series: tuple[float, ...], x: float) -> float:
 
 @inline
 def exp(x: float) -> float:
-    """For x <= 0."""
-    x = larger(x, portable.LOWEST_EXPONENT)
+    x = smaller(larger(x, -portable.LARGEST_EXPONENT), portable.LARGEST_EXPONENT)
     shifted = x * portable.LOG2_E + ROUNDER
     exponent = shifted - ROUNDER
     remainder = (x - exponent * portable.LN2_HIGH) - exponent * portable.LN2_LOW
@@ -42,7 +43,7 @@ def exp(x: float) -> float:
 
 @inline
 def log(x: float) -> float:
-    """For finite x >= 1."""
+    """For x that is positive, finite and not subnormal."""
     whole = (float64_bits(x) - portable.SQRT_HALF_BITS) >> 52
     mantissa = float64_from_bits(float64_bits(x) - (whole << 52))
     exponent = float64_from_bits(float64_bits(ROUNDER) + whole) - ROUNDER
@@ -58,3 +59,20 @@ def logistic(x: float) -> tuple[float, float]:
     likely = 1.0 / (1.0 + odds)
     unlikely = odds * likely
     return (unlikely if x >= 0 else likely), (likely if x >= 0 else unlikely)
+
+
+@helper
+def softmax_tile(
+    scores: np.ndarray, base: np.ndarray, start: int, tops: np.ndarray, totals: np.ndarray
+) -> None:
+    """Find each row's largest raw score, and its sum of exp(raw - largest)."""
+    tops[:] = -np.inf
+    totals[:] = 0.0
+    for k in range(len(base)):
+        tile, offset = scores[k, start:], base[k]
+        for i in range(len(tops)):
+            tops[i] = larger(offset + tile[i], tops[i])
+    for k in range(len(base)):
+        tile, offset = scores[k, start:], base[k]
+        for i in range(len(tops)):
+            totals[i] += exp((offset + tile[i]) - tops[i])

@@ -4,8 +4,8 @@ import numpy as np
 
 from tallyboost.backends.cpu.jit import flattened, helper, inline, kernel, prefetch
 from tallyboost.backends.cpu.portable import exp, larger, logistic
-from tallyboost.losses import Link
-from tallyboost.model.ensemble import TREE_NODE
+from tallyboost.losses.objective import Link
+from tallyboost.model.ensemble import NO_OUTPUT, TREE_NODE
 
 NODE_WORDS = TREE_NODE.itemsize // 4
 """The kernels take nodes as plain uint32: feature, child, then the mask."""
@@ -66,6 +66,7 @@ def add_trees(
     tree_weights: np.ndarray,
     nodes: np.ndarray,
     values: np.ndarray,
+    tree_outputs: np.ndarray,
     bins: np.ndarray,
     start: int,
     stop: int,
@@ -78,8 +79,10 @@ def add_trees(
         for t in range(len(tree_weights)):
             _walk(nodes[tree_starts[t] * NODE_WORDS :], tile, np.uint64(bins.shape[1]), positions)
             leaves, weight = values[tree_starts[t] :], tree_weights[t]
-            for k in range(len(scores)):
-                out = scores[k, first:]
+            for k in range(tree_outputs.shape[1]):
+                if tree_outputs[t, k] == NO_OUTPUT:
+                    break
+                out = scores[tree_outputs[t, k], first:]
                 for i in range(len(positions)):
                     out[i] += weight * leaves[positions[i], k]
 
@@ -98,10 +101,11 @@ def find_leaves(
 
 
 @kernel
-def probabilities(link: int, raw: np.ndarray, out: np.ndarray) -> None:
+def apply_link(link: int, raw: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(raw)):
-        if link == Link.LOGISTIC.value:
-            out[row, 0], out[row, 1] = logistic(raw[row, 0])
+        if link != Link.SOFTMAX.value:
+            for k in range(raw.shape[1]):
+                out[row, k] = exp(raw[row, k]) if link == Link.LOG.value else logistic(raw[row, k])[1]
             continue
         top, total = -np.inf, 0.0
         for k in range(raw.shape[1]):

@@ -1,9 +1,10 @@
-"""Which features a node may split on."""
+"""Which features a tree and a node may split on."""
 
 import numpy as np
 
 from tallyboost import hashing
-from tallyboost.backends.cpu.jit import helper, inline
+from tallyboost.backends.cpu.jit import helper, inline, kernel
+from tallyboost.backends.layout import NONE
 
 draw = inline(hashing.draw)
 
@@ -27,12 +28,28 @@ def shuffled(position: int, size: int, key: np.uint64) -> np.int64:
 
 
 @helper
-def is_sampled(plan: np.record, feature: int, tree_key: np.uint64, node_key: np.uint64) -> bool:
-    position = np.int64(feature)
-    if plan.features_per_tree < plan.n_features:
-        position = shuffled(position, plan.n_features, tree_key)
-        if position >= plan.features_per_tree:
-            return False
-    if plan.features_per_node < plan.features_per_tree:
-        return shuffled(position, plan.features_per_tree, node_key) < plan.features_per_node
-    return True
+def _may_interact(groups: np.ndarray, nodes: np.ndarray, index: int, feature: int) -> bool:
+    """Say whether some group holds `feature` and all the features that the node's ancestors split on."""
+    for word in range(groups.shape[1]):
+        shared, ancestor = groups[feature, word], nodes[index].parent
+        while shared and ancestor != NONE:
+            shared &= groups[nodes[ancestor].feature, word]
+            ancestor = nodes[ancestor].parent
+        if shared:
+            return True
+    return groups.shape[1] == 0
+
+
+@helper
+def is_open(plan: np.record, groups: np.ndarray, nodes: np.ndarray, index: int, feature: int) -> bool:
+    every = plan.features_per_node == plan.n_features
+    sampled = every or shuffled(feature, plan.n_features, nodes[index].key) < plan.features_per_node
+    return sampled and _may_interact(groups, nodes, index, feature)
+
+
+@kernel
+def take_features(bins: np.ndarray, features: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
+    for row in range(start, stop):
+        values, own = bins[row], out[row]
+        for j in range(len(features)):
+            own[j] = values[features[j]]

@@ -1,12 +1,11 @@
-"""Sharing a round's kernels among threads. No choice made here changes the model."""
+"""Sharing a tree's kernels among threads. No choice made here changes the model."""
 
 import numpy as np
 
 from tallyboost.arrays import row_ranges
-from tallyboost.backends.cpu import gradients, histogram, partition, select, splits
+from tallyboost.backends.cpu import histogram, partition, select, splits
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.backends.workspace import Rows, Workspace
-from tallyboost.losses import Link
 from tallyboost.model.schema import BINS
 
 # Costs are rough nanoseconds.
@@ -21,7 +20,7 @@ _MOST_PIECE_ROWS = 1 << 21
 _ALL_ONES = np.empty(0, np.float32)
 
 
-def _most_tasks(threads: ThreadPool) -> int:
+def most_tasks(threads: ThreadPool) -> int:
     """Enough for a slow core to take fewer, but not so many that threads queue for the GIL."""
     return max(2 * threads.size, 8) if threads.size > 1 else 1
 
@@ -29,7 +28,7 @@ def _most_tasks(threads: ThreadPool) -> int:
 def tasks(threads: ThreadPool, n_units: int, unit_cost: float) -> list[slice]:
     """Cut `n_units` units of work into stretches that are worth a thread each."""
     cost = int(n_units * unit_cost)
-    count = min(cost // _LEAST_TASK, _most_tasks(threads))
+    count = min(cost // _LEAST_TASK, most_tasks(threads))
     if count > threads.size:
         count -= count % threads.size
     return row_ranges(n_units, -(-n_units // max(count, cost // _MOST_TASK + 1)))
@@ -45,48 +44,6 @@ def _shard_rows(n_rows: int, width: int, n_nodes: int, n_threads: int) -> int:
 
 def kernel_weights(weights: np.ndarray | None) -> np.ndarray:
     return _ALL_ONES if weights is None else weights
-
-
-class CpuGradientKernels:
-    def __init__(self, threads: ThreadPool, work: Workspace, rows: Rows) -> None:
-        self._threads, self._work, self._rows = threads, work, rows
-        self._weights = kernel_weights(rows.weight_values)
-        self._repeats = rows.weights.most_repeats > 0
-        self._tasks = tasks(threads, len(rows.target), 2 * len(rows.scores))
-
-    def compute(self, link: Link) -> None:
-        work, rows = self._work, self._rows
-        inputs = (int(link), rows.scores, rows.base_score, rows.target, self._weights, self._repeats)
-        largest = np.zeros((self._threads.size, *work.steps.shape), np.int64)
-        self._threads.run(
-            lambda task, thread: gradients.compute_gradients(
-                *inputs, task.start, task.stop, work.pairs, largest[thread]
-            ),
-            self._tasks,
-        )
-        largest.max(axis=0, out=work.magnitudes[0])
-
-    def sum_magnitudes(self) -> None:
-        work, repeats = self._work, self._weights if self._repeats else _ALL_ONES
-        sums = np.zeros((self._threads.size, *work.steps.shape), np.int64)
-        self._threads.run(
-            lambda task, thread: gradients.sum_magnitudes(
-                work.pairs, repeats, task.start, task.stop, work.magnitudes[0], sums[thread]
-            ),
-            self._tasks,
-        )
-        sums.sum(axis=0, out=work.magnitudes[1])
-
-    def quantize(self, total_repeats: float) -> None:
-        work = self._work
-        most_repeats = float(max(self._rows.weights.most_repeats, 1))
-        gradients.choose_steps(work.magnitudes, total_repeats, most_repeats, work.steps)
-        self._threads.run(
-            lambda task, _: gradients.quantize(
-                work.pairs, self._weights, self._repeats, task.start, task.stop, work.steps
-            ),
-            self._tasks,
-        )
 
 
 class CpuTreeKernels:
@@ -107,17 +64,17 @@ class CpuTreeKernels:
         n_spans = -(-n_features // histogram.SPAN)
         self._span = -(-n_features // (16 * n_spans)) * 16
         self._units_per_piece = n_pairs * -(-n_features // self._span)
-        wanted = _most_tasks(threads)
+        wanted = most_tasks(threads)
         self._n_shares = min(-(-wanted // self._units_per_piece), n_shards)
         self._spares = np.zeros((self._n_shares + n_long_pieces + 1, *work.pool.shape[1:]), np.int64)
         self._pieces = np.zeros(len(work.builds) + len(self._spares), histogram.PIECE)
         self._piece_rows = np.zeros(len(self._pieces), np.int64)
         self._cells = np.zeros((threads.size, self._span * BINS), np.int64)
         self._packed_pairs = work.pairs.view(np.int64).reshape(n_pairs, n_rows)
-        self._mean_bins = float(work.features["n_bins"].mean())
 
     def start_tree(self, key: np.uint64) -> None:
         work = self._work
+        self._mean_bins = float(work.features["n_bins"].mean())
         select.start_tree(key, work.status, work.nodes, work.slot_owners, work.builds)
         inputs = (work.settings, key, self._weights, self._shard_rows)
         self._threads.run(
@@ -195,9 +152,10 @@ class CpuTreeKernels:
         n_units = int(work.status["n_builds"][0]) * len(work.features)
         if not n_units:
             return
-        inputs = (work.settings, work.status, work.builds, work.nodes, work.features, work.steps, work.pool)
+        state = (work.settings, work.status, work.nodes, work.features, work.steps, work.pool, work.splits)
+        rules = (work.channels, work.groups, work.side_bounds)
         self._threads.run(
-            lambda task, _: splits.find_splits(task.start, task.stop, *inputs, work.splits),
+            lambda task, _: splits.find_splits(task.start, task.stop, work.builds, *state, *rules),
             tasks(self._threads, n_units, len(work.pairs) * (100 + 5 * self._mean_bins)),
         )
-        splits.choose_splits(work.status, work.splits, work.features, work.pool, work.nodes, work.side_sums)
+        splits.choose_splits(*state, work.side_sums, work.side_bounds)

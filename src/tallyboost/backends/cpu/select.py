@@ -4,7 +4,7 @@ import numpy as np
 
 from tallyboost.backends.cpu.jit import helper, inline, kernel
 from tallyboost.backends.cpu.sampling import draw
-from tallyboost.backends.layout import NONE, ROOT_KEY, TREE_KEY
+from tallyboost.backends.layout import NONE, ROOT_KEY
 
 
 @helper
@@ -18,7 +18,6 @@ def start_tree(
     key: np.uint64, statuses: np.ndarray, nodes: np.ndarray, slot_owners: np.ndarray, builds: np.ndarray
 ) -> None:
     status, build = statuses[0], builds[0]
-    status.tree_key = draw(key, np.uint64(TREE_KEY))
     status.n_nodes = status.n_builds = 1
     status.first_new = status.n_waves = status.next_open = status.done = 0
     _create(nodes[0], NONE, 0, draw(key, np.uint64(ROOT_KEY)))

@@ -3,20 +3,25 @@
 A split sends a leading stretch of the bins left: in their own order for numbers, and sorted by leaf
 value for categories. Missing values lead the numbers; a second pass tries them on the right.
 Ties go to the lowest feature, then the shortest stretch, then the first pass.
+
+Under monotone constraints each node bounds its leaves' values, and a split on a constrained feature divides
+those bounds between its sides. A channel whose sides are in the wrong order gains nothing.
 """
 
 import numpy as np
 
 from tallyboost.backends.cpu.jit import flattened, float64_bits, float64_from_bits, helper, inline, kernel
 from tallyboost.backends.cpu.portable import larger, smaller
-from tallyboost.backends.cpu.sampling import is_sampled
+from tallyboost.backends.cpu.sampling import is_open
 from tallyboost.backends.layout import (
     CATEGORY_SMOOTHING,
     FREE_LEVELS,
     GRADIENT,
     HESSIAN,
+    LOWER,
     NONE,
     RELATIVE_NOISE,
+    UPPER,
 )
 from tallyboost.model.ensemble import MASK_WORDS
 from tallyboost.model.schema import BINS, MISSING_BIN
@@ -34,17 +39,44 @@ def _score(g: float, h: float, penalties: tuple[float, float, float]) -> float:
     return value * ((pull + pull) - stiffness * value)
 
 
+@inline
+def _bounded(
+    g: float, h: float, penalties: tuple[float, float, float], bounds: tuple[float, float]
+) -> tuple[float, float]:
+    """The best leaf value within `bounds`, and its score."""
+    reg_lambda, reg_alpha, max_delta_step = penalties
+    stiffness = h + reg_lambda
+    size = smaller(larger(abs(g) - reg_alpha, 0.0) / stiffness, max_delta_step)
+    value = smaller(larger(-size if g > 0 else size, bounds[LOWER]), bounds[UPPER])
+    return value, -(value * ((g + g) + stiffness * value) + (reg_alpha + reg_alpha) * abs(value))
+
+
+@inline
+def _bounds_of(nodes: np.ndarray, index: int, k: int, side_bounds: np.ndarray) -> tuple[float, float]:
+    parent = nodes[index].parent
+    if parent == NONE:
+        return -np.inf, np.inf
+    own = side_bounds[parent, index - nodes[parent].left, k]
+    return own[LOWER], own[UPPER]
+
+
 @helper
 def _sort_categories(
-    histogram: np.ndarray, feature: int, n_bins: int, steps: np.ndarray, keys: np.ndarray, order: np.ndarray
+    histogram: np.ndarray,
+    feature: int,
+    channels: np.ndarray,
+    steps: np.ndarray,
+    keys: np.ndarray,
+    order: np.ndarray,
 ) -> None:
-    """Order the bins by their smoothed leaf value, for the output on which they differ most."""
-    strongest, most = 0, 0.0
+    """Order the bins by their smoothed leaf value, for the channel on which they differ most."""
+    n_bins, strongest, most = len(order), 0, 0.0
     for k in range(len(steps) if len(steps) > 1 else 0):
         spread = 0.0
         for b in range(n_bins):
             g = histogram[k, feature, b, GRADIENT] * steps[k, GRADIENT]
             spread += g * g / (histogram[k, feature, b, HESSIAN] * steps[k, HESSIAN] + CATEGORY_SMOOTHING)
+        spread *= channels[k].gain_weight
         if spread > most:
             strongest, most = k, spread
     for b in range(n_bins):
@@ -74,30 +106,46 @@ def _search(
     feature: int,
     order: np.ndarray,
     n_passes: int,
+    channels: np.ndarray,
     steps: np.ndarray,
+    direction: int,
+    bounds: np.ndarray,
     scratch: np.ndarray,
 ) -> tuple[float, int, int, bool]:
     """Return the best gain, its last position on the left, its pass, and whether the right is heavier."""
     n, left_g, left_h = len(order), scratch[_G], scratch[_H]
     penalties = (plan.reg_lambda, plan.reg_alpha, plan.max_delta_step)
-    parent_score = total_weight = 0.0
-    for k in range(plan.n_outputs):
+    parent_score = bounded_score = total_weight = 0.0
+    for k in range(plan.n_channels):
         _running_sums(flattened(histogram[k, feature]), order, left_g, left_h)
         step_g, step_h = steps[k, GRADIENT], steps[k, HESSIAN]
         total_g, total_h = left_g[n - 1] * step_g, left_h[n - 1] * step_h
-        parent_score += _score(total_g, total_h, penalties)
-        total_weight += total_h
+        gain_weight, share = channels[k].gain_weight, channels[k].share
+        total_weight += share * total_h
+        # Bounded scores may be negative, so they are summed as gains over the parent's.
+        own_bounds = (bounds[k, LOWER], bounds[k, UPPER]) if len(bounds) else (0.0, 0.0)
+        unsplit = _bounded(total_g, total_h, penalties, own_bounds)[1]
+        if len(bounds):
+            bounded_score += gain_weight * abs(unsplit)
+        else:
+            parent_score += gain_weight * _score(total_g, total_h, penalties)
         for side in range(n_passes):
             moved_g, moved_h = side * left_g[MISSING_BIN], side * left_h[MISSING_BIN]
             scores, weights = scratch[_SCORE + side], scratch[_WEIGHT + side]
             for i in range(n):
                 g, h = (left_g[i] - moved_g) * step_g, (left_h[i] - moved_h) * step_h
-                score = _score(g, h, penalties) + _score(total_g - g, total_h - h, penalties)
-                scores[i], weights[i] = (scores[i] + score, weights[i] + h) if k else (score, h)
+                if len(bounds):
+                    left, left_score = _bounded(g, h, penalties, own_bounds)
+                    right, right_score = _bounded(total_g - g, total_h - h, penalties, own_bounds)
+                    score = 0.0 if direction * (right - left) < 0 else (left_score + right_score) - unsplit
+                else:
+                    score = _score(g, h, penalties) + _score(total_g - g, total_h - h, penalties)
+                score, weight = gain_weight * score, share * h
+                scores[i], weights[i] = (scores[i] + score, weights[i] + weight) if k else (score, weight)
 
-    counts_rows = plan.n_pairs > plan.n_outputs
+    counts_rows = plan.n_pairs > plan.n_channels
     if counts_rows:
-        _running_sums(flattened(histogram[plan.n_outputs, feature]), order, left_g, left_h)
+        _running_sums(flattened(histogram[plan.n_channels, feature]), order, left_g, left_h)
     best, best_position, best_side = 0.0, 0, 0
     least_weight, least_rows = plan.min_child_weight, plan.min_child_rows
     for side in range(n_passes):
@@ -115,7 +163,7 @@ def _search(
         if top > best or (top == best and position < best_position):
             best, best_position, best_side = top, position, side
     gain, weight = best - parent_score, scratch[_WEIGHT + best_side, best_position]
-    worthwhile = gain > plan.min_split_loss and gain > best * RELATIVE_NOISE
+    worthwhile = gain > plan.min_split_loss and gain > (best + bounded_score) * RELATIVE_NOISE
     return gain if worthwhile else 0.0, best_position, best_side, total_weight - weight > weight
 
 
@@ -130,7 +178,9 @@ def _best_split(
     histogram: np.ndarray,
     feature: int,
     described: np.record,
+    channels: np.ndarray,
     steps: np.ndarray,
+    bounds: np.ndarray,
     orders: np.ndarray,
     scratch: np.ndarray,
     split: np.record,
@@ -138,10 +188,10 @@ def _best_split(
     n_bins, order = described.n_bins, orders[described.is_category, : described.n_bins]
     has_missing = histogram[0, feature, MISSING_BIN, HESSIAN] > 0
     if described.is_category:
-        _sort_categories(histogram, feature, n_bins, steps, scratch[_G], order)
+        _sort_categories(histogram, feature, channels, steps, scratch[_G], order)
     n_passes = 2 if has_missing and not described.is_category else 1
     split.gain, position, side, right_is_heavier = _search(
-        plan, histogram, feature, order, n_passes, steps, scratch
+        plan, histogram, feature, order, n_passes, channels, steps, described.direction, bounds, scratch
     )
     # Values that this node has not seen follow the heavier side.
     mask = split.right_bins
@@ -163,18 +213,22 @@ def _best_split(
 def find_splits(
     start: int,
     stop: int,
+    builds: np.ndarray,
     settings: np.ndarray,
     statuses: np.ndarray,
-    builds: np.ndarray,
     nodes: np.ndarray,
     features: np.ndarray,
     steps: np.ndarray,
     pool: np.ndarray,
     splits: np.ndarray,
+    channels: np.ndarray,
+    groups: np.ndarray,
+    side_bounds: np.ndarray,
 ) -> None:
     """Do the units from `start` to `stop`. A unit is one build and one feature."""
     plan, status = settings[0], statuses[0]
     scratch, orders = np.zeros((_SCRATCH_ROWS, BINS)), np.empty((2, BINS), np.uint8)
+    bounds = np.empty((plan.n_channels * plan.is_monotone, 2))
     for b in range(BINS):
         orders[0, b] = b
     for unit in range(start, stop):
@@ -192,20 +246,52 @@ def find_splits(
                 continue
             node, split = nodes[index], splits[index - status.first_new, feature]
             split.gain = 0.0
-            if is_sampled(plan, feature, status.tree_key, node.key):
-                _best_split(plan, pool[node.slot], feature, features[feature], steps, orders, scratch, split)
+            if not is_open(plan, groups, nodes, index, feature):
+                continue
+            for k in range(len(bounds)):
+                bounds[k, LOWER], bounds[k, UPPER] = _bounds_of(nodes, index, k, side_bounds)
+            histogram, described = pool[node.slot], features[feature]
+            _best_split(plan, histogram, feature, described, channels, steps, bounds, orders, scratch, split)
+
+
+@helper
+def _divide_bounds(
+    plan: np.record,
+    direction: int,
+    bounds: tuple[float, float],
+    sums: np.ndarray,
+    steps: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Give each side of one channel its bounds. `sums` and `out` are `(2 sides, 2 lanes)`."""
+    penalties = (plan.reg_lambda, plan.reg_alpha, plan.max_delta_step)
+    left_g, left_h = sums[0, GRADIENT] * steps[GRADIENT], sums[0, HESSIAN] * steps[HESSIAN]
+    right_g, right_h = sums[1, GRADIENT] * steps[GRADIENT], sums[1, HESSIAN] * steps[HESSIAN]
+    left, right = (
+        _bounded(left_g, left_h, penalties, bounds)[0],
+        _bounded(right_g, right_h, penalties, bounds)[0],
+    )
+    parent = _bounded(left_g + right_g, left_h + right_h, penalties, bounds)[0]
+    middle = parent if direction * (right - left) < 0 else (left + right) / 2
+    for side in range(2):
+        rise = direction * (2 * side - 1)
+        out[side, LOWER] = middle if rise > 0 else bounds[LOWER]
+        out[side, UPPER] = middle if rise < 0 else bounds[UPPER]
 
 
 @kernel
 def choose_splits(
+    settings: np.ndarray,
     statuses: np.ndarray,
-    splits: np.ndarray,
-    features: np.ndarray,
-    pool: np.ndarray,
     nodes: np.ndarray,
+    features: np.ndarray,
+    steps: np.ndarray,
+    pool: np.ndarray,
+    splits: np.ndarray,
     side_sums: np.ndarray,
+    side_bounds: np.ndarray,
 ) -> None:
-    status = statuses[0]
+    plan, status = settings[0], statuses[0]
     for index in range(status.first_new, status.n_nodes):
         node, candidates, best = nodes[index], splits[index - status.first_new], 0
         for feature in range(len(features)):
@@ -223,3 +309,8 @@ def choose_splits(
                         (node.right_bins[b >> 5] >> (b & 31)) & 1
                     )
                 side_sums[index, 0, k, lane], side_sums[index, 1, k, lane] = total - right, right
+            if plan.is_monotone and node.gain > 0:
+                direction, bounds = features[best].direction, _bounds_of(nodes, index, k, side_bounds)
+                _divide_bounds(
+                    plan, direction, bounds, side_sums[index, :, k], steps[k], side_bounds[index, :, k]
+                )

@@ -1,5 +1,6 @@
 """The CUDA back end. All its work goes on the caller's current stream."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import cupy
@@ -9,14 +10,14 @@ from numpy.typing import DTypeLike
 from tallyboost.arrays import Array, beside, on_gpu
 from tallyboost.backends.cuda.geometry import BINNING_BYTES, BLOCK
 from tallyboost.backends.cuda.launch import Launcher
-from tallyboost.backends.cuda.rounding import CudaGradientKernels
+from tallyboost.backends.cuda.passes import CudaLossKernels, CudaPairKernels
 from tallyboost.backends.cuda.schedule import CudaTreeKernels
 from tallyboost.backends.cuda.upload import device_blocks
 from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend, Blocks, Forest
-from tallyboost.backends.workspace import Rows, Workspace
-from tallyboost.losses import Link
+from tallyboost.backends.workspace import Derivatives, Rows, Workspace
+from tallyboost.losses.objective import Link
 from tallyboost.metrics import Term
-from tallyboost.model.ensemble import Tree
+from tallyboost.model.ensemble import Tree, join_trees
 
 _BINNING_ROWS = 1024  # for each block, to pay for loading its cuts
 
@@ -47,8 +48,7 @@ class CudaBackend(Backend):
 
     def asarray(self, array: Array) -> Array:
         if not on_gpu(array):
-            array = np.ascontiguousarray(array)
-            host = array[..., None].view(np.uint8) if array.dtype.names else array
+            host = _plain(array)
             # Unlike cupy.asarray, this pins no host memory of the array's size.
             copy = cupy.empty(host.shape, host.dtype)
             copy.set(host)
@@ -65,13 +65,17 @@ class CudaBackend(Backend):
     def fetch(self, array: Array, dtype: np.dtype) -> np.ndarray:
         return array.get().view(dtype)[:, 0]
 
-    def forest_of_tree(self, tree: Tree) -> Forest:
-        """One copy instead of four, as this is on every round's critical path."""
-        parts = (np.array([0, len(tree.nodes)], np.int64), tree.nodes, tree.values, np.float32(tree.weight))
+    def write(self, array: Array, values: np.ndarray) -> None:
+        if values.size:
+            array[: len(values)].set(_plain(values))
+
+    def forest_of(self, trees: Sequence[Tree]) -> Forest:
+        """One copy instead of five, as this is on every round's critical path."""
+        parts = [_plain(part) for part in join_trees(trees)]
         packed = self.asarray(np.frombuffer(b"".join(part.tobytes() for part in parts), np.uint8))
-        nodes_end = 16 + tree.nodes.nbytes
-        floats = packed[nodes_end:].view(np.float32)
-        return Forest(packed[:16].view(np.int64), floats[-1:], packed[16:nodes_end], floats[:-1])
+        ends = np.cumsum([part.nbytes for part in parts]).tolist()
+        pieces = (packed[end - part.nbytes : end] for part, end in zip(parts, ends, strict=True))
+        return Forest(*(piece.view(p.dtype).reshape(p.shape) for piece, p in zip(pieces, parts, strict=True)))
 
     def find_unlisted(
         self, table: Blocks, columns: np.ndarray, listed: np.ndarray, weights: np.ndarray | None
@@ -95,15 +99,23 @@ class CudaBackend(Backend):
         if table.on_gpu:
             cupy.cuda.get_current_stream().synchronize()  # a Dataset may go on to another stream
 
-    def gradient_kernels(self, work: Workspace, rows: Rows) -> CudaGradientKernels:
-        return CudaGradientKernels(self._launcher, work, rows)
+    def take_features(self, bins: Array, features: np.ndarray, out: Array) -> None:
+        listed = (self.asarray(features.astype(np.int32)), np.int32(len(features)))
+        tables = (bins, *map(np.int32, bins.shape), *listed, np.int32(out.shape[1]), out.view(np.uint32))
+        self._launcher.bind("sampling.take_features", self._launcher.blocks(out.size // 4), *tables)()
+
+    def loss_kernels(self, derivatives: Derivatives) -> CudaLossKernels:
+        return CudaLossKernels(self._launcher, self.asarray, derivatives)
+
+    def pair_kernels(self, work: Workspace, rows: Rows) -> CudaPairKernels:
+        return CudaPairKernels(self._launcher, self.asarray, work, rows)
 
     def tree_kernels(self, work: Workspace, rows: Rows) -> CudaTreeKernels:
         return CudaTreeKernels(self._launcher, work, rows)
 
     def add_trees(self, forest: Forest, bins: Array, scores: Array) -> None:
         if len(forest.weights):
-            rest = (forest.weights, forest.values, np.int32(len(scores)), scores)
+            rest = (forest.weights, forest.values, forest.outputs, np.int32(forest.outputs.shape[1]), scores)
             self._launcher.bind("predict.add_trees", -(-len(bins) // BLOCK), *_walk(forest, bins), *rest)()
 
     def find_leaves(self, forest: Forest, bins: Array) -> Array:
@@ -112,10 +124,10 @@ class CudaBackend(Backend):
             self._launcher.bind("predict.find_leaves", -(-len(bins) // BLOCK), *_walk(forest, bins), leaves)()
         return leaves
 
-    def probabilities(self, link: Link, raw: Array) -> Array:
-        out = cupy.empty((len(raw), 2 if link is Link.LOGISTIC else raw.shape[1]), np.float64)
+    def _exponentiate(self, link: Link, raw: Array) -> Array:
+        out = cupy.empty_like(raw)
         sizes = map(np.int32, (link, *raw.shape))
-        self._launcher.bind("predict.probabilities", -(-len(raw) // BLOCK), *sizes, raw, out)()
+        self._launcher.bind("predict.apply_link", -(-len(raw) // BLOCK), *sizes, raw, out)()
         return out
 
     def sum_terms(self, term: Term, rows: Rows, scale: float) -> tuple[float, int]:
@@ -123,10 +135,15 @@ class CudaBackend(Backend):
         inputs = (rows.scores, rows.base_score, rows.target, rows.weight_values, np.float64(scale))
         sizes = map(np.int32, (term, *rows.scores.shape))
         self._launcher.bind(
-            "metrics.sum_terms", self._launcher.blocks(len(rows.target)), *sizes, *inputs, result
+            "metrics.sum_terms", self._launcher.blocks(len(rows.bins)), *sizes, *inputs, result
         )()
         largest_bits, total = result.get()
         return float(largest_bits.view(np.float64)), int(total)
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    array = np.ascontiguousarray(array)
+    return array[..., None].view(np.uint8) if array.dtype.names else array
 
 
 def _strided(block: Array) -> tuple[Any, ...]:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost import fixed_point, hashing
-from tallyboost.backends import layout, portable, protocol
+from tallyboost import fixed_point, hashing, portable
+from tallyboost.backends import layout, protocol
 from tallyboost.backends.cuda import geometry
-from tallyboost.losses import Link
+from tallyboost.losses.objective import Formula, Link
 from tallyboost.metrics import Term
 from tallyboost.model import ensemble, schema
 
@@ -21,7 +21,7 @@ def generate() -> str:
     lines = ["#pragma once", "using u8 = unsigned char;", "using u32 = unsigned;"]
     lines += ["using i64 = long long;", "using u64 = unsigned long long;"]
     lines += [_declare(name, value) for name, value in named.items() if name.isupper() and name[0] != "_"]
-    for enum in (Link, Term):
+    for enum in (Formula, Link, Term):
         lines += [_declare(f"{enum.__name__.upper()}_{member.name}", member.value) for member in enum]
     return "\n".join(lines) + "\n"
 

@@ -43,10 +43,20 @@ class CudaTreeKernels:
         )
 
         def searches(n_parents: int) -> tuple[Callable[[], None], ...]:
-            find = (*state, work.builds, work.features, work.steps, work.pool, work.splits)
-            choose = (*state, work.splits, work.features, work.pool, work.side_sums)
+            name = "splits.find_monotone_splits" if work.plan.is_monotone else "splits.find_splits"
+            rules = (work.features, work.groups, work.channels, work.steps, work.side_bounds)
+            find = (*state, work.builds, *rules, work.pool, work.splits)
+            choose = (
+                *state,
+                work.splits,
+                work.features,
+                work.steps,
+                work.pool,
+                work.side_sums,
+                work.side_bounds,
+            )
             return (
-                launcher.bind("splits.find_splits", (n_features, n_parents), *find),
+                launcher.bind(name, (n_features, n_parents), *find),
                 launcher.bind("splits.choose_splits", 2 * n_parents, *choose),
             )
 

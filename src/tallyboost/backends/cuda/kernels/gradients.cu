@@ -1,52 +1,122 @@
 // From scores to integer pairs.
 //
-// scores      (outputs, rows)
-// pairs       (outputs, rows) of (Hessian, gradient): float32 bits until `quantize` rounds them in place
-// magnitudes  (2, outputs, 2): the bits of each lane's largest magnitude, then its sum of magnitudes
+// pairs       (channels, rows) of (Hessian, gradient): float32 bits until `quantize` rounds them in place
+// magnitudes  (2, channels, 2): the bits of each lane's largest magnitude, then its sum of magnitudes
 // `weights` and `repeats` are null where all are 1.
 #include "common.cuh"
-#include "portable.cuh"
+#include "losses.cuh"
+#include "sampling.cuh"
 
 static_assert(HESSIAN == 0 && GRADIENT == 1, "a pair is an int2 with the Hessian in x");
 
 constexpr int MAGNITUDE = 0x7fffffff;
 
-extern "C" __global__ void __launch_bounds__(BLOCK)
-compute_gradients(int link, const float* __restrict__ scores, const double* __restrict__ base,
-                  const float* __restrict__ target, const float* __restrict__ weights, int weights_repeat,
-                  int n_rows, int n_outputs, int2* __restrict__ pairs, i64* magnitudes) {
-  int first_row = blockIdx.x * BLOCK * GRADIENT_ROWS + threadIdx.x;
-  Softmax softmax[GRADIENT_ROWS];
+// In the kernels that take a tile of rows for each block: this thread's i-th.
+__device__ i64 tile_row(int i) { return ((i64)blockIdx.x * GRADIENT_ROWS + i) * BLOCK + threadIdx.x; }
+
+// Writes one channel's pairs for a block's tile, and notes the largest.
+__device__ void store(const Pair (&values)[GRADIENT_ROWS], int n_rows, int2* pairs, i64* largest) {
+  int largest_h = 0, largest_g = 0;  // magnitudes are ordered like their bits, and NaN is above all
 #pragma unroll
   for (int i = 0; i < GRADIENT_ROWS; ++i) {
-    i64 row = first_row + i * BLOCK;
-    if (link == LINK_SOFTMAX && row < n_rows) {
-      softmax[i].measure(n_outputs, [&](int k) { return base[k] + scores[(i64)k * n_rows + row]; });
-    }
+    if (tile_row(i) >= n_rows) continue;
+    int2 pair = {__float_as_int((float)values[i].h), __float_as_int((float)values[i].g)};
+    pairs[tile_row(i)] = pair;
+    largest_h = max(largest_h, pair.x & MAGNITUDE);
+    largest_g = max(largest_g, pair.y & MAGNITUDE);
   }
-  for (int k = 0; k < n_outputs; ++k) {
-    int largest_h = 0, largest_g = 0;  // magnitudes are ordered like their bits, and NaN is above all
+  largest_h = block_reduce(largest_h, Larger());
+  largest_g = block_reduce(largest_g, Larger());
+  if (threadIdx.x < 2) atomicMax((u64*)&largest[threadIdx.x], (u64)(threadIdx.x ? largest_g : largest_h));
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK)
+normalize(const float* __restrict__ scores, const double* __restrict__ base, int n_rows, int n_outputs,
+          Softmax* normalizers) {
+  const i64 row = (i64)blockIdx.x * BLOCK + threadIdx.x;
+  if (row >= n_rows) return;
+  Softmax softmax;
+  softmax.measure(n_outputs, [&](int k) { return base[k] + scores[(i64)k * n_rows + row]; });
+  normalizers[row] = softmax;
+}
+
+// Grid: (tiles of rows, channels).
+extern "C" __global__ void __launch_bounds__(BLOCK)
+mix_channels(const double* __restrict__ arguments, const float* __restrict__ scores, const double* __restrict__ base,
+             const float* __restrict__ target, const Softmax* __restrict__ normalizers,
+             const float* __restrict__ weights, int formula, int repeats, int n_rows,
+             const Channel* __restrict__ channels, const Ingredient* __restrict__ ingredients,
+             int2* __restrict__ pairs, i64* magnitudes) {
+  const Source source = {arguments, scores, base, target, normalizers, weights, formula, repeats, n_rows};
+  const Channel channel = channels[blockIdx.y];
+  Pair mixed[GRADIENT_ROWS];
+  i64 rows[GRADIENT_ROWS];
+#pragma unroll
+  for (int i = 0; i < GRADIENT_ROWS; ++i) {
+    mixed[i] = {channel.fixed_hessian, 0.0}, rows[i] = min(tile_row(i), n_rows - 1ll);
+  }
+  for (int j = channel.first; j < channel.last; ++j) {
+    const Ingredient ingredient = ingredients[j];
+    Pair own[GRADIENT_ROWS];
+    source.derivatives(ingredient.output, rows, own);
 #pragma unroll
     for (int i = 0; i < GRADIENT_ROWS; ++i) {
-      i64 row = first_row + i * BLOCK;
-      if (row >= n_rows) continue;
-      double score = scores[(i64)k * n_rows + row], y = target[row], g = score - y, h = 1.0;
-      if (link == LINK_LOGISTIC) {
-        Logistic p(base[k] + score);
-        g = p.yes - y, h = p.yes * p.no;
-      } else if (link == LINK_SOFTMAX) {
-        double p = softmax[i].probability(base[k] + score);
-        g = p - (y == k ? 1.0 : 0.0), h = p * (1.0 - p);
-      }
-      double factor = !weights ? 1.0 : weights_repeat ? weights[row] > 0 : weights[row];
-      int2 pair = {__float_as_int((float)(h * factor)), __float_as_int((float)(g * factor))};
-      pairs[(i64)k * n_rows + row] = pair;
-      largest_h = max(largest_h, pair.x & MAGNITUDE);
-      largest_g = max(largest_g, pair.y & MAGNITUDE);
+      mixed[i].g += ingredient.gradient_factor * own[i].g;
+      mixed[i].h += ingredient.hessian_factor * own[i].h;
     }
-    largest_h = block_reduce(largest_h, Larger());
-    largest_g = block_reduce(largest_g, Larger());
-    if (threadIdx.x < 2) atomicMax((u64*)&magnitudes[2 * k + threadIdx.x], (u64)(threadIdx.x ? largest_g : largest_h));
+  }
+#pragma unroll
+  for (int i = 0; i < GRADIENT_ROWS; ++i) mixed[i] = source.weighed(mixed[i], rows[i]);
+  store(mixed, n_rows, pairs + (i64)blockIdx.y * n_rows, magnitudes + 2 * blockIdx.y);
+}
+
+__device__ int size_of(const Settings& plan, const Channel* channels, const int2* pairs, i64 row) {
+  double square = 0.0;
+  for (int c = 0; c < plan.n_channels; ++c) {
+    double g = __int_as_float(pairs[(i64)c * plan.n_rows + row].y);
+    square += channels[c].gain_weight * (g * g);
+  }
+  return bits_of(square) >> SIZE_SHIFT & (N_SIZES - 1);
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK)
+count_sizes(const Settings* plan, const Channel* __restrict__ channels, const int2* __restrict__ pairs,
+            const float* __restrict__ weights, i64* counts) {
+  __shared__ u32 own[N_SIZES];
+  for (int size = threadIdx.x; size < N_SIZES; size += BLOCK) own[size] = 0;
+  __syncthreads();
+  for (i64 row = blockIdx.x * BLOCK + threadIdx.x; row < plan->n_rows; row += gridDim.x * BLOCK) {
+    if (!weights || weights[row] > 0) atomicAdd(&own[size_of(*plan, channels, pairs, row)], 1u);
+  }
+  __syncthreads();
+  for (int size = threadIdx.x; size < N_SIZES; size += BLOCK) {
+    if (own[size]) atomic_add(&counts[size], own[size]);
+  }
+}
+
+// Grid: tiles of rows.
+extern "C" __global__ void __launch_bounds__(BLOCK)
+thin_out(const Settings* settings, u64 key, const double* __restrict__ chances, const Channel* __restrict__ channels,
+         const float* __restrict__ weights, int2* pairs, i64* magnitudes, float* __restrict__ kept) {
+  const Settings& plan = *settings;
+  double factors[GRADIENT_ROWS] = {};
+#pragma unroll
+  for (int i = 0; i < GRADIENT_ROWS; ++i) {
+    const i64 row = tile_row(i);
+    if (row >= plan.n_rows) continue;
+    double chance = chances[size_of(plan, channels, pairs, row)];
+    double uniform = (int)(draw(draw(key, ROW_KEY), plan.first_row + row) >> 33) * 0x1p-31;
+    factors[i] = (uniform < chance) / chance;
+    kept[row] = factors[i] > 0 && (!weights || weights[row] > 0);
+  }
+  for (int c = 0; c < plan.n_channels; ++c, pairs += plan.n_rows) {
+    Pair values[GRADIENT_ROWS];
+#pragma unroll
+    for (int i = 0; i < GRADIENT_ROWS; ++i) {
+      int2 pair = tile_row(i) < plan.n_rows ? pairs[tile_row(i)] : int2{0, 0};
+      values[i] = {__int_as_float(pair.x) * factors[i], __int_as_float(pair.y) * factors[i]};
+    }
+    store(values, plan.n_rows, pairs, magnitudes + 2 * c);
   }
 }
 
@@ -59,7 +129,7 @@ __device__ double magnitude_scale(i64 largest_bits) {
   return (1 << MAGNITUDE_BITS) / power_of_two_above(__int_as_float(largest_bits));
 }
 
-// Grid: (blocks that stride over the rows, outputs).
+// Grid: (blocks that stride over the rows, channels).
 extern "C" __global__ void __launch_bounds__(BLOCK)
 sum_magnitudes(const int2* __restrict__ pairs, const float* __restrict__ repeats, int n_rows, i64* magnitudes) {
   int k = blockIdx.y;
@@ -77,20 +147,20 @@ sum_magnitudes(const int2* __restrict__ pairs, const float* __restrict__ repeats
   if (threadIdx.x < 2) atomic_add(&magnitudes[2 * (gridDim.y + k) + threadIdx.x], threadIdx.x ? sum_g : sum_h);
 }
 
-// Also clears the magnitudes for the next round.
+// Also clears the magnitudes for the next tree.
 extern "C" __global__ void __launch_bounds__(BLOCK)
-choose_steps(double total_repeats, double most_repeats, int n_outputs, i64* magnitudes, double* steps) {
-  for (int i = threadIdx.x; i < 2 * n_outputs; i += BLOCK) {
-    i64 &largest_bits = magnitudes[i], &sum = magnitudes[2 * n_outputs + i];
+choose_steps(double total_repeats, double most_repeats, int n_channels, i64* magnitudes, double* steps) {
+  for (int i = threadIdx.x; i < 2 * n_channels; i += BLOCK) {
+    i64 &largest_bits = magnitudes[i], &sum = magnitudes[2 * n_channels + i];
     double largest = __int_as_float(largest_bits);
     double mean = sum / magnitude_scale(largest_bits) / total_repeats;
     double least = larger(mean / (1 << MEAN_BITS), largest * most_repeats / (1 << MAX_BITS));
-    steps[i] = largest < infinity() ? power_of_two_above(least) : infinity();
+    steps[i] = largest < infinity() ? power_of_two_above(larger(least, SMALLEST_STEP)) : infinity();
     largest_bits = sum = 0;
   }
 }
 
-// Grid: (blocks that stride over the rows, outputs).
+// Grid: (blocks that stride over the rows, channels).
 extern "C" __global__ void __launch_bounds__(BLOCK)
 quantize(const float* __restrict__ repeats, int n_rows, const double* __restrict__ steps, int2* __restrict__ pairs) {
   int k = blockIdx.y;

@@ -19,19 +19,18 @@ __device__ double polynomial(double x, Terms... terms) {
   return total;
 }
 
-// For x <= 0.
 __device__ inline double portable_exp(double x) {
-  x = larger(x, LOWEST_EXPONENT);
+  x = smaller(larger(x, -LARGEST_EXPONENT), LARGEST_EXPONENT);
   double shifted = x * LOG2_E + ROUNDER;
   double exponent = shifted - ROUNDER;
   double remainder = (x - exponent * LN2_HIGH) - exponent * LN2_LOW;
   return from_bits(bits_of(polynomial(remainder, EXP_SERIES)) + ((u64)bits_of(shifted) << 52));
 }
 
-// For finite x >= 1.
+// For x that is positive, finite and not subnormal.
 __device__ inline double portable_log(double x) {
   i64 whole = (bits_of(x) - SQRT_HALF_BITS) >> 52;
-  double mantissa = from_bits(bits_of(x) - (whole << 52));
+  double mantissa = from_bits(bits_of(x) - ((u64)whole << 52));
   double exponent = from_bits(bits_of(ROUNDER) + whole) - ROUNDER;
   double s = (mantissa - 1.0) / (mantissa + 1.0);
   double small_part = s * polynomial(s * s, ATANH_SERIES) + exponent * LN2_LOW;

@@ -1,6 +1,6 @@
 // Walking trees, for training scores, eval sets and predictions alike. One thread for each row.
 //
-// bins (rows, width), values (nodes, outputs), scores (outputs, rows)
+// bins (rows, width), values (nodes, n_values), tree_outputs (trees, n_values), scores (outputs, rows)
 #include "common.cuh"
 #include "portable.cuh"
 
@@ -15,14 +15,29 @@ __device__ u32 walk(const TreeNode* __restrict__ tree, const u8* __restrict__ ro
 extern "C" __global__ void __launch_bounds__(BLOCK)
 add_trees(const i64* __restrict__ tree_starts, int n_trees, const TreeNode* __restrict__ nodes,
           const u8* __restrict__ bins, int n_rows, int width, const float* __restrict__ tree_weights,
-          const float* __restrict__ values, int n_outputs, float* __restrict__ scores) {
-  const i64 row = blockIdx.x * BLOCK + threadIdx.x;
+          const float* __restrict__ values, const int* __restrict__ tree_outputs, int n_values,
+          float* __restrict__ scores) {
+  constexpr int AT_ONCE = 8;  // outputs whose loads are in flight together
+  const i64 row = (i64)blockIdx.x * BLOCK + threadIdx.x;
   if (row >= n_rows) return;
   float first_score = scores[row];  // usually the only one, so it stays in a register
   for (int t = 0; t < n_trees; ++t) {
-    const float* leaf = values + (tree_starts[t] + walk(nodes + tree_starts[t], bins + row * width)) * n_outputs;
-    first_score += tree_weights[t] * leaf[0];
-    for (int k = 1; k < n_outputs; ++k) scores[(i64)k * n_rows + row] += tree_weights[t] * leaf[k];
+    const float* leaf = values + (tree_starts[t] + walk(nodes + tree_starts[t], bins + row * width)) * n_values;
+    const int* outputs = tree_outputs + (i64)t * n_values;
+    if (outputs[0] == 0) first_score += tree_weights[t] * leaf[0];
+    for (int first = outputs[0] == 0; first < n_values; first += AT_ONCE) {
+      int output[AT_ONCE];
+      float score[AT_ONCE];
+#pragma unroll
+      for (int j = 0; j < AT_ONCE; ++j) {
+        output[j] = first + j < n_values ? outputs[first + j] : NO_OUTPUT;
+        if (output[j] != NO_OUTPUT) score[j] = scores[(i64)output[j] * n_rows + row] + tree_weights[t] * leaf[first + j];
+      }
+#pragma unroll
+      for (int j = 0; j < AT_ONCE; ++j) {
+        if (output[j] != NO_OUTPUT) scores[(i64)output[j] * n_rows + row] = score[j];
+      }
+    }
   }
   scores[row] = first_score;
 }
@@ -35,14 +50,15 @@ find_leaves(const i64* __restrict__ tree_starts, int n_trees, const TreeNode* __
   for (int t = 0; t < n_trees; ++t) leaves[row * n_trees + t] = walk(nodes + tree_starts[t], bins + row * width);
 }
 
-// raw (rows, outputs), out (rows, classes)
+// raw and out (rows, outputs)
 extern "C" __global__ void __launch_bounds__(BLOCK)
-probabilities(int link, int n_rows, int n_outputs, const double* __restrict__ raw, double* __restrict__ out) {
+apply_link(int link, int n_rows, int n_outputs, const double* __restrict__ raw, double* __restrict__ out) {
   const i64 row = blockIdx.x * BLOCK + threadIdx.x;
   if (row >= n_rows) return;
-  if (link == LINK_LOGISTIC) {
-    Logistic p(raw[row]);
-    out[2 * row] = p.no, out[2 * row + 1] = p.yes;
+  if (link != LINK_SOFTMAX) {
+    for (i64 i = row * n_outputs; i < (row + 1) * n_outputs; ++i) {
+      out[i] = link == LINK_LOG ? portable_exp(raw[i]) : Logistic(raw[i]).yes;
+    }
     return;
   }
   Softmax softmax;

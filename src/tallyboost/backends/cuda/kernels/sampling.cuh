@@ -23,12 +23,20 @@ __device__ inline int shuffled(int position, int size, u64 key) {
   return (x + (key >> 32)) % size;
 }
 
-__device__ inline bool is_sampled(const Settings& plan, int feature, u64 tree_key, u64 node_key) {
-  int position = feature;
-  if (plan.features_per_tree < plan.n_features) {
-    position = shuffled(position, plan.n_features, tree_key);
-    if (position >= plan.features_per_tree) return false;
+// Whether some group holds `feature` and all the features that the node's ancestors split on.
+__device__ inline bool may_interact(const u64* groups, int n_words, const Node* nodes, int index, int feature) {
+  for (int word = 0; word < n_words; ++word) {
+    u64 shared = groups[(i64)feature * n_words + word];
+    for (int ancestor = nodes[index].parent; shared && ancestor != NONE; ancestor = nodes[ancestor].parent) {
+      shared &= groups[(i64)nodes[ancestor].feature * n_words + word];
+    }
+    if (shared) return true;
   }
-  return plan.features_per_node == plan.features_per_tree ||
-         shuffled(position, plan.features_per_tree, node_key) < plan.features_per_node;
+  return n_words == 0;
+}
+
+__device__ inline bool is_open(const Settings& plan, const u64* groups, const Node* nodes, int index, int feature) {
+  bool sampled = plan.features_per_node == plan.n_features ||
+                 shuffled(feature, plan.n_features, nodes[index].key) < plan.features_per_node;
+  return sampled && may_interact(groups, plan.group_words, nodes, index, feature);
 }

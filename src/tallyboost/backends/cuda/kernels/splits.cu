@@ -59,18 +59,47 @@ __device__ double score_of(const Settings& plan, double g, double h) {
   return value * ((pull + pull) - stiffness * value);
 }
 
-// Orders the bins by their smoothed leaf value, for the output on which they differ most. Gives the
+struct Bounds {
+  double lower, upper;
+};
+
+// The best leaf value within some bounds, and its score.
+struct Bounded {
+  double value, score;
+
+  __device__ Bounded(const Settings& plan, double g, double h, Bounds bounds) {
+    double stiffness = h + plan.reg_lambda;
+    double size = smaller(larger(fabs(g) - plan.reg_alpha, 0.0) / stiffness, plan.max_delta_step);
+    value = smaller(larger(g > 0 ? -size : size, bounds.lower), bounds.upper);
+    score = -(value * ((g + g) + stiffness * value) + (plan.reg_alpha + plan.reg_alpha) * fabs(value));
+  }
+};
+
+// One node's bounds for each channel.
+struct NodeBounds {
+  const Bounds* own = nullptr;
+
+  __device__ NodeBounds(const Settings& plan, const Node* nodes, int index, const Bounds* side_bounds) {
+    int parent = nodes[index].parent;
+    if (parent != NONE) own = side_bounds + (2ll * parent + index - nodes[parent].left) * plan.n_channels;
+  }
+
+  __device__ Bounds operator()(int k) const { return own ? own[k] : Bounds{-infinity(), infinity()}; }
+};
+
+// Orders the bins by their smoothed leaf value, for the channel on which they differ most. Gives the
 // place of this thread's bin, and the bin in this thread's place.
-__device__ void sort_categories(const Settings& plan, Histogram histogram, const double* steps, int& rank, int& bin) {
+__device__ void sort_categories(const Settings& plan, Histogram histogram, const Channel* channels,
+                                const double* steps, int& rank, int& bin) {
   __shared__ double keys[BINS];
   __shared__ int order[BINS];
   auto gradient = [&](int k, int b) { return histogram(k, b).g * steps[2 * k + GRADIENT]; };
   auto smoothed = [&](int k, int b) { return histogram(k, b).h * steps[2 * k + HESSIAN] + CATEGORY_SMOOTHING; };
   Candidate strongest = {0.0, 0};
-  for (int k = threadIdx.x; k < plan.n_outputs && plan.n_outputs > 1; k += BLOCK) {
+  for (int k = threadIdx.x; k < plan.n_channels && plan.n_channels > 1; k += BLOCK) {
     double spread = 0.0;
     for (int b = 0; b < histogram.n_bins; ++b) spread += gradient(k, b) * gradient(k, b) / smoothed(k, b);
-    strongest = Larger()(Candidate{spread, k}, strongest);
+    strongest = Larger()(Candidate{spread * channels[k].gain_weight, k}, strongest);
   }
   int k = block_reduce(strongest, Larger()).tag, own = threadIdx.x;
   double key = keys[own] = gradient(k, own) / smoothed(k, own);
@@ -86,35 +115,50 @@ __device__ void sort_categories(const Settings& plan, Histogram histogram, const
   if (own < histogram.n_bins) bin = order[own];
 }
 
-__device__ __forceinline__ void best_split(const Settings& plan, Histogram histogram, bool is_category, const double* steps,
-                           Split& split) {
+template <bool MONOTONE>
+__device__ __forceinline__ void best_split(const Settings& plan, Histogram histogram, Feature feature,
+                                           const Channel* channels, const double* steps, NodeBounds bounds,
+                                           Split& split) {
+  const bool is_category = feature.is_category;
   const int position = threadIdx.x;
   int rank = position, bin = position;
-  if (is_category) sort_categories(plan, histogram, steps, rank, bin);
+  if (is_category) sort_categories(plan, histogram, channels, steps, rank, bin);
   const bool has_missing = histogram(0, MISSING_BIN).h > 0;
   const int n_passes = has_missing && !is_category ? 2 : 1;  // the second moves missing values right
 
   double score[2] = {}, weight[2] = {}, count[2] = {}, parent_score = 0.0, total_weight = 0.0, total_count = 0.0;
   for (int k = 0; k < plan.n_pairs; ++k) {
-    const bool is_output = k < plan.n_outputs;
-    const double step_g = is_output ? steps[2 * k + GRADIENT] : 1.0, step_h = is_output ? steps[2 * k + HESSIAN] : 1.0;
+    const bool is_channel = k < plan.n_channels;
+    const double step_g = is_channel ? steps[2 * k + GRADIENT] : 1.0, step_h = is_channel ? steps[2 * k + HESSIAN] : 1.0;
     Sums left = histogram(k, bin);
     const Sums total = block_scan(left), missing = histogram(k, MISSING_BIN);
     const double total_g = total.g * step_g, total_h = total.h * step_h;
+    const Channel& channel = channels[is_channel ? k : 0];
+    // Bounded scores may be negative, so they are summed as gains over the parent's.
+    const double unsplit = MONOTONE && is_channel ? Bounded(plan, total_g, total_h, bounds(k)).score : 0.0;
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       if (side == n_passes) break;
       double g = ((double)left.g - (side ? missing.g : 0)) * step_g;
       double h = ((double)left.h - (side ? missing.h : 0)) * step_h;
-      if (is_output) {
-        score[side] += score_of(plan, g, h) + score_of(plan, total_g - g, total_h - h);
-        weight[side] += h;
-      } else {
+      if (!is_channel) {
         count[side] = h;
+        continue;
       }
+      double own;
+      if (MONOTONE) {
+        Bounded low(plan, g, h, bounds(k)), high(plan, total_g - g, total_h - h, bounds(k));
+        own = feature.direction * (high.value - low.value) < 0 ? 0.0 : (low.score + high.score) - unsplit;
+      } else {
+        own = score_of(plan, g, h) + score_of(plan, total_g - g, total_h - h);
+      }
+      score[side] += channel.gain_weight * own;
+      weight[side] += channel.share * h;
     }
-    if (is_output && warp_id() == 0) parent_score += score_of(plan, total_g, total_h);
-    if (is_output) total_weight += total_h;
+    if (is_channel && warp_id() == 0) {
+      parent_score += channel.gain_weight * (MONOTONE ? fabs(unsplit) : score_of(plan, total_g, total_h));
+    }
+    if (is_channel) total_weight += channel.share * total_h;
     else total_count = total_h;
   }
 
@@ -123,7 +167,7 @@ __device__ __forceinline__ void best_split(const Settings& plan, Histogram histo
   for (int side = 0; side < 2; ++side) {
     double right_weight = total_weight - weight[side];
     bool enough_rows =
-        plan.n_pairs == plan.n_outputs || smaller(count[side], total_count - count[side]) >= plan.min_child_rows;
+        plan.n_pairs == plan.n_channels || smaller(count[side], total_count - count[side]) >= plan.min_child_rows;
     if (side < n_passes && score[side] > best.score && enough_rows &&
         smaller(weight[side], right_weight) >= plan.min_child_weight) {
       best = {score[side], 4 * position + 2 * side + (right_weight > weight[side])};
@@ -142,16 +186,19 @@ __device__ __forceinline__ void best_split(const Settings& plan, Histogram histo
   u32 word = __ballot_sync(ALL_LANES, goes_right && own < histogram.n_bins);
   if (lane_id() == 0) split.right_bins[warp_id()] = word;
   if (threadIdx.x == 0) {
-    double gain = best.score - parent_score;
-    split.gain = gain > plan.min_split_loss && gain > best.score * RELATIVE_NOISE ? gain * discount : 0.0;
+    double gain = MONOTONE ? best.score : best.score - parent_score;
+    double noise = (MONOTONE ? best.score + parent_score : best.score) * RELATIVE_NOISE;
+    split.gain = gain > plan.min_split_loss && gain > noise ? gain * discount : 0.0;
   }
 }
 
 // Grid: (features, blocks that stride over the builds).
-extern "C" __global__ void __launch_bounds__(BLOCK, 3)
-find_splits(const Settings* __restrict__ settings, const Status* __restrict__ status,
-            const Node* __restrict__ nodes, const Build* __restrict__ builds, const Feature* __restrict__ features,
-            const double* __restrict__ steps, Sums* pool, Split* splits) {
+template <bool MONOTONE>
+__device__ __forceinline__ void
+search(const Settings* __restrict__ settings, const Status* __restrict__ status,
+       const Node* __restrict__ nodes, const Build* __restrict__ builds, const Feature* __restrict__ features,
+       const u64* groups, const Channel* __restrict__ channels, const double* __restrict__ steps,
+       const Bounds* side_bounds, Sums* pool, Split* splits) {
   const Settings& plan = *settings;
   const int feature = blockIdx.x, n_bins = features[feature].n_bins;
   const i64 pair_stride = (i64)plan.n_features * BINS;
@@ -167,9 +214,10 @@ find_splits(const Settings* __restrict__ settings, const Status* __restrict__ st
       int index = side ? build.sibling : build.node;
       Split& split = splits[(i64)(index - status->first_new) * plan.n_features + feature];
       // This barrier also completes the subtraction.
-      if (__syncthreads_or(threadIdx.x == 0 && is_sampled(plan, feature, status->tree_key, nodes[index].key))) {
+      if (__syncthreads_or(threadIdx.x == 0 && is_open(plan, groups, nodes, index, feature))) {
         Histogram histogram = {cells_in(side ? build.sibling_slot : build.slot), pair_stride, n_bins};
-        best_split(plan, histogram, features[feature].is_category, steps, split);
+        NodeBounds bounds(plan, nodes, MONOTONE ? index : 0, side_bounds);
+        best_split<MONOTONE>(plan, histogram, features[feature], channels, steps, bounds, split);
       } else if (threadIdx.x == 0) {
         split.gain = 0.0;
       }
@@ -177,11 +225,40 @@ find_splits(const Settings* __restrict__ settings, const Status* __restrict__ st
   }
 }
 
-// A block for each new node. side_sums is (nodes, 2 sides, outputs).
+extern "C" __global__ void __launch_bounds__(BLOCK, 3)
+find_splits(const Settings* settings, const Status* status, const Node* nodes, const Build* builds,
+            const Feature* features, const u64* groups, const Channel* channels, const double* steps,
+            const Bounds* side_bounds, Sums* pool, Split* splits) {
+  search<false>(settings, status, nodes, builds, features, groups, channels, steps, side_bounds, pool, splits);
+}
+
+// A kernel of its own, as it needs more registers.
+extern "C" __global__ void __launch_bounds__(BLOCK, 2)
+find_monotone_splits(const Settings* settings, const Status* status, const Node* nodes, const Build* builds,
+                     const Feature* features, const u64* groups, const Channel* channels, const double* steps,
+                     const Bounds* side_bounds, Sums* pool, Split* splits) {
+  search<true>(settings, status, nodes, builds, features, groups, channels, steps, side_bounds, pool, splits);
+}
+
+// Gives each side of one channel its bounds. The sides are `stride` apart in `sums` and `out`.
+__device__ void divide_bounds(const Settings& plan, int direction, Bounds bounds, const Sums* sums, int stride,
+                              const double* steps, Bounds* out) {
+  double left_g = sums[0].g * steps[GRADIENT], left_h = sums[0].h * steps[HESSIAN];
+  double right_g = sums[stride].g * steps[GRADIENT], right_h = sums[stride].h * steps[HESSIAN];
+  double left = Bounded(plan, left_g, left_h, bounds).value, right = Bounded(plan, right_g, right_h, bounds).value;
+  double parent = Bounded(plan, left_g + right_g, left_h + right_h, bounds).value;
+  double middle = direction * (right - left) < 0 ? parent : (left + right) / 2;
+  for (int side = 0; side < 2; ++side) {
+    int rise = direction * (2 * side - 1);
+    out[side * stride] = {rise > 0 ? middle : bounds.lower, rise < 0 ? middle : bounds.upper};
+  }
+}
+
+// A block for each new node. side_sums is (nodes, 2 sides, channels), and so is side_bounds.
 extern "C" __global__ void __launch_bounds__(BLOCK)
 choose_splits(const Settings* plan, const Status* status, Node* nodes, const Split* splits,
-              const Feature* features, const Sums* pool, Sums* side_sums) {
-  const int index = status->first_new + blockIdx.x, n_features = plan->n_features, n_outputs = plan->n_outputs;
+              const Feature* features, const double* steps, const Sums* pool, Sums* side_sums, Bounds* side_bounds) {
+  const int index = status->first_new + blockIdx.x, n_features = plan->n_features, n_channels = plan->n_channels;
   if (index >= status->n_nodes) return;
   const Split* candidates = splits + (i64)blockIdx.x * n_features;
   const int slot = nodes[index].slot;
@@ -197,8 +274,8 @@ choose_splits(const Settings* plan, const Status* status, Node* nodes, const Spl
   const i64 pair_stride = (i64)n_features * BINS;
   const Histogram histogram = {pool + slot * plan->n_pairs * pair_stride + (i64)best.tag * BINS, pair_stride,
                                features[best.tag].n_bins};
-  for (int task = warp_id(); task < 2 * n_outputs; task += WARPS) {
-    int side = task / n_outputs, k = task % n_outputs;
+  for (int task = warp_id(); task < 2 * n_channels; task += WARPS) {
+    int side = task / n_channels, k = task % n_channels;
     Sums sums = {0, 0};
 #pragma unroll
     for (int word = 0; word < MASK_WORDS; ++word) {
@@ -206,6 +283,14 @@ choose_splits(const Settings* plan, const Status* status, Node* nodes, const Spl
       if ((word_of(word) >> lane_id() & 1) == side) sums.h += cell.h, sums.g += cell.g;
     }
     sums = {warp_reduce(sums.h, Add()), warp_reduce(sums.g, Add())};
-    if (lane_id() == 0) side_sums[(i64)index * 2 * n_outputs + task] = sums;
+    if (lane_id() == 0) side_sums[(i64)index * 2 * n_channels + task] = sums;
+  }
+  if (!plan->is_monotone || !(best.score > 0)) return;
+  __syncthreads();
+  const NodeBounds bounds(*plan, nodes, index, side_bounds);
+  for (int k = threadIdx.x; k < n_channels; k += BLOCK) {
+    i64 own = (i64)index * 2 * n_channels + k;
+    divide_bounds(*plan, features[best.tag].direction, bounds(k), side_sums + own, n_channels, steps + 2 * k,
+                  side_bounds + own);
   }
 }

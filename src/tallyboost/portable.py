@@ -1,15 +1,18 @@
-"""The constants of our own `exp` and `log`.
+"""Our own `exp` and `log`: the constants of the kernels' versions, and versions for the host.
 
 CUDA's, libm's and NumPy's differ in the last bits. Ours use only + - * / and bit operations, in one
 order and without fused multiply-add, so they give the same bits everywhere.
 """
 
 import math
+from decimal import Context, Decimal
+
+import numpy as np
 
 LOG2_E = 1.4426950408889634
 LN2_HIGH = 0.6931471803691238  # its low bits are zero, so a product with an exponent is exact
 LN2_LOW = 1.9082149292705877e-10
-LOWEST_EXPONENT = -700.0
+LARGEST_EXPONENT = 700.0
 SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
@@ -20,3 +23,14 @@ ATANH_SERIES = tuple(2 / n for n in range(23, 0, -2))
 
 LARGEST_LOG_LOSS = 36.04365338911715
 """-log(2**-52), where scikit-learn clips too."""
+
+
+def exp(x: np.ndarray) -> np.ndarray:
+    x = np.clip(x, -LARGEST_EXPONENT, LARGEST_EXPONENT)
+    exponent = np.rint(x * LOG2_E)
+    remainder = (x - exponent * LN2_HIGH) - exponent * LN2_LOW
+    return np.ldexp(np.polyval(EXP_SERIES, remainder), exponent.astype(np.int32))
+
+
+def log(x: float) -> float:
+    return float(Decimal(x).ln(Context(prec=40)))

@@ -1,0 +1,139 @@
+"""Sharing the passes over all rows among threads. No choice made here changes the model."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from tallyboost.backends.cpu import gradients, leaves, losses
+from tallyboost.backends.cpu.schedule import kernel_weights, tasks
+from tallyboost.backends.layout import N_SIZES
+from tallyboost.backends.threads import ThreadPool
+from tallyboost.backends.workspace import Derivatives, Rows, Workspace
+from tallyboost.losses.objective import Formula
+
+
+class CpuLossKernels:
+    def __init__(self, threads: ThreadPool, derivatives: Derivatives) -> None:
+        self._threads, self._rows = threads, (rows := derivatives.rows)
+        self._n_rows = n_rows = rows.scores.shape[1]
+        self._normalizers = np.empty((2, n_rows if derivatives.formula is Formula.SOFTMAX else 0))
+        arrays = (derivatives.arguments, rows.scores, rows.base_score, rows.target, self._normalizers)
+        self._weights = kernel_weights(rows.weight_values)
+        source = (int(derivatives.formula), *arrays, rows.has_gaps)
+        self._inputs = (source, self._weights, rows.weights.most_repeats > 0)
+
+    def refresh(self) -> None:
+        scores, base = self._rows.scores, self._rows.base_score
+        if self._normalizers.size:
+            self._threads.run(
+                lambda task, _: losses.normalize(scores, base, task.start, task.stop, self._normalizers),
+                tasks(self._threads, self._n_rows, 3 * len(scores)),
+            )
+
+    def mix_channels(self, work: Workspace) -> None:
+        largest = np.zeros((self._threads.size, *work.steps.shape), np.int64)
+        inputs = (*self._inputs, work.channels, work.ingredients)
+        self._threads.run(
+            lambda task, thread: gradients.mix_channels(
+                *inputs, task.start, task.stop, work.pairs, largest[thread]
+            ),
+            tasks(self._threads, self._n_rows, len(work.channels) + len(work.ingredients)),
+        )
+        largest.max(axis=0, out=work.magnitudes[0])
+
+    def sum_by_leaf(
+        self, outputs: np.ndarray, row_leaves: np.ndarray, n_nodes: int, scales: np.ndarray, squared: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        def add(own: slice, rows: slice, *out: np.ndarray) -> None:
+            inputs = (*self._inputs, outputs[own], row_leaves, scales[own], squared)
+            leaves.sum_by_leaf(*inputs, rows.start, rows.stop, *out)
+
+        largest, sums = self._by_outputs_and_rows(add, len(outputs), (2,), (n_nodes, 2))
+        return largest.max(axis=0), sums.sum(axis=0)
+
+    def count_residuals(
+        self,
+        outputs: np.ndarray,
+        row_leaves: np.ndarray,
+        prefixes: np.ndarray,
+        shift: int,
+        bits: int,
+        scale: float,
+    ) -> np.ndarray:
+        def count(own: slice, rows: slice, counts: np.ndarray) -> None:
+            inputs = (self._rows.scores, self._rows.target, self._weights, scale, outputs[own], row_leaves)
+            leaves.count_residuals(*inputs, prefixes[own], shift, bits, rows.start, rows.stop, counts)
+
+        (counts,) = self._by_outputs_and_rows(count, len(outputs), (prefixes.shape[1], 1 << bits))
+        return counts.sum(axis=0)
+
+    def _by_outputs_and_rows(
+        self, work: Callable[..., None], n_outputs: int, *shapes: tuple[int, ...]
+    ) -> list[np.ndarray]:
+        """Return int64 arrays `(stretches of rows, outputs, *shape)` that `work` has filled.
+
+        Outputs are free to split on, while each stretch of rows needs results of its own.
+        """
+        by_output = tasks(self._threads, n_outputs, 2 * self._n_rows)
+        few_outputs = len(by_output) < 2 * self._threads.size
+        by_row = tasks(self._threads, self._n_rows, 2) if few_outputs else [slice(0, self._n_rows)]
+        results = [np.zeros((len(by_row), n_outputs, *shape), np.int64) for shape in shapes]
+
+        def run(item: tuple[slice, int], _: int) -> None:
+            own, stretch = item
+            work(own, by_row[stretch], *(result[stretch, own] for result in results))
+
+        self._threads.run(run, list(itertools.product(by_output, range(len(by_row)))))
+        return results
+
+
+class CpuPairKernels:
+    def __init__(self, threads: ThreadPool, work: Workspace, rows: Rows) -> None:
+        self._threads, self._work = threads, work
+        self._weights = kernel_weights(rows.weight_values)
+        self._most_repeats = rows.weights.most_repeats
+        self._tasks = tasks(threads, len(rows.bins), 2 * len(work.channels))
+
+    def count_sizes(self) -> np.ndarray:
+        work, counts = self._work, np.zeros((self._threads.size, N_SIZES), np.int64)
+        self._threads.run(
+            lambda task, thread: gradients.count_sizes(
+                work.channels, work.pairs, self._weights, task.start, task.stop, counts[thread]
+            ),
+            self._tasks,
+        )
+        return counts.sum(axis=0)
+
+    def thin_out(self, key: np.uint64, chances: np.ndarray, kept: np.ndarray) -> None:
+        work = self._work
+        inputs = (work.settings, key, chances, work.channels, self._weights)
+        largest = np.tile(work.magnitudes[0], (self._threads.size, 1, 1))
+        self._threads.run(
+            lambda task, thread: gradients.thin_out(
+                *inputs, task.start, task.stop, work.pairs, largest[thread], kept
+            ),
+            self._tasks,
+        )
+        largest.max(axis=0, out=work.magnitudes[0])
+
+    def sum_magnitudes(self) -> None:
+        work, repeats = self._work, self._weights if self._most_repeats else kernel_weights(None)
+        sums = np.zeros((self._threads.size, *work.steps.shape), np.int64)
+        self._threads.run(
+            lambda task, thread: gradients.sum_magnitudes(
+                work.pairs, repeats, task.start, task.stop, work.magnitudes[0], sums[thread]
+            ),
+            self._tasks,
+        )
+        sums.sum(axis=0, out=work.magnitudes[1])
+
+    def quantize(self, total_repeats: float) -> None:
+        work = self._work
+        gradients.choose_steps(work.magnitudes, total_repeats, float(max(self._most_repeats, 1)), work.steps)
+        self._threads.run(
+            lambda task, _: gradients.quantize(
+                work.pairs, self._weights, self._most_repeats > 0, task.start, task.stop, work.steps
+            ),
+            self._tasks,
+        )

@@ -1,0 +1,119 @@
+"""Launching the passes over all rows."""
+
+from collections.abc import Callable
+
+import cupy
+import numpy as np
+
+from tallyboost.arrays import Array
+from tallyboost.backends.cuda.geometry import BLOCK, GRADIENT_ROWS
+from tallyboost.backends.cuda.launch import Launcher
+from tallyboost.backends.layout import N_SIZES
+from tallyboost.backends.workspace import Derivatives, Rows, Workspace
+from tallyboost.losses.objective import Formula
+
+_TILE = BLOCK * GRADIENT_ROWS
+_TILES_PER_FLUSH = 32
+
+
+class CudaLossKernels:
+    def __init__(
+        self, launcher: Launcher, upload: Callable[[Array], Array], derivatives: Derivatives
+    ) -> None:
+        self._launcher, self._upload, self._rows = launcher, upload, (rows := derivatives.rows)
+        self._n_rows = n_rows = rows.scores.shape[1]
+        self._normalizers = cupy.empty((n_rows, 2)) if derivatives.formula is Formula.SOFTMAX else None
+        arrays = (derivatives.arguments, rows.scores, rows.base_score, rows.target, self._normalizers)
+        numbers = map(np.int32, (derivatives.formula, rows.weights.most_repeats > 0, n_rows))
+        self._source = (*arrays, rows.weight_values, *numbers)
+
+    def refresh(self) -> None:
+        rows = self._rows
+        if self._normalizers is not None:
+            inputs = (rows.scores, rows.base_score, np.int32(self._n_rows), np.int32(len(rows.scores)))
+            self._launcher.bind(
+                "gradients.normalize", -(-self._n_rows // BLOCK), *inputs, self._normalizers
+            )()
+
+    def mix_channels(self, work: Workspace) -> None:
+        grid = (-(-self._n_rows // _TILE), len(work.channels))
+        arrays = (work.channels, work.ingredients, work.pairs, work.magnitudes)
+        self._launcher.bind("gradients.mix_channels", grid, *self._source, *arrays)()
+
+    def sum_by_leaf(
+        self, outputs: np.ndarray, row_leaves: Array, n_nodes: int, scales: np.ndarray, squared: bool
+    ) -> tuple[Array, Array]:
+        largest, sums = cupy.zeros(scales.shape, np.int64), cupy.zeros((len(outputs), n_nodes, 2), np.int64)
+        inputs = (
+            self._upload(outputs),
+            row_leaves,
+            np.int32(n_nodes),
+            self._upload(scales),
+            np.int32(squared),
+        )
+        self._launcher.bind(
+            "leaves.sum_by_leaf", self._grid(outputs), *self._source, *inputs, largest, sums
+        )()
+        return largest, sums
+
+    def count_residuals(
+        self,
+        outputs: np.ndarray,
+        row_leaves: Array,
+        prefixes: np.ndarray,
+        shift: int,
+        bits: int,
+        scale: float,
+    ) -> Array:
+        rows, counts = self._rows, cupy.zeros((*prefixes.shape, 1 << bits), np.int64)
+        inputs = (rows.scores, rows.target, rows.weight_values, np.float64(scale), self._upload(outputs))
+        sizes = map(np.int32, (self._n_rows, prefixes.shape[1], shift, bits))
+        self._launcher.bind(
+            "leaves.count_residuals",
+            self._grid(outputs),
+            *inputs,
+            row_leaves,
+            self._upload(prefixes),
+            *sizes,
+            counts,
+        )()
+        return counts
+
+    def _grid(self, outputs: np.ndarray) -> tuple[int, int]:
+        """Blocks are as long as pays for their flush, unless that leaves the GPU idle."""
+        to_fill = -(-self._launcher.blocks(self._n_rows, _TILE) // len(outputs))
+        return len(outputs), max(to_fill, self._launcher.blocks(self._n_rows, _TILE * _TILES_PER_FLUSH))
+
+
+class CudaPairKernels:
+    def __init__(
+        self, launcher: Launcher, upload: Callable[[Array], Array], work: Workspace, rows: Rows
+    ) -> None:
+        self._launcher, self._upload, self._work, self._rows = launcher, upload, work, rows
+        repeats, n_rows = rows.weight_values if rows.weights.most_repeats else None, np.int32(len(rows.bins))
+        grid = (launcher.blocks(len(rows.bins), _TILE), len(work.channels))
+        self.sum_magnitudes = launcher.bind(
+            "gradients.sum_magnitudes", grid, work.pairs, repeats, n_rows, work.magnitudes
+        )
+        self._round = launcher.bind("gradients.quantize", grid, repeats, n_rows, work.steps, work.pairs)
+
+    def count_sizes(self) -> Array:
+        work, rows, counts = self._work, self._rows, cupy.zeros(N_SIZES, np.int64)
+        inputs = (work.settings, work.channels, work.pairs, rows.weight_values)
+        self._launcher.bind(
+            "gradients.count_sizes", self._launcher.blocks(len(rows.bins), N_SIZES), *inputs, counts
+        )()
+        return counts
+
+    def thin_out(self, key: np.uint64, chances: np.ndarray, kept: Array) -> None:
+        work, rows = self._work, self._rows
+        inputs = (work.settings, key, self._upload(chances), work.channels, rows.weight_values)
+        grid = -(-len(rows.bins) // _TILE)
+        self._launcher.bind("gradients.thin_out", grid, *inputs, work.pairs, work.magnitudes, kept)()
+
+    def quantize(self, total_repeats: float) -> None:
+        work = self._work
+        repeats = np.float64(total_repeats), np.float64(max(self._rows.weights.most_repeats, 1))
+        arrays = (np.int32(len(work.channels)), work.magnitudes, work.steps)
+        self._launcher.bind("gradients.choose_steps", 1, *repeats, *arrays)()
+        self._round()

@@ -1,0 +1,89 @@
+"""One tree at a time, for a boosting loop of the user's own."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from tallyboost.arrays import Array, to_host
+from tallyboost.backends import adopt_gpu_array
+from tallyboost.data.dataset import Dataset
+from tallyboost.estimators.regressor import TallyRegressor
+from tallyboost.losses import Loss
+from tallyboost.model.ensemble import Model
+from tallyboost.params import Parameters
+
+_NOT_FOR_ONE_TREE = ("leaf_steps", "multi_strategy", "max_bin", "categorical_features", "verbose")
+_TREE_PARAMETERS = [
+    f.name
+    for f in fields(Parameters)
+    if f.name == "random_state" or (f.metadata["group"] != "boosting" and f.name not in _NOT_FOR_ONE_TREE)
+]
+
+
+class FittedTree:
+    """What `grow_tree` returns."""
+
+    def __init__(self, estimator: TallyRegressor) -> None:
+        self._estimator = estimator
+
+    @property
+    def model_(self) -> Model:
+        return self._estimator.model_
+
+    def predict(self, X: Any) -> Array:
+        """Return the leaves' values, in the gradient's shape. `X` may be the `Dataset`, which is fastest."""
+        return self._estimator.predict(X)
+
+    def apply(self, X: Any) -> Array:
+        """Return the node number of each row's leaf."""
+        return self._estimator.apply(X)[:, 0]
+
+
+class _Given(Loss):
+    __name__ = "grow_tree's arguments"
+
+    def __init__(self, gradient: Array, hessian: Any) -> None:
+        self._derivatives, self.n_outputs = (gradient, hessian), gradient[:1].size
+
+    def gradients(self, y: Array, score: Array) -> tuple[Array, Array]:
+        return self._derivatives
+
+    def base_score(self, y: np.ndarray, weight: np.ndarray | None) -> float:
+        return 0.0
+
+
+def grow_tree(dataset: Dataset, gradient: Any, hessian: Any, **tree_parameters: Any) -> FittedTree:
+    """Grow one tree whose leaves hold the Newton step `-sum(gradient) / (sum(hessian) + reg_lambda)`.
+
+    `gradient` and `hessian` are `(rows,)` or `(rows, outputs)`, on either device, and `hessian` may be one
+    number. The dataset's weights multiply them. `tree_parameters` are the estimators' that shape one tree;
+    vary `random_state` for each tree to sample differently.
+    """
+    if not isinstance(dataset, Dataset):
+        raise TypeError(f"grow_tree needs a tallyboost.Dataset, not a {type(dataset).__name__}")
+    for name in tree_parameters:
+        if name not in _TREE_PARAMETERS:
+            raise TypeError(f"grow_tree takes no {name!r}: it takes {', '.join(_TREE_PARAMETERS)}")
+    gradient = _as_array(gradient)
+    if gradient.ndim not in (1, 2) or len(gradient) != len(dataset) or not gradient.size:
+        raise ValueError(
+            f"the gradient has shape {gradient.shape}, but the dataset has {len(dataset):,} rows"
+        )
+    hessian = hessian if np.isscalar(hessian) else _as_array(hessian)
+    # Only the target means of columns with many levels look at y.
+    y = (
+        np.nan_to_num(to_host(gradient), posinf=0, neginf=0)
+        if dataset._table.codes
+        else np.zeros(len(dataset))
+    )
+    estimator = TallyRegressor(
+        n_estimators=1, learning_rate=1.0, loss=_Given(gradient, hessian), **tree_parameters
+    )
+    return FittedTree(estimator.fit(dataset, y))
+
+
+def _as_array(values: Any) -> Array:
+    array = adopt_gpu_array(values)
+    array = np.asarray(values) if array is None else array
+    return array[:, 0] if array.shape[1:] == (1,) else array

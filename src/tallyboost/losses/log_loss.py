@@ -1,0 +1,37 @@
+"""Cross-entropy."""
+
+import numpy as np
+
+from tallyboost import portable
+from tallyboost.losses.objective import Formula, Link, Objective
+from tallyboost.weights import Weights
+
+_SMALLEST_PRIOR = 1e-12
+
+
+class Logistic(Objective):
+    """One logit for each column of `y`, which holds labels of 0 and 1, or probabilities."""
+
+    _name, _metric = "log_loss", "logloss"
+    link, _formula, _domain = Link.LOGISTIC, Formula.LOGISTIC, "numbers from 0 to 1"
+
+    def _admits(self, y: np.ndarray) -> np.ndarray:
+        return (y >= 0) & (y <= 1)
+
+
+class Softmax(Objective):
+    """One logit for each class. `y` holds class numbers."""
+
+    _name, _metric = "log_loss", "logloss"
+    link, _formula = Link.SOFTMAX, Formula.SOFTMAX
+
+    def __init__(self, n_classes: int) -> None:
+        self._n_classes = n_classes
+
+    def _n_outputs(self, n_columns: int) -> int:
+        return self._n_classes
+
+
+def log_priors(y: np.ndarray, weights: Weights, n_classes: int) -> np.ndarray:
+    shares = np.maximum(weights.group_totals(y, n_classes) / weights.total, _SMALLEST_PRIOR)
+    return np.array([portable.log(share) for share in shares.tolist()])

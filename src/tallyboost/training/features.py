@@ -1,0 +1,89 @@
+"""What split search knows of each feature, and the features that each tree may use."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tallyboost import hashing
+from tallyboost.arrays import Array
+from tallyboost.backends import layout
+from tallyboost.backends.protocol import Backend
+from tallyboost.backends.workspace import Workspace
+from tallyboost.data.describe import column_position
+from tallyboost.model.schema import BINS, Schema, row_width
+from tallyboost.params import Parameters
+
+
+class Features:
+    def __init__(self, schema: Schema, params: Parameters) -> None:
+        directions = _directions(schema, params.monotone_constraints)
+        columns = zip(schema.columns, directions, strict=True)
+        records = [
+            (len(column.cuts) + 2, column.kind == "category", direction) for column, direction in columns
+        ]
+        self.records = np.array(records + [(BINS, False, 0)] * len(schema.encodings), layout.FEATURE)
+        self.groups = _interaction_masks(schema, params.interaction_constraints)[schema.feature_columns]
+        """uint64 `(features, words)`: a bit for each group that holds the feature."""
+
+
+class TreeFeatures:
+    """Keeps `bins` and the workspace filled with the current tree's features.
+
+    Sampled features are copied into narrower rows, so that all of a tree's work shrinks with them.
+    """
+
+    def __init__(self, backend: Backend, work: Workspace, features: Features, bins: Array) -> None:
+        self._backend, self._work, self._features, self._all_bins = backend, work, features, bins
+        self.numbers = np.arange(work.plan.n_features)
+        self._samples = len(self.numbers) < len(features.records)
+        self.bins = (
+            backend.zeros((len(bins), row_width(len(self.numbers))), np.uint8) if self._samples else bins
+        )
+        self._describe()
+
+    def draw(self, key: np.uint64) -> None:
+        if self._samples:
+            draws = hashing.draw(np.array([key]), np.arange(len(self._features.records), dtype=np.uint64))
+            self.numbers = np.sort(np.argsort(draws)[: len(self.numbers)])
+            self._backend.take_features(self._all_bins, self.numbers, self.bins)
+            self._describe()
+
+    def _describe(self) -> None:
+        self._backend.write(self._work.features, self._features.records[self.numbers])
+        self._backend.write(self._work.groups, self._features.groups[self.numbers])
+
+
+def _directions(schema: Schema, constraints: Any) -> list[int]:
+    directions = [0] * len(schema.columns)
+    if constraints is None:
+        return directions
+    if not isinstance(constraints, Mapping):
+        if len(constraints) != len(directions):
+            raise ValueError(
+                f"monotone_constraints has {len(constraints)} entries for {len(directions)} columns"
+            )
+        constraints = dict(enumerate(constraints))
+    for column, direction in constraints.items():
+        position = column_position(*schema.layout, column, "monotone_constraints")
+        if direction and schema.columns[position].kind == "category":
+            raise ValueError(f"monotone_constraints names column {column!r}, whose categories have no order")
+        if directions[position] not in (0, direction):
+            raise ValueError(f"monotone_constraints gives column {column!r} two different directions")
+        directions[position] = int(direction)
+    return directions
+
+
+def _interaction_masks(schema: Schema, constraints: Any) -> np.ndarray:
+    n_columns = len(schema.columns)
+    if constraints is None:
+        return np.zeros((n_columns, 0), np.uint64)
+    groups = [
+        [column_position(*schema.layout, c, "interaction_constraints") for c in group]
+        for group in constraints
+    ]
+    groups += [[column] for column in set(range(n_columns)).difference(*groups)]
+    masks = np.zeros((n_columns, -(-len(groups) // 64)), np.uint64)
+    for number, group in enumerate(groups):
+        masks[group, number // 64] |= np.uint64(1 << number % 64)
+    return masks

@@ -1,0 +1,90 @@
+"""The gradients and Hessians at some scores, from a built-in formula or from a user's function."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tallyboost.arrays import Array, on_gpu, to_host
+from tallyboost.backends.protocol import Backend
+from tallyboost.backends.workspace import Derivatives, Rows
+from tallyboost.losses.custom import Custom
+from tallyboost.losses.objective import Objective
+from tallyboost.training.user_view import UserView
+
+
+class Gradients:
+    def __init__(self, backend: Backend, loss: Objective, rows: Rows, view: UserView) -> None:
+        self.rows = rows
+        self._own = _OwnLoss(backend, loss, rows, view) if isinstance(loss, Custom) else None
+        if self._own:
+            rows = replace(rows, scores=self._own.gradient, target=self._own.hessian, has_gaps=False)
+        arguments = backend.asarray(loss._arguments(len(rows.scores)))
+        self.kernels = backend.loss_kernels(Derivatives(loss._formula, arguments, rows))
+
+    def refresh(self, iteration: int) -> None:
+        if self._own:
+            self._own.call(iteration)
+        self.kernels.refresh()
+
+
+class _OwnLoss:
+    def __init__(self, backend: Backend, loss: Custom, rows: Rows, view: UserView) -> None:
+        self._backend, self._loss, self._scores, self._view = backend, loss, rows.scores, view
+        self.gradient, self.hessian = (backend.zeros(rows.scores.shape, np.float32) for _ in range(2))
+        self._ignored = None
+        if rows.weights.n_positive < len(rows.bins):
+            self._ignored = rows.weight_values == 0
+        if rows.has_gaps and len(rows.target) == len(rows.scores):
+            unknown = backend.xp.isnan(rows.target)
+            self._ignored = unknown if self._ignored is None else unknown | self._ignored
+
+    def call(self, iteration: int) -> None:
+        where = f"the loss {self._loss._name!r} in round {iteration}"
+        score = self._view.raw_scores(self._scores)
+        try:
+            result = self._loss.function(self._view.y, score)
+        except Exception as error:
+            error.add_note(f"Raised by {where}.")
+            raise
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(
+                f"{where} returned a {type(result).__name__}, but must return (gradient, hessian)"
+            )
+        self._store(result[0], self.gradient, score.shape, f"{where} returned a gradient")
+        if isinstance(result[1], Real):
+            self.hessian.fill(result[1])
+        else:
+            self._store(result[1], self.hessian, score.shape, f"{where} returned a Hessian")
+        for array in (self.gradient, self.hessian) if self._ignored is not None else ():
+            array[...] = self._backend.xp.where(self._ignored, np.float32(0), array)
+        self._check(where)
+
+    def _store(self, values: Any, out: Array, shape: tuple[int, ...], what: str) -> None:
+        values = values if on_gpu(values) else np.asarray(values)
+        if values.shape != shape:
+            raise ValueError(f"{what} of shape {values.shape}, but it must have the scores' shape {shape}")
+        if values.dtype.kind not in "biuf":
+            raise TypeError(f"{what} of {values.dtype}, but it must hold real numbers")
+        with np.errstate(over="ignore"):
+            out[...] = self._backend.asarray(values).T
+
+    def _check(self, where: str) -> None:
+        extremes = [find() for array in (self.gradient, self.hessian) for find in (array.min, array.max)]
+        least_g, most_g, least_h, most_h = to_host(self._backend.xp.stack(extremes)).tolist()
+        if not -np.inf < least_g <= most_g < np.inf:
+            fault, array = "a non-finite gradient (or one beyond float32)", to_host(self.gradient)
+        elif not -np.inf < least_h <= most_h < np.inf:
+            fault, array = "a non-finite Hessian (or one beyond float32)", to_host(self.hessian)
+        elif least_h < 0:
+            fault, array = "a negative Hessian", to_host(self.hessian)
+        elif most_h == 0 and (least_g or most_g):
+            raise ValueError(
+                f"{where} returned a Hessian of 0 for every row: return 1 for plain gradient steps"
+            )
+        else:
+            return
+        row, output = np.argwhere((array < 0 if np.isfinite(array).all() else ~np.isfinite(array)).T)[0]
+        position = f"row {row}" if len(array) == 1 else f"row {row}, output {output}"
+        raise ValueError(f"{where} returned {fault}: {array[output, row]:g} in {position}")

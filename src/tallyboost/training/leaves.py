@@ -1,0 +1,149 @@
+"""Leaf values from the rows themselves: for sketches, gaps in y, quantiles and further Newton steps.
+
+Every row of positive weight takes part, whether or not the tree's splits sampled it.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tallyboost.arrays import Array, to_host
+from tallyboost.backends.layout import GRADIENT, HESSIAN
+from tallyboost.backends.protocol import Backend, LossKernels
+from tallyboost.fixed_point import term_scales
+from tallyboost.losses.objective import Link, Objective
+from tallyboost.model.ensemble import Tree
+from tallyboost.training.collective import Collective
+from tallyboost.training.gradients import Gradients
+from tallyboost.training.node_values import Penalties, average_upward, overflow
+from tallyboost.training.user_view import UserView
+
+_MOST_BYTE_COUNTERS = 1 << 20
+
+
+class LeafSums:
+    """Exact sums of Hessians and gradients, or of squared gradients, over each leaf's rows."""
+
+    def __init__(self, n_outputs: int, n_terms: int, collective: Collective, squared: bool = False) -> None:
+        self._scales = np.ones((n_outputs, 2))
+        self._n_terms, self._collective, self._squared = n_terms, collective, squared
+
+    def __call__(self, kernels: LossKernels, outputs: np.ndarray, leaves: Array, n_nodes: int) -> np.ndarray:
+        """Return `(nodes, outputs, 2)`.
+
+        An output's scale depends on its largest term alone. The last call's is nearly always right, and
+        where it was not, that output is summed again.
+        """
+        result, pending = np.empty((len(outputs), n_nodes, 2)), np.arange(len(outputs))
+        while len(pending):
+            guess = self._scales[outputs[pending]]
+            largest, sums = kernels.sum_by_leaf(outputs[pending], leaves, n_nodes, guess, self._squared)
+            self._collective.all_reduce(largest, "max")
+            self._collective.all_reduce(sums)
+            largest = to_host(largest).view(np.float64)
+            if not np.isfinite(largest).all():
+                raise overflow()
+            self._scales[outputs[pending]] = scales = term_scales(largest, self._n_terms)
+            result[pending] = to_host(sums) / guess[:, None]
+            pending = pending[(scales != guess).any(axis=1)]
+        return result.transpose(1, 0, 2)
+
+
+class LeafFitter:
+    def __init__(
+        self,
+        backend: Backend,
+        loss: Objective,
+        gradients: Gradients,
+        view: UserView,
+        penalties: Penalties,
+        n_steps: int,
+        n_terms: int,
+        collective: Collective,
+    ) -> None:
+        self._backend, self._loss, self._gradients, self._view = backend, loss, gradients, view
+        self._penalties, self._collective, self._rows = penalties, collective, gradients.rows
+        self._levels = loss._levels(len(self._rows.scores))
+        self._n_steps = n_steps if loss._takes_newton_steps else 0
+        self._sums, self._trial_sums = (
+            LeafSums(len(self._rows.scores), n_terms, collective) for _ in range(2)
+        )
+        self._weight_scale = self._rows.weights.integer_scale
+        self._moved: tuple[int, Array] = (-1, None)
+
+    @property
+    def is_always_needed(self) -> bool:
+        return self._n_steps > 1 or self._levels is not None or self._rows.has_gaps
+
+    def fit(self, tree: Tree, iteration: int) -> np.ndarray:
+        """Return the values of `tree`'s nodes for its outputs."""
+        tree = replace(tree, values=np.zeros((len(tree.nodes), 0), np.float32), weight=1.0)
+        shape_only = self._backend.forest_of([replace(tree, outputs=tree.outputs[:0])])
+        leaves = self._backend.find_leaves(shape_only, self._rows.bins).reshape(-1)
+        values = np.zeros((len(tree.nodes), len(tree.outputs)), np.float32)
+        if self._levels is not None:
+            values = self._penalties.limited(self._quantiles(tree, leaves, self._levels[tree.outputs]))
+        return average_upward(tree, self._newton_steps(replace(tree, values=values), leaves, iteration))
+
+    def _newton_steps(self, tree: Tree, leaves: Array, iteration: int) -> np.ndarray:
+        """Newton's method can diverge, so a step past a point already tried bisects instead."""
+        values = tree.values
+        lower, upper = np.full_like(values, -np.inf), np.full_like(values, np.inf)
+        for step in range(self._n_steps):
+            if step == 0 and self._levels is None:
+                sums = self._sums(self._gradients.kernels, tree.outputs, leaves, len(values))
+            else:
+                kernels = self._move(replace(tree, values=values), iteration)
+                sums = self._trial_sums(kernels, tree.outputs, leaves, len(values))
+            gradient, hessian = sums[..., GRADIENT], sums[..., HESSIAN]
+            if step and self._loss.link is Link.SOFTMAX and len(tree.outputs) > 1:
+                hessian = 2 * hessian  # classes that move together curve the loss up to twice as much
+            aim = self._penalties.best_values(gradient - hessian * values, hessian)
+            if self._n_steps == 1:
+                return aim
+            lower, upper = np.where(aim > values, values, lower), np.where(aim < values, values, upper)
+            overshot = (aim != values) & ((aim <= lower) | (aim >= upper))
+            values = aim
+            values[overshot] = lower[overshot] / 2 + upper[overshot] / 2
+        return values
+
+    @cached_property
+    def _trial(self) -> Gradients:
+        scores = self._backend.zeros(self._rows.scores.shape, np.float32)
+        return Gradients(self._backend, self._loss, replace(self._rows, scores=scores), self._view)
+
+    def _move(self, tree: Tree, iteration: int) -> LossKernels:
+        """Return the derivatives at the round's scores plus the whole of `tree`."""
+        scores, (moved_in, moved) = self._trial.rows.scores, self._moved
+        stale = moved if moved_in == iteration else ...
+        scores[stale] = self._rows.scores[stale]
+        self._moved = (iteration, self._backend.asarray(tree.outputs))
+        self._backend.add_trees(self._backend.forest_of([tree]), self._rows.bins, scores)
+        self._trial.refresh(iteration)
+        return self._trial.kernels
+
+    def _quantiles(self, tree: Tree, leaves: Array, levels: np.ndarray) -> np.ndarray:
+        """Return each leaf's residual with the least pinball loss; of several, the nearest to 0.
+
+        This is a radix selection on the residuals' bits, which needs only integer counts and no sorting.
+        """
+        keys = np.zeros((len(levels), len(tree.nodes)), np.uint32)
+        bits = 8 if keys.size << 8 <= _MOST_BYTE_COUNTERS else 4
+        for shift in range(32 - bits, -1, -bits):
+            counts = self._gradients.kernels.count_residuals(
+                tree.outputs, leaves, keys, shift, bits, self._weight_scale
+            )
+            self._collective.all_reduce(counts)
+            counts = to_host(counts)
+            through = counts.cumsum(axis=2)
+            if shift == 32 - bits:
+                rank, negative = levels[:, None] * through[..., -1], through[..., (1 << bits - 1) - 1]
+                wanted = np.where(negative > rank, np.floor(rank) + 1, np.ceil(rank)).astype(np.int64)
+                is_zero = negative == rank
+            before = through < wanted[..., None]
+            wanted -= (counts * before).sum(axis=2)
+            keys = keys << bits | before.sum(axis=2, dtype=np.uint32)
+        signed = keys.astype(np.int64) - (1 << 31)
+        sizes = np.where(is_zero, 0, np.abs(signed)).astype(np.uint32).view(np.float32)
+        return np.where(signed < 0, 0 - sizes, sizes).T

@@ -1,0 +1,78 @@
+"""Arithmetic on one tree's values, `(nodes, outputs)`, on the host."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallyboost.model.ensemble import Tree
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def overflow() -> FloatingPointError:
+    return FloatingPointError("the gradients overflowed: lower learning_rate, or rescale y or the weights")
+
+
+@dataclass(frozen=True)
+class Penalties:
+    reg_lambda: float
+    reg_alpha: float
+    max_delta_step: float
+    """Infinite for no limit."""
+
+    def best_values(self, gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+        pull, stiffness = np.maximum(np.abs(gradient) - self.reg_alpha, 0), hessian + self.reg_lambda
+        size = pull / np.where(stiffness > 0, stiffness, 1)
+        return self.limited(np.where(gradient > 0, 0 - size, size))
+
+    def limited(self, values: np.ndarray) -> np.ndarray:
+        limit = min(self.max_delta_step, _LARGEST)
+        return values.clip(-limit, limit).astype(np.float32)
+
+
+def _levels(tree: Tree) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return each depth's splitting nodes and their left children, from the root down."""
+    children = tree.nodes["child"].astype(np.intp)
+    splitting = np.flatnonzero(children != np.arange(len(children)))
+    levels, first, n_above = [], 0, 1
+    while first < len(splitting):
+        last = int(splitting.searchsorted(n_above))
+        levels.append((splitting[first:last], children[splitting[first:last]]))
+        first, n_above = last, 1 + 2 * last
+    return levels
+
+
+def average_upward(tree: Tree, values: np.ndarray) -> np.ndarray:
+    """Give each splitting node its children's mean, weighted by their covers."""
+    values, covers = np.array(values, order="C"), tree.covers[:, None]
+    for parents, left in reversed(_levels(tree)):
+        right_share = covers[left + 1] / (covers[left] + covers[left + 1])
+        values[parents] = values[left] * (1 - right_share) + values[left + 1] * right_share
+    return values
+
+
+def make_monotone(tree: Tree, directions: np.ndarray) -> np.ndarray:
+    """Clip values so that below each split on a constrained feature, one side never passes the other.
+
+    Split search has followed the same bounds, but only this makes them hold for the final float32 values.
+    """
+    values = tree.values.copy()
+    lower, upper = np.full_like(values, -np.inf), np.full_like(values, np.inf)
+    for parents, left in _levels(tree):
+        direction, low, high = (
+            directions[tree.nodes["feature"][parents], None],
+            lower[parents],
+            upper[parents],
+        )
+        sides = [values[left + side].clip(low, high) for side in range(2)]
+        crossed = np.where(direction > 0, sides[0] > sides[1], sides[0] < sides[1])
+        middle = np.where(
+            crossed, values[parents], ((sides[0].astype(np.float64) + sides[1]) / 2).astype(np.float32)
+        )
+        for side, rise in enumerate((-direction, direction)):
+            lower[left + side] = own_low = np.where(rise > 0, middle, low)
+            upper[left + side] = own_high = np.where(rise < 0, middle, high)
+            values[left + side] = np.where(
+                crossed & (direction != 0), middle, sides[side].clip(own_low, own_high)
+            )
+    return values

@@ -1,0 +1,144 @@
+"""From one round's gradients to its trees: sketch, sample, round, grow, then set the leaves."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from tallyboost import hashing
+from tallyboost.arrays import Array, to_host
+from tallyboost.backends.layout import GRADIENT, GROUP_KEY, HESSIAN, SKETCH_KEY, TREE_KEY
+from tallyboost.backends.protocol import Backend
+from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.model.ensemble import Tree
+from tallyboost.params import Parameters
+from tallyboost.training import row_sampling
+from tallyboost.training.collective import Collective
+from tallyboost.training.features import Features, TreeFeatures
+from tallyboost.training.gradients import Gradients
+from tallyboost.training.grower import Grower, GrownTree
+from tallyboost.training.leaves import LeafFitter, LeafSums
+from tallyboost.training.node_values import Penalties, make_monotone
+from tallyboost.training.plan import Shape, plan_trees
+from tallyboost.training.sketch import Recipe, Sketch, output_groups
+from tallyboost.training.targets import Targets
+from tallyboost.training.user_view import UserView
+
+
+class TreeBuilder:
+    """To be made before any tree is added to `rows`, as it measures the outputs' first gradients."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        params: Parameters,
+        targets: Targets,
+        features: Features,
+        rows: Rows,
+        collective: Collective,
+    ) -> None:
+        self._backend, self._params, self._rows, self._collective = backend, params, rows, collective
+        loss, shape = targets.loss, Shape.of(rows, len(features.records), collective)
+        groups = output_groups(params, targets.n_outputs)
+        self._sketches = sketches = [Sketch(params, loss.link, group, targets.varies) for group in groups]
+        self._total_repeats, self._directions = shape.total_repeats, features.records["direction"]
+
+        settings = plan_trees(params, loss, targets.base_score, shape, features, sketches)
+        self._work = work = Workspace(backend, settings, max(map(len, groups)))
+        work.pairs[work.plan.n_channels :, :, HESSIAN] = 1  # the pair that counts rows, if there is one
+        self._features = TreeFeatures(backend, work, features, rows.bins)
+        self._pairs = backend.pair_kernels(work, rows)
+        thins_out = params.sampling_method == "gradient_based" and params.subsample < 1
+        self._kept = backend.zeros((len(rows.bins),), np.float32) if thins_out else None
+        root_weights = self._kept if thins_out else rows.weight_values
+        self._grower = Grower(
+            backend, work, replace(rows, bins=self._features.bins, weight_values=root_weights), collective
+        )
+
+        view = UserView(backend, targets)
+        self._gradients, self._fresh_for = Gradients(backend, loss, rows, view), -1
+        self._penalties = Penalties(
+            params.reg_lambda, params.reg_alpha, params.max_delta_step or loss._largest_step
+        )
+        self._leaves = LeafFitter(
+            backend,
+            loss,
+            self._gradients,
+            view,
+            self._penalties,
+            params.leaf_steps,
+            shape.total_repeats,
+            collective,
+        )
+        self._squares = LeafSums(targets.n_outputs, shape.total_repeats, collective, squared=True)
+        self._recipe: tuple[Sketch, Recipe] | None = None
+        for sketch in sketches:
+            if len(sketch.searched) > 1 and loss.link.has_scale:
+                self._refresh(0)
+                sketch.balance(*self._sizes(sketch))
+
+    def grow_round(self, iteration: int, weight: float) -> list[Tree]:
+        self._refresh(iteration)
+        key = hashing.draws(self._params.random_state or 0, hashing.Purpose.TREES, iteration, iteration + 1)[
+            0
+        ]
+        trees = []
+        for sketch in self._sketches:
+            keys = hashing.draw(np.array([key]), np.arange(GROUP_KEY + 1, dtype=np.uint64))
+            recipe = self._write_recipe(sketch, keys[SKETCH_KEY])
+            self._write_pairs(key)
+            self._features.draw(keys[TREE_KEY])
+            trees.append(self._finish(self._grower.grow(key), sketch, recipe, iteration, weight))
+            key = keys[GROUP_KEY]
+        return trees
+
+    def _refresh(self, iteration: int) -> None:
+        if self._fresh_for != iteration:
+            self._gradients.refresh(iteration)
+            self._fresh_for = iteration
+
+    def _write_recipe(self, sketch: Sketch, key: np.uint64) -> Recipe:
+        if self._recipe is None or self._recipe[0] is not sketch or sketch.method:
+            squares = self._sizes(sketch)[1] if sketch.needs_sizes else None
+            recipe = sketch.recipe(key, squares, len(self._work.channels))
+            self._backend.write(self._work.channels, recipe.channels)
+            self._backend.write(self._work.ingredients, recipe.ingredients)
+            self._recipe = (sketch, recipe)
+        return self._recipe[1]
+
+    def _write_pairs(self, key: np.uint64) -> None:
+        largest, sums = self._work.magnitudes[0], self._work.magnitudes[1]
+        self._gradients.kernels.mix_channels(self._work)
+        if self._kept is not None:
+            counts = self._pairs.count_sizes()
+            self._collective.all_reduce(counts)
+            self._pairs.thin_out(
+                key, row_sampling.chances(to_host(counts), self._params.subsample), self._kept
+            )
+        self._collective.all_reduce(largest, "max")
+        self._pairs.sum_magnitudes()
+        self._collective.all_reduce(sums)
+        self._pairs.quantize(float(self._total_repeats))
+
+    def _finish(
+        self, grown: GrownTree, sketch: Sketch, recipe: Recipe, iteration: int, weight: float
+    ) -> Tree:
+        nodes, own = grown.nodes, grown.sums[:, : len(sketch.outputs)]
+        nodes["feature"] = np.where(grown.gains > 0, self._features.numbers[nodes["feature"]], 0)
+        covers = (grown.sums[..., HESSIAN] * recipe.channels["share"]).cumsum(axis=1)[:, -1]
+        values = self._penalties.best_values(own[..., GRADIENT], own[..., HESSIAN])
+        tree = Tree(nodes, values, grown.gains, covers, weight, sketch.outputs)
+        if self._leaves.is_always_needed or not sketch.is_exact:
+            tree = replace(tree, values=self._leaves.fit(tree, iteration))
+        if self._work.plan.is_monotone:
+            tree = replace(tree, values=make_monotone(tree, self._directions))
+        return tree
+
+    def _sizes(self, sketch: Sketch) -> tuple[np.ndarray, np.ndarray]:
+        """Return each searched output's sums of Hessians and of squared gradients."""
+        (sums,) = self._squares(self._gradients.kernels, sketch.searched, self._one_leaf, 1)
+        return sums[:, HESSIAN], sums[:, GRADIENT]
+
+    @functools.cached_property
+    def _one_leaf(self) -> Array:
+        return self._backend.zeros((len(self._rows.bins),), np.int32)
