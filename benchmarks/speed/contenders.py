@@ -38,7 +38,7 @@ def fit_tallyboost(job: Job) -> Predict:
     workload = job.workload
     binary = workload.task == "binary"
     model = (tb.TallyClassifier if binary else tb.TallyRegressor)(
-        n_estimators=workload.rounds,
+        n_estimators=workload.our_rounds or workload.rounds,
         learning_rate=workload.learning_rate,
         max_depth=workload.max_depth,
         max_leaves=workload.max_leaves,
@@ -68,13 +68,14 @@ def bin_xgboost(job: Job, rows: Rows | None = None, reference: Any = None) -> An
     return xgboost.QuantileDMatrix(*rows, max_bin=MAX_BIN, ref=reference, nthread=job.threads)
 
 
-def fit_xgboost(job: Job) -> Predict:
+def fit_xgboost(job: Job, multi_strategy: str = "one_output_per_tree") -> Predict:
     import xgboost
 
     workload = job.workload
     parameters = {
         "objective": "binary:logistic" if workload.task == "binary" else "reg:squarederror",
         "tree_method": "hist",
+        "multi_strategy": multi_strategy,
         "learning_rate": workload.learning_rate,
         "max_depth": workload.max_depth or 0,
         "max_leaves": workload.max_leaves or 0,
@@ -103,10 +104,24 @@ def fit_lightgbm(job: Job, quantized: bool = False) -> Predict:
         "num_threads": job.threads,
         "verbose": -1,
     }
+    if workload.outputs > 1:
+        return _fit_lightgbm_per_output(job, parameters)
     train = lightgbm.Dataset(*job.train)
     evals = [train.create_valid(*rows) for rows in job.evals]
     # Keeping the booster skips a round trip through text.
     return lightgbm.train(parameters, train, workload.rounds, evals, keep_training_booster=True).predict
+
+
+def _fit_lightgbm_per_output(job: Job, parameters: dict[str, Any]) -> Predict:
+    """LightGBM has no multi-output mode. One booster per output on the same bins is the nearest."""
+    import lightgbm
+
+    train = lightgbm.Dataset(job.train.X, params=parameters).construct()
+    boosters = [
+        lightgbm.train(parameters, train.set_label(np.ascontiguousarray(y)), job.workload.rounds)
+        for y in job.train.y.T
+    ]
+    return lambda X: np.column_stack([booster.predict(X) for booster in boosters])
 
 
 def fit_catboost(job: Job) -> Predict:
@@ -115,6 +130,7 @@ def fit_catboost(job: Job) -> Predict:
     workload = job.workload
     binary = workload.task == "binary"
     model = (catboost.CatBoostClassifier if binary else catboost.CatBoostRegressor)(
+        loss_function="Logloss" if binary else "MultiRMSE" if workload.outputs > 1 else "RMSE",
         iterations=workload.rounds,
         learning_rate=workload.learning_rate,
         depth=workload.max_depth or 16,  # its limit
@@ -135,16 +151,17 @@ def fit_catboost(job: Job) -> Predict:
     return model.predict_proba if binary else model.predict
 
 
-def fit_py_boost(job: Job) -> Predict:
+def fit_py_boost(job: Job, sketched: bool = False) -> Predict:
+    """SketchBoost keeps its default sketch: a random projection to one column, with no Hessians."""
     workload = job.workload
     if workload.max_leaves:
         raise NotImplementedError("Py-Boost has no leaf-wise growth")
 
     import numba
-    from py_boost import GradientBoosting
+    from py_boost import GradientBoosting, SketchBoost
 
     numba.set_num_threads(min(job.threads, numba.config.NUMBA_NUM_THREADS))  # it bins on the CPU
-    model = GradientBoosting(
+    model = (SketchBoost if sketched else GradientBoosting)(
         "bce" if workload.task == "binary" else "mse",
         ntrees=workload.rounds,
         lr=workload.learning_rate,
@@ -155,7 +172,7 @@ def fit_py_boost(job: Job) -> Predict:
         verbose=-workload.rounds,  # not positive, so silent; not 0, which it would divide by
     )
     model.fit(*job.train, eval_sets=[rows._asdict() for rows in job.evals])
-    return lambda X: model.predict(X)[:, 0]
+    return model.predict if workload.outputs > 1 else lambda X: model.predict(X)[:, 0]
 
 
 BINNERS: dict[str, Callable[[Job], Any]] = {"tallyboost": bin_tallyboost, "xgboost": bin_xgboost}
@@ -164,8 +181,10 @@ TRAINERS: dict[str, Callable[[Job], Predict]] = {
     "tallyboost": fit_tallyboost,
     "tallyboost-no-eval": fit_tallyboost_without_eval,
     "xgboost": fit_xgboost,
+    "xgboost-vector-leaf": partial(fit_xgboost, multi_strategy="multi_output_tree"),
     "lightgbm": fit_lightgbm,
     "lightgbm-quantized": partial(fit_lightgbm, quantized=True),
     "catboost": fit_catboost,
     "py-boost": fit_py_boost,
+    "sketchboost": partial(fit_py_boost, sketched=True),
 }

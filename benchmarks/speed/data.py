@@ -9,6 +9,9 @@ CHUNK_ROWS = 4096  # few enough to stay in cache, many enough that threads seldo
 USEFUL_SHARE = 0.6
 MISSING_RATE = 0.1
 NOISE = 0.5  # the signal's deviation is 1
+LATENT_SIGNALS = 10  # shared by all outputs
+LATENT_DECAY = 0.8  # each one's strength over that of the one before
+OWN_SHARE = 0.05  # of an output's signal variance, which it shares with no other
 
 
 class Rows(NamedTuple):
@@ -33,13 +36,13 @@ class Recipe:
             rng.permutation(n_columns), np.cumsum([fifth, fifth, tenth])
         )
         self.levels = rng.integers(2, 20, fifth).astype(np.float32)
-        pilot = self._signal(rng.standard_normal((CHUNK_ROWS, n_columns), dtype=np.float32))
+        pilot = self._combine(rng.standard_normal((CHUNK_ROWS, n_columns), dtype=np.float32).T[self.useful])
         self.mean, self.deviation = pilot.mean(), pilot.std()
 
     def fill(self, rows: Rows, task: str, rng: np.random.Generator) -> None:
         X, y = rows
         rng.standard_normal(out=X, dtype=np.float32)
-        y[:] = (self._signal(X) - self.mean) / self.deviation + rng.normal(0, NOISE, len(y))
+        y[:] = self._target(X, rng)
         if task == "binary":
             y[:] = y > 0
 
@@ -50,9 +53,15 @@ class Recipe:
         blank = rng.random((len(X), len(self.gappy)), dtype=np.float32) < MISSING_RATE
         X[:, self.gappy] = np.where(blank, np.nan, X[:, self.gappy])
 
-    def _signal(self, X: np.ndarray) -> np.ndarray:
-        values = X.T[self.useful]  # (useful columns, rows)
-        terms = np.empty_like(values)
+    def _target(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._signal(X, self.useful) + rng.normal(0, NOISE, len(X))
+
+    def _signal(self, X: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """A function of `columns`, strongest first, with mean 0 and deviation 1."""
+        return (self._combine(X.T[columns]) - self.mean) / self.deviation
+
+    def _combine(self, values: np.ndarray) -> np.ndarray:
+        terms = np.empty_like(values)  # (useful columns, rows)
         terms[0::4] = values[0::4]
         terms[1::4] = 1.5 * np.sin(2 * values[1::4])
         terms[2::4] = 1.5 * np.abs(values[2::4])
@@ -61,15 +70,46 @@ class Recipe:
         return np.einsum("c,cr->r", self.weights, terms)  # not BLAS, whose sums depend on its threads
 
 
-def generate(task: str, n_rows: int, n_columns: int, seed: int, threads: int = 1) -> Rows:
+class ManyOutputsRecipe(Recipe):
+    """Each output is its own mix of a few shared signals, plus a wave in one column, plus noise."""
+
+    def __init__(self, n_columns: int, n_outputs: int, rng: np.random.Generator) -> None:
+        super().__init__(n_columns, rng)
+        # A column's rank decides its term, strength and partners, so each order is another signal.
+        self.orders = [rng.permutation(self.useful) for _ in range(LATENT_SIGNALS)]
+        mixes = rng.standard_normal((n_outputs, LATENT_SIGNALS)) * LATENT_DECAY ** np.arange(LATENT_SIGNALS)
+        pilot = self._latents(rng.standard_normal((CHUNK_ROWS, n_columns), dtype=np.float32))
+        mixes *= np.sqrt(1 - OWN_SHARE) / np.einsum("os,sr->or", mixes, pilot).std(axis=1, keepdims=True)
+        self.mixes = np.ascontiguousarray(mixes.T, np.float32)  # (signals, outputs)
+
+        self.own_columns = rng.choice(self.useful, n_outputs)
+        self.frequencies = rng.uniform(1, 3, n_outputs).astype(np.float32)
+        self.phases = rng.uniform(0, 2 * np.pi, n_outputs).astype(np.float32)
+
+    def _target(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        y = np.einsum("sr,so->ro", self._latents(X), self.mixes)
+        waves = np.sin(X.take(self.own_columns, axis=1) * self.frequencies + self.phases)
+        y += (2 * OWN_SHARE) ** 0.5 * waves  # a wave's variance is a half
+        y += NOISE * rng.standard_normal(y.shape, dtype=np.float32)
+        return y
+
+    def _latents(self, X: np.ndarray) -> np.ndarray:
+        return np.stack([self._signal(X, columns) for columns in self.orders])
+
+
+def generate(task: str, n_rows: int, n_columns: int, seed: int, threads: int = 1, n_outputs: int = 1) -> Rows:
     """A float32 table for `"regression"` or `"binary"`, the same for any number of threads.
 
     A fifth of the columns have under 20 distinct values, a fifth are skewed, and a tenth have missing cells.
+    `y` is `(rows,)` for one output, and else `(rows, outputs)`.
     """
     starts = range(0, n_rows, CHUNK_ROWS)
     recipe_rng, *chunk_rngs = np.random.default_rng(seed).spawn(1 + len(starts))
-    recipe = Recipe(n_columns, recipe_rng)
-    rows = Rows(np.empty((n_rows, n_columns), np.float32), np.empty(n_rows, np.float32))
+    if n_outputs == 1:
+        recipe, y_shape = Recipe(n_columns, recipe_rng), (n_rows,)
+    else:
+        recipe, y_shape = ManyOutputsRecipe(n_columns, n_outputs, recipe_rng), (n_rows, n_outputs)
+    rows = Rows(np.empty((n_rows, n_columns), np.float32), np.empty(y_shape, np.float32))
 
     def fill(start: int, rng: np.random.Generator) -> None:
         recipe.fill(rows.take(start, start + CHUNK_ROWS), task, rng)

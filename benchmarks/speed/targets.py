@@ -59,11 +59,12 @@ class LossGap:
     """tallyboost's held-out loss exceeds the best peer's by `at_most` this share."""
 
     at_most: float = 0.01
+    peers: tuple[str, ...] = PEERS
 
     def judge(self, measurements: Measurements) -> Verdict:
         losses = {name: each.loss for name, each in measurements.items() if each.loss is not None}
         target = f"<= {self.at_most:+.0%}"
-        present = [peer for peer in PEERS if peer in losses]
+        present = [peer for peer in self.peers if peer in losses]
         if "tallyboost" not in losses or not present:
             return Verdict("loss over the best peer", "", target, "not run")
         best = min(present, key=losses.__getitem__)

@@ -28,7 +28,7 @@ def measure(workload: Workload, *, repeats: int, threads: int, seed: int) -> Mea
             return {name: Measurement(not_run=f"no GPU: {_describe(error)}") for name in workload.contenders}
 
     n_rows = workload.rows + workload.eval_rows + workload.held_out_rows
-    table = _generate(workload.task, n_rows, workload.columns, seed, threads)
+    table = _generate(workload.task, n_rows, workload.columns, seed, threads, workload.outputs)
     held_out = table.take(n_rows - workload.held_out_rows, n_rows)
     warm_up = _make_job(workload.capped(WARM_UP_ROWS, WARM_UP_ROUNDS), table, threads)
     job = _make_job(workload, table, threads)

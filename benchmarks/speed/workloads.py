@@ -17,7 +17,9 @@ class Workload:
     contenders: tuple[str, ...]
     targets: tuple[Target, ...]
     task: str = "regression"
+    outputs: int = 1
     rounds: int = 0  # 0 bins the data and stops
+    our_rounds: int | None = None  # tallyboost's, where it may take more than the peers
     learning_rate: float = 0.1
     max_depth: int | None = None
     max_leaves: int | None = None  # if given, trees grow leaf by leaf
@@ -35,25 +37,32 @@ class Workload:
 
     @property
     def title(self) -> str:
+        outputs = f", {self.outputs} outputs" if self.outputs > 1 else ""
         rounds = f", {self.rounds} rounds" if self.rounds else ""
+        ours = f" ({self.our_rounds} for tallyboost)" if self.our_rounds else ""
         source = ", from CuPy arrays" if self.cupy_input else ""
-        return f"{self.name} on {self.device}: {self.rows:,} x {self.columns}{rounds}{source}"
+        return f"{self.name} on {self.device}: {self.rows:,} x {self.columns}{outputs}{rounds}{ours}{source}"
 
     def capped(self, rows: int, rounds: int) -> "Workload":
-        return replace(self, rows=min(self.rows, rows), rounds=min(self.rounds, rounds))
+        rounds = min(self.rounds, rounds)
+        ours = self.our_rounds and round(self.our_rounds * rounds / self.rounds)
+        return replace(self, rows=min(self.rows, rows), rounds=rounds, our_rounds=ours)
 
     def quick(self) -> "Workload":
         """Small enough to show in seconds that everything runs. Its ratios say little."""
-        return self.capped(rows=20_000, rounds=10)
+        return self.capped(rows=20_000 if self.outputs == 1 else 2_000, rounds=10)
 
 
 _DENSE = {"max_depth": 8}
 _BINARY = {"task": "binary", "max_depth": 6, "eval_set": True}
 _LEAFWISE = {"max_leaves": 128, "learning_rate": 0.08, "eval_set": True, "eval_metric": "r2"}
+_OUTPUTS = {"max_depth": 6, "our_rounds": 125}
 
 _CPU_PEERS = ("xgboost", "lightgbm", "catboost")
 _CPU = ("tallyboost", *_CPU_PEERS, "lightgbm-quantized")
 _CUDA = ("tallyboost", "xgboost", "py-boost")
+_CPU_MODES = (*_CPU_PEERS, "xgboost-vector-leaf", "lightgbm-quantized")
+_CUDA_MODES = ("sketchboost", "xgboost", "xgboost-vector-leaf")
 _BINNERS = ("tallyboost", "xgboost")
 
 WORKLOADS = (
@@ -64,6 +73,9 @@ WORKLOADS = (
     Workload("leafwise", "cpu", 400_000, 250, rounds=100, **_LEAFWISE,
              contenders=(*_CPU, "tallyboost-no-eval"),
              targets=(Speedup(2, ("lightgbm",)), LossGap(), MetricCost(0.03))),
+    Workload("outputs", "cpu", 50_000, 50, outputs=100, rounds=100, **_OUTPUTS,
+             contenders=("tallyboost", *_CPU_MODES),
+             targets=(Speedup(15, _CPU_MODES), LossGap(peers=_CPU_MODES))),
     Workload("binning", "cpu", 1_000_000, 96,
              contenders=_BINNERS, targets=(Speedup(5, ("xgboost",)),)),
 
@@ -74,6 +86,9 @@ WORKLOADS = (
     Workload("leafwise", "cuda", 10_000_000, 250, rounds=400, **_LEAFWISE,
              contenders=(*_CUDA, "tallyboost-no-eval"),
              targets=(Speedup(2, ("xgboost",)), LossGap(), MetricCost(None))),
+    Workload("outputs", "cuda", 1_000_000, 100, outputs=500, rounds=100, **_OUTPUTS,
+             contenders=("tallyboost", *_CUDA_MODES),
+             targets=(Speedup(3, ("sketchboost",)), LossGap(peers=_CUDA_MODES))),
     Workload("binning", "cuda", 10_000_000, 250,
              contenders=_BINNERS, targets=(Speedup(2, ("xgboost",)),)),
     Workload("binning", "cuda", 10_000_000, 250, cupy_input=True,
