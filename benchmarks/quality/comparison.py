@@ -63,12 +63,13 @@ def mean_ratio(results: dict[str, Losses], library: str) -> float | None:
     return geometric_mean(ratios) if ratios and None not in ratios else None
 
 
-def format_results(results: dict[str, Losses]) -> str:
+def format_results(results: dict[str, Losses], with_mean: bool = True) -> str:
     rows = [["table", *LIBRARIES, *(f"{library} ratio" for library in RATED)]]
     for name, losses in results.items():
         means = [fmean(losses[library].values()) if losses.get(library) else None for library in LIBRARIES]
         ratios = [format_number(loss_ratio(losses, library), ".4f") for library in RATED]
         rows.append([name, *(format_number(mean, ".5g") for mean in means), *ratios])
-    overall = [format_number(mean_ratio(results, library), ".4f") for library in RATED]
-    rows.append(["geometric mean", *[""] * len(LIBRARIES), *overall])
+    if with_mean:
+        overall = [format_number(mean_ratio(results, library), ".4f") for library in RATED]
+        rows.append(["geometric mean", *[""] * len(LIBRARIES), *overall])
     return format_table(rows)

@@ -3,38 +3,65 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from benchmarks.quality.tables import Rows, Split, score
+from benchmarks.quality.tables import CLASS_TASKS, Split, score
+from benchmarks.scoring import loss
 
 SETTINGS = {"n_estimators": 1000, "learning_rate": 0.1, "max_depth": 6, "early_stopping_rounds": 30}
+CATBOOST_LOSSES = {"multioutput": "MultiRMSE", "multilabel": "MultiLogloss", "poisson": "Poisson"}
 
 
 def tallyboost_loss(split: Split, **parameters: Any) -> float:
     """`parameters` override the settings, to try other defaults."""
     import tallyboost as tb
 
-    estimator = tb.TallyRegressor if split.task == "regression" else tb.TallyClassifier
-    model = estimator(**(SETTINGS | parameters))
-    return score(model.fit(*split.train, eval_set=[tuple(split.valid)]), split)
+    _, train, valid, _ = split
+    estimator = tb.TallyClassifier if split.classifies else tb.TallyRegressor
+    objective = {"loss": "poisson"} if split.task == "poisson" else {}
+    model = estimator(**(SETTINGS | objective | parameters))
+    model.fit(train.X, train.y, base_margin=train.margin, eval_set=[(valid.X, valid.y, None, valid.margin)])
+    return score(model, split)
 
 
 def xgboost_loss(split: Split) -> float:
     import xgboost
 
-    split = _with_categories(split)
-    estimator = xgboost.XGBRegressor if split.task == "regression" else xgboost.XGBClassifier
-    model = estimator(**SETTINGS, enable_categorical=True)
-    return score(model.fit(*split.train, eval_set=[split.valid], verbose=False), split)
+    _, train, valid, _ = split = _with_categories(split)
+    estimator = xgboost.XGBClassifier if split.classifies else xgboost.XGBRegressor
+    objective = {"objective": "count:poisson"} if split.task == "poisson" else {}
+    model = estimator(**SETTINGS, **objective, enable_categorical=True)
+    margins = {"base_margin": train.margin, "base_margin_eval_set": [valid.margin]}
+    return score(model.fit(train.X, train.y, eval_set=[(valid.X, valid.y)], verbose=False, **margins), split)
 
 
 def lightgbm_loss(split: Split) -> float:
+    """Several outputs or labels get one model each, which stops on its own."""
+    split = _with_categories(split)
+    task, *parts = split
+    if split.train.y.ndim == 1:
+        return loss(task, split.test.y, _predict_with_lightgbm(split))
+    columns = [
+        _predict_with_lightgbm(Split(task, *(rows._replace(y=rows.y[:, output]) for rows in parts)))
+        for output in range(split.train.y.shape[1])
+    ]
+    return loss(task, split.test.y, np.column_stack(columns))
+
+
+def _predict_with_lightgbm(split: Split) -> np.ndarray:
     import lightgbm
 
-    split = _with_categories(split)
-    estimator = lightgbm.LGBMRegressor if split.task == "regression" else lightgbm.LGBMClassifier
-    model = estimator(**SETTINGS, verbose=-1)
-    return score(model.fit(*split.train, eval_X=split.valid.X, eval_y=split.valid.y), split)
+    task, train, valid, test = split
+    # Labels go to the regressor, because the classifier refuses a class that the training rows lack.
+    estimator = lightgbm.LGBMClassifier if task in CLASS_TASKS else lightgbm.LGBMRegressor
+    model = estimator(
+        **SETTINGS, objective={"multilabel": "binary", "poisson": "poisson"}.get(task), verbose=-1
+    )
+    margins = {"init_score": train.margin, "eval_init_score": [valid.margin]}
+    model.fit(train.X, train.y, eval_X=valid.X, eval_y=valid.y, **margins)
+    prediction = model.predict_proba(test.X) if task in CLASS_TASKS else model.predict(test.X)
+    return prediction if test.margin is None else prediction * np.exp(test.margin)
 
 
 def catboost_loss(split: Split) -> float:
@@ -43,9 +70,15 @@ def catboost_loss(split: Split) -> float:
     text = _text_columns(split)
     split = _map_features(split, lambda X: X.astype(dict.fromkeys(text, object)))
     split = _map_features(split, lambda X: X.fillna(dict.fromkeys(text, "")))  # it refuses null categories
-    estimator = catboost.CatBoostRegressor if split.task == "regression" else catboost.CatBoostClassifier
-    model = estimator(**SETTINGS, cat_features=text, verbose=False, allow_writing_files=False)
-    return score(model.fit(*split.train, eval_set=tuple(split.valid)), split)
+    task, *parts = split
+    train, valid, test = (catboost.Pool(X, y, cat_features=text, baseline=margin) for X, y, margin in parts)
+    estimator = catboost.CatBoostClassifier if split.classifies else catboost.CatBoostRegressor
+    objective = {"loss_function": CATBOOST_LOSSES[task]} if task in CATBOOST_LOSSES else {}
+    model = estimator(
+        **SETTINGS, **objective, allow_const_label=True, verbose=False, allow_writing_files=False
+    )
+    model.fit(train, eval_set=valid)
+    return loss(task, split.test.y, model.predict_proba(test) if split.classifies else model.predict(test))
 
 
 LIBRARIES: dict[str, Callable[[Split], float]] = {
@@ -62,7 +95,7 @@ def _text_columns(split: Split) -> list[str]:
 
 def _map_features(split: Split, convert: Callable[[pd.DataFrame], pd.DataFrame]) -> Split:
     parts = (split.train, split.valid, split.test)
-    return Split(split.task, *(Rows(convert(X), y) for X, y in parts))
+    return Split(split.task, *(rows._replace(X=convert(rows.X)) for rows in parts))
 
 
 def _with_categories(split: Split) -> Split:

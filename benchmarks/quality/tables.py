@@ -11,7 +11,9 @@ from sklearn.model_selection import train_test_split
 
 from benchmarks.scoring import loss
 
-TASKS = ("regression", "binary", "multiclass")
+PLAIN_TASKS = ("regression", "binary", "multiclass")
+TASKS = (*PLAIN_TASKS, "multioutput", "multilabel", "poisson")
+CLASS_TASKS = ("binary", "multiclass")  # `y` holds class indices
 
 
 @dataclass(frozen=True)
@@ -19,12 +21,17 @@ class Table:
     name: str
     task: str
     X: pd.DataFrame
-    y: np.ndarray  # floats, or class indices
+    y: np.ndarray  # floats or class indices; `(rows, outputs)` for several outputs or labels
+    margin: np.ndarray | None = None  # the logarithm of the exposure, for counts
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        return Rows(self.X.iloc[rows], self.y[rows], None if self.margin is None else self.margin[rows])
 
 
 class Rows(NamedTuple):
     X: pd.DataFrame
     y: np.ndarray
+    margin: np.ndarray | None = None
 
 
 class Split(NamedTuple):
@@ -33,33 +40,41 @@ class Split(NamedTuple):
     valid: Rows
     test: Rows
 
+    @property
+    def classifies(self) -> bool:
+        return self.task in (*CLASS_TASKS, "multilabel")
+
 
 def load_tables(folder: str | Path) -> dict[str, Table]:
-    """The single-target tables that `folder/datasets.json` lists, each read from `<name>.parquet`."""
+    """The tables that `folder/datasets.json` lists, each read from `<name>.parquet`."""
     folder = Path(folder)
-    tables = {}
-    for name, entry in json.loads((folder / "datasets.json").read_text()).items():
-        if entry["task"] in TASKS:
-            X = pd.read_parquet(folder / f"{name}.parquet")
-            target = X.pop(entry["target"][0])
-            y = target.to_numpy(float) if entry["task"] == "regression" else target.factorize(sort=True)[0]
-            tables[name] = Table(name, entry["task"], X, y)
-    return tables
+    entries = json.loads((folder / "datasets.json").read_text())
+    return {name: _load(folder, name, entry) for name, entry in entries.items() if entry["task"] in TASKS}
+
+
+def _load(folder: Path, name: str, entry: dict[str, Any]) -> Table:
+    task, targets = entry["task"], entry["target"]
+    X = pd.read_parquet(folder / f"{name}.parquet")
+    margin = np.log(X.pop(entry["exposure"]).to_numpy(float)) if "exposure" in entry else None
+    target = X[targets if len(targets) > 1 else targets[0]]
+    y = target.factorize(sort=True)[0] if task in CLASS_TASKS else target.to_numpy(float)
+    return Table(name, task, X.drop(columns=targets), y, margin)
 
 
 def split_table(table: Table, seed: int) -> Split:
     """60% to train on, 20% to stop on and 20% to test on, stratified for classes."""
 
     def divide(rows: np.ndarray, share: float) -> list[np.ndarray]:
-        classes = None if table.task == "regression" else table.y[rows]
+        classes = table.y[rows] if table.task in CLASS_TASKS else None
         return train_test_split(rows, train_size=share, stratify=classes, random_state=seed)
 
     train, rest = divide(np.arange(len(table.y)), 0.6)
     parts = (train, *divide(rest, 0.5))
-    return Split(table.task, *(Rows(table.X.iloc[rows], table.y[rows]) for rows in parts))
+    return Split(table.task, *map(table.take, parts))
 
 
 def score(model: Any, split: Split) -> float:
-    """The test loss of a fitted scikit-learn estimator."""
-    predict = model.predict if split.task == "regression" else model.predict_proba
-    return loss(split.task, split.test.y, predict(split.test.X))
+    """The test loss of a fitted scikit-learn estimator, whose predictions take any `base_margin`."""
+    predict = model.predict_proba if split.classifies else model.predict
+    X, y, margin = split.test
+    return loss(split.task, y, predict(X) if margin is None else predict(X, base_margin=margin))
