@@ -1,21 +1,25 @@
+import json
 from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import metrics
 
+from benchmarks.__main__ import main
 from benchmarks.quality.comparison import collect, loss_ratio
-from benchmarks.quality.libraries import LIBRARIES
-from benchmarks.quality.tables import Table, split_table
+from benchmarks.quality.libraries import LIBRARIES, SETTINGS
+from benchmarks.quality.tables import Table, load_tables, split_table
+from benchmarks.scoring import loss
 
 TABLE = Table("rare", "binary", pd.DataFrame({"row": range(100)}), np.repeat([0, 1], [90, 10]))
 
 
 def test_the_split_is_disjoint_and_stratified() -> None:
     _, *parts = split_table(TABLE, seed=0)
-    assert [(len(y), y.sum()) for _, y in parts] == [(60, 6), (20, 2), (20, 2)]
-    assert sorted(row for X, _ in parts for row in X["row"]) == list(range(100))
+    assert [(len(y), y.sum()) for _, y, _ in parts] == [(60, 6), (20, 2), (20, 2)]
+    assert sorted(row for X, _, _ in parts for row in X["row"]) == list(range(100))
 
 
 def test_the_cache_keeps_peers_but_never_tallyboost(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -31,3 +35,54 @@ def test_the_ratio_is_to_the_better_baseline_on_shared_seeds() -> None:
     losses = {"catboost": {"0": 1.0}, "xgboost": {"0": 2.0, "1": 9.0}, "lightgbm": {"0": 4.0, "1": 1.0}}
     assert loss_ratio(losses, "catboost") == 0.5
     assert loss_ratio(losses, "tallyboost") is None
+
+
+@pytest.fixture
+def folder(tmp_path: Path) -> Path:
+    """One table for each task. Counts depend on the exposure alone."""
+    rng = np.random.default_rng(0)
+    x, exposure = rng.normal(size=500), rng.uniform(0.01, 1, 500)
+    targets = {
+        "regression": {"a": x},
+        "multioutput": {"a": x, "b": np.abs(x)},
+        "multilabel": {"a": x > 0, "b": x > 1, "never": x > 9},
+        "poisson": {"a": rng.poisson(20 * exposure)},
+    }
+    entries = {task: {"task": task, "target": list(columns)} for task, columns in targets.items()}
+    entries["poisson"]["exposure"] = "exposure"
+    targets["poisson"]["exposure"] = exposure
+    for task, columns in targets.items():
+        pd.DataFrame({"x": x} | columns).to_parquet(tmp_path / f"{task}.parquet")
+    (tmp_path / "datasets.json").write_text(json.dumps(entries))
+    return tmp_path
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(("task", "bound"), [("multioutput", 0.05), ("multilabel", 0.1), ("poisson", 1.6)])
+def test_every_library_learns_every_task(
+    library: str, task: str, bound: float, folder: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    pytest.importorskip(library)
+    monkeypatch.setitem(SETTINGS, "n_estimators", 100)
+    split = split_table(load_tables(folder)[task], seed=0)
+    assert list(split.train.X) == ["x"]
+    assert LIBRARIES[library](split) < bound
+
+
+def test_only_plain_tasks_enter_the_mean(
+    folder: Path, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    for name in LIBRARIES:
+        monkeypatch.setitem(LIBRARIES, name, Mock(return_value=1.0))
+    monkeypatch.setitem(LIBRARIES, "tallyboost", lambda split: 0.5 if split.task == "regression" else 9.0)
+    main(["quality", str(folder)])
+    (mean,) = (line for line in capsys.readouterr().out.splitlines() if "geometric mean" in line)
+    assert "0.5000" in mean
+
+
+def test_losses_agree_with_scikit_learn() -> None:
+    rng = np.random.default_rng(0)
+    y, p = rng.poisson(1, (50, 3)), rng.random((50, 3))
+    assert loss("multioutput", y, p) == pytest.approx(metrics.mean_squared_error(y, p))
+    assert loss("multilabel", y > 0, p) == pytest.approx(metrics.log_loss(y.ravel() > 0, p.ravel()))
+    assert loss("poisson", y[:, 0], p[:, 0]) == pytest.approx(metrics.mean_poisson_deviance(y[:, 0], p[:, 0]))
