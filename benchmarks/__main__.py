@@ -3,31 +3,32 @@
 import argparse
 import json
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import joblib
 
 from benchmarks.speed import report
-from benchmarks.speed.contenders import TRAINERS
+from benchmarks.speed.contenders import TRAINERS, VARIANTS
 from benchmarks.speed.timing import measure
 from benchmarks.speed.workloads import WORKLOADS
+
+NAMES = tuple(dict.fromkeys(workload.name for workload in WORKLOADS))
 
 
 def run(options: argparse.Namespace) -> None:
     """Time tallyboost and its peers on generated data."""
-    names = _chosen("workload", options.workloads, dict.fromkeys(each.name for each in WORKLOADS))
-    contenders = _chosen("contender", options.only, TRAINERS)
+    names = _chosen("workload", options.workloads, NAMES)
+    contenders = _contenders(options, TRAINERS | VARIANTS)
+    caps = dict(options.cap)
+    _chosen("contender", list(caps), TRAINERS)
     workloads = [
         each for name in names for each in WORKLOADS if (each.name, each.device) == (name, options.device)
     ]
-    settings = {"repeats": options.repeats, "threads": options.threads, "seed": options.seed}
+    settings = {"repeats": options.repeats, "threads": options.threads, "seed": options.seed, "caps": caps}
 
     results = []
     for workload in workloads:
-        workload = replace(
-            workload, contenders=tuple(name for name in workload.contenders if name in contenders)
-        )
+        workload = workload.only(contenders)
         workload = workload.quick() if options.quick else workload
         print(workload.title, flush=True)
         results.append(report.Result(workload, measure(workload, **settings)))
@@ -48,22 +49,31 @@ def quality(options: argparse.Namespace) -> None:
     # Imported here because these need pandas, and `run` does not.
     from benchmarks.quality.comparison import collect, format_results
     from benchmarks.quality.libraries import LIBRARIES
-    from benchmarks.quality.tables import load_tables
+    from benchmarks.quality.tables import PLAIN_TASKS, load_tables
 
     tables = load_tables(options.folder)
     chosen = [tables[name] for name in _chosen("table", options.tables, tables)]
-    results = collect(chosen, options.seeds, _chosen("library", options.only, LIBRARIES), options.cache)
-    print("\nMean test loss, and its ratio to the better of XGBoost and LightGBM:\n")
-    print(format_results(results))
+    results = collect(chosen, options.seeds, _contenders(options, LIBRARIES), options.cache)
+    plain = {name: losses for name, losses in results.items() if tables[name].task in PLAIN_TASKS}
+    others = {name: losses for name, losses in results.items() if name not in plain}
+    print("\nMean test loss, and its ratio to the better of XGBoost and LightGBM:")
+    if plain:
+        print(f"\n{format_results(plain)}")
+    if others:
+        print(f"\nSeveral outputs, labels and counts:\n\n{format_results(others, with_mean=False)}")
 
 
 def _add_run_options(add: Callable[..., object]) -> None:
-    add("workloads", nargs="*", metavar="workload", help="dense, binary, leafwise or binning (default: all)")
+    add("workloads", nargs="*", metavar="workload", help=f"{', '.join(NAMES)} (default: all)")
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--quick", action="store_true", help="tiny shapes, to check that everything runs")
     add("--repeats", type=_positive, default=3, help="timed runs of each contender (default: 3)")
     add("--threads", type=_positive, default=joblib.cpu_count(), help="default: every core")
     add("--seed", type=int, default=0, help="of the generated data (default: 0)")
+    add(
+        "--cap", type=_cap, action="append", default=[], metavar="CONTENDER=ROUNDS",
+        help="stop it after so many rounds, estimate its whole time and give no loss; may be repeated",
+    )  # fmt: skip
     add("--output", type=Path, metavar="FILE.json")
 
 
@@ -88,6 +98,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog=f"{parser.prog} {chosen.command}", description=action.__doc__)
     add_options(parser.add_argument)
     parser.add_argument("--only", type=lambda text: text.split(","), help="contenders, joined by commas")
+    parser.add_argument("--skip", type=lambda text: text.split(","), help="contenders to leave out, likewise")
     action(parser.parse_intermixed_args(chosen.options))
 
 
@@ -96,6 +107,18 @@ def _chosen(kind: str, given: list[str] | None, known: Collection[str]) -> list[
         if name not in known:
             raise SystemExit(f"Unknown {kind} {name!r}. Choose from {', '.join(known)}.")
     return given or list(known)
+
+
+def _contenders(options: argparse.Namespace, known: Collection[str]) -> list[str]:
+    skipped = _chosen("contender", options.skip, known) if options.skip else []
+    return [name for name in _chosen("contender", options.only, known) if name not in skipped]
+
+
+def _cap(text: str) -> tuple[str, int]:
+    name, _, rounds = text.partition("=")
+    if not rounds.isdecimal() or int(rounds) < 2:
+        raise argparse.ArgumentTypeError(f"needs a name and at least 2 rounds, as in xgboost=10, not {text}")
+    return name, int(rounds)
 
 
 def _positive(text: str) -> int:

@@ -32,7 +32,7 @@ def bin_tallyboost(job: Job) -> Any:
     return tb.Dataset(*job.train, max_bin=MAX_BIN, device=job.workload.device, n_jobs=job.threads)
 
 
-def fit_tallyboost(job: Job) -> Predict:
+def fit_tallyboost(job: Job, **overrides: Any) -> Predict:
     import tallyboost as tb
 
     workload = job.workload
@@ -51,12 +51,24 @@ def fit_tallyboost(job: Job) -> Predict:
         device=workload.device,
         n_jobs=job.threads,
     )
+    model.set_params(**overrides)
     model.fit(*job.train, eval_set=[tuple(rows) for rows in job.evals] or None)
     return model.predict_proba if binary else model.predict
 
 
-def fit_tallyboost_without_eval(job: Job) -> Predict:
-    return fit_tallyboost(replace(job, evals=[]))
+def fit_tallyboost_without_eval(job: Job, **overrides: Any) -> Predict:
+    return fit_tallyboost(replace(job, evals=[]), **overrides)
+
+
+def fit_tallyboost_with_custom_metric(job: Job, **overrides: Any) -> Predict:
+    import tallyboost as tb
+
+    return fit_tallyboost(job, eval_metric=tb.Metric(custom_r2, greater_is_better=True), **overrides)
+
+
+def custom_r2(y: Any, prediction: Any, weight: None) -> Any:
+    """Array operators only, so that it runs on NumPy and CuPy. No workload has weights."""
+    return 1 - ((y - prediction) ** 2).sum() / ((y - y.mean()) ** 2).sum()
 
 
 def bin_xgboost(job: Job, rows: Rows | None = None, reference: Any = None) -> Any:
@@ -179,7 +191,6 @@ BINNERS: dict[str, Callable[[Job], Any]] = {"tallyboost": bin_tallyboost, "xgboo
 
 TRAINERS: dict[str, Callable[[Job], Predict]] = {
     "tallyboost": fit_tallyboost,
-    "tallyboost-no-eval": fit_tallyboost_without_eval,
     "xgboost": fit_xgboost,
     "xgboost-vector-leaf": partial(fit_xgboost, multi_strategy="multi_output_tree"),
     "lightgbm": fit_lightgbm,
@@ -187,4 +198,15 @@ TRAINERS: dict[str, Callable[[Job], Predict]] = {
     "catboost": fit_catboost,
     "py-boost": fit_py_boost,
     "sketchboost": partial(fit_py_boost, sketched=True),
+}
+
+VARIANTS: dict[str, Callable[..., Predict]] = {
+    "tallyboost": fit_tallyboost,
+    "tallyboost-no-eval": fit_tallyboost_without_eval,
+    "tallyboost-custom-metric": fit_tallyboost_with_custom_metric,
+    "tallyboost-rows-0.5": partial(fit_tallyboost, subsample=0.5),
+    "tallyboost-rows-0.25": partial(fit_tallyboost, subsample=0.25),
+    "tallyboost-gradient-0.25": partial(fit_tallyboost, subsample=0.25, sampling_method="gradient_based"),
+    "tallyboost-columns-0.5": partial(fit_tallyboost, colsample_bytree=0.5),
+    "tallyboost-columns-0.25": partial(fit_tallyboost, colsample_bytree=0.25),
 }

@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import joblib
@@ -28,7 +29,7 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         settings = asdict(self.workload)
-        del settings["contenders"], settings["targets"]
+        del settings["contenders"], settings["variants"], settings["targets"]
         return {
             "workload": settings,
             "contenders": {
@@ -41,18 +42,22 @@ class Result:
     def __str__(self) -> str:
         ours = self.measurements.get("tallyboost", Measurement()).seconds
         timings = [["contender", "seconds", "spread", "held-out loss", "time over tallyboost's"]]
-        absent = []
+        rounds = [["variant", "median ms a round"]]
+        notes = []
         for name, each in self.measurements.items():
-            if each.seconds is None:
-                absent.append(f"{name} not run: {each.not_run}")
-                continue
-            ratio = f"{each.seconds / ours:.2f}x" if ours else ""
-            spread, loss = format_number(each.spread, ".1%"), format_number(each.loss, ".5f")
-            timings.append([name, f"{each.seconds:.3f}", spread, loss, ratio])
+            if each.not_run:
+                notes.append(f"{name} not run: {each.not_run}")
+            if each.capped_at:
+                notes.append(f"{name}'s time is estimated from {each.capped_at} rounds")
+            if each.rounds:
+                rounds.append([name, f"{median(each.rounds) * 1e3:.2f}"])
+            if each.runs:
+                ratio = f"{each.seconds / ours:.2f}x" if ours else ""
+                spread, loss = format_number(each.spread, ".1%"), format_number(each.loss, ".5f")
+                timings.append([name, f"{each.seconds:.3f}", spread, loss, ratio])
         verdicts = [list(Verdict._fields), *map(list, self.verdicts)]
-        return "\n\n".join(
-            [f"## {self.workload.title}", format_table(timings), format_table(verdicts), *absent]
-        )
+        tables = [format_table(rows) for rows in (timings, rounds, verdicts) if len(rows) > 1]
+        return "\n\n".join([f"## {self.workload.title}", *tables, *notes])
 
 
 def versions() -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What a workload must achieve, and the verdict on its measurements."""
 
 from dataclasses import dataclass, field
+from operator import truediv
 from statistics import median
 from typing import NamedTuple
 
@@ -14,6 +15,10 @@ class Measurement:
     runs: list[float] = field(default_factory=list)  # seconds
     loss: float | None = None
     not_run: str | None = None  # the reason
+    capped_at: int | None = None  # if given, `runs` are estimates from fits of so many rounds
+    rounds: list[float] = field(
+        default_factory=list
+    )  # seconds, taken in turn with the other variants' rounds
 
     @property
     def seconds(self) -> float | None:
@@ -69,28 +74,46 @@ class LossGap:
             return Verdict("loss over the best peer", "", target, "not run")
         best = min(present, key=losses.__getitem__)
         gap = losses["tallyboost"] / losses[best] - 1
-        return Verdict(f"loss over {best}", f"{gap:+.2%}", target, _status(gap <= self.at_most))
+        complete = not any(measurements[peer].capped_at for peer in self.peers if peer in measurements)
+        return Verdict(f"loss over {best}", f"{gap:+.2%}", target, _status(gap <= self.at_most, complete))
 
 
 @dataclass(frozen=True)
 class MetricCost:
-    """tallyboost takes `under` this share longer than it does with no eval set. None only reports it."""
+    """A round of `variant` takes `under` this share longer than with no eval set. None only reports it."""
 
     under: float | None
+    variant: str = "tallyboost"
 
     def judge(self, measurements: Measurements) -> Verdict:
-        seconds = _seconds(measurements)
-        check = "metric cost in tallyboost"
+        check = f"metric cost in {self.variant}"
         target = "" if self.under is None else f"< {self.under:+.0%}"
-        if not {"tallyboost", "tallyboost-no-eval"} <= seconds.keys():
+        ratio = _round_ratio(measurements, self.variant, "tallyboost-no-eval")
+        if ratio is None:
             return Verdict(check, "", target, "not run")
-        cost = seconds["tallyboost"] / seconds["tallyboost-no-eval"] - 1
-        return Verdict(
-            check, f"{cost:+.1%}", target, "" if self.under is None else _status(cost < self.under)
-        )
+        status = "" if self.under is None else _status(ratio - 1 < self.under)
+        return Verdict(check, f"{ratio - 1:+.1%}", target, status)
 
 
-Target = Speedup | LossGap | MetricCost
+@dataclass(frozen=True)
+class RoundShare:
+    """Reports the time of a round of `variant`, as a share of plain tallyboost's."""
+
+    variant: str
+
+    def judge(self, measurements: Measurements) -> Verdict:
+        check = f"time per round of {self.variant}"
+        ratio = _round_ratio(measurements, self.variant, "tallyboost")
+        return Verdict(check, "", "", "not run") if ratio is None else Verdict(check, f"{ratio:.0%}", "", "")
+
+
+Target = Speedup | LossGap | MetricCost | RoundShare
+
+
+def _round_ratio(measurements: Measurements, variant: str, baseline: str) -> float | None:
+    """The median over pairs of rounds that ran back to back."""
+    ours, theirs = (measurements.get(name, Measurement()).rounds for name in (variant, baseline))
+    return median(map(truediv, ours, theirs)) if ours and theirs else None
 
 
 def _seconds(measurements: Measurements) -> dict[str, float]:

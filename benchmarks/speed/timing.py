@@ -2,16 +2,19 @@
 
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
+from statistics import median
 from typing import Any
 
 from benchmarks.scoring import loss
 from benchmarks.speed import gpu
-from benchmarks.speed.contenders import BINNERS, TRAINERS, Job
+from benchmarks.speed.contenders import BINNERS, TRAINERS, VARIANTS, Job
 from benchmarks.speed.data import Rows, generate
 from benchmarks.speed.targets import Measurement, Measurements
+from benchmarks.speed.turns import time_rounds
 from benchmarks.speed.workloads import Workload
 
 WARM_UP_ROWS = 200_000
@@ -20,12 +23,18 @@ WARM_UP_ROUNDS = 3
 _generate = lru_cache(maxsize=1)(generate)  # successive workloads of one shape share a table
 
 
-def measure(workload: Workload, *, repeats: int, threads: int, seed: int) -> Measurements:
+def measure(
+    workload: Workload, *, repeats: int, threads: int, seed: int, caps: Mapping[str, int]
+) -> Measurements:
+    """`caps` holds the most rounds that some contenders may run."""
+    names = dict.fromkeys(workload.contenders + workload.variants)
+    if not names:
+        return {}
     if workload.device == "cuda":
         try:
             gpu.name()
         except Exception as error:
-            return {name: Measurement(not_run=f"no GPU: {_describe(error)}") for name in workload.contenders}
+            return {name: Measurement(not_run=f"no GPU: {_describe(error)}") for name in names}
 
     n_rows = workload.rows + workload.eval_rows + workload.held_out_rows
     table = _generate(workload.task, n_rows, workload.columns, seed, threads, workload.outputs)
@@ -33,15 +42,20 @@ def measure(workload: Workload, *, repeats: int, threads: int, seed: int) -> Mea
     warm_up = _make_job(workload.capped(WARM_UP_ROWS, WARM_UP_ROUNDS), table, threads)
     job = _make_job(workload, table, threads)
 
-    measurements = {name: Measurement() for name in workload.contenders}
-    for name in _still_running(measurements):
+    measurements = {name: Measurement() for name in names}
+    for name in _still_running(workload.contenders, measurements):
+        measurements[name].capped_at = (
+            caps[name] if caps.get(name, workload.rounds) < workload.rounds else None
+        )
         with _recording_failure(name, measurements):
             _log(name, f"warm-up {_time(name, warm_up)[0]:.3f} s")
     for repeat in range(repeats):
-        for name in _still_running(measurements):
+        for name in _still_running(workload.contenders, measurements):
             with _recording_failure(name, measurements):
                 _run(name, job, held_out, measurements[name])
                 _log(name, f"run {repeat + 1}/{repeats} {_progress(measurements[name])}")
+        if variants := _still_running(workload.variants, measurements):
+            _run_in_turns(variants, job, measurements)
     return measurements
 
 
@@ -52,10 +66,30 @@ def _make_job(workload: Workload, table: Rows, threads: int) -> Job:
 
 
 def _run(name: str, job: Job, held_out: Rows, measurement: Measurement) -> None:
+    if measurement.capped_at:
+        measurement.runs.append(_estimate(name, job, measurement.capped_at))
+        return
     seconds, predict = _time(name, job)
     measurement.runs.append(seconds)
     if job.workload.rounds and measurement.loss is None:
         measurement.loss = loss(job.workload.task, held_out.y, predict(held_out.X))
+
+
+def _estimate(name: str, job: Job, cap: int) -> float:
+    """A whole fit's seconds, by a line through fits of 1 and `cap` rounds, so that binning counts once."""
+    workload = job.workload
+    one, some = (_time(name, replace(job, workload=workload.capped(workload.rows, n)))[0] for n in (1, cap))
+    return some + max(some - one, 0) / (cap - 1) * (workload.rounds - cap)
+
+
+def _run_in_turns(names: list[str], job: Job, measurements: Measurements) -> None:
+    fits = {name: partial(VARIANTS[name], job) for name in names}
+    for name, rounds in time_rounds(fits, partial(_clock, job.workload.device)).items():
+        with _recording_failure(name, measurements):
+            if isinstance(rounds, Exception):
+                raise rounds
+            measurements[name].rounds += rounds
+            _log(name, f"{median(rounds) * 1e3:.2f} ms a round")
 
 
 def _time(name: str, job: Job) -> tuple[float, Any]:
@@ -74,8 +108,8 @@ def _clock(device: str) -> float:
     return time.perf_counter()
 
 
-def _still_running(measurements: Measurements) -> list[str]:
-    return [name for name, measurement in measurements.items() if measurement.not_run is None]
+def _still_running(names: tuple[str, ...], measurements: Measurements) -> list[str]:
+    return [name for name in names if measurements[name].not_run is None]
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """The shapes, settings, contenders and targets of every workload."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from benchmarks.speed.targets import LossGap, MetricCost, Speedup, Target
+from benchmarks.speed.targets import LossGap, MetricCost, RoundShare, Speedup, Target
 
 MAX_BIN = 255
 MAX_HELD_OUT_ROWS = 200_000
@@ -16,6 +17,7 @@ class Workload:
     columns: int
     contenders: tuple[str, ...]
     targets: tuple[Target, ...]
+    variants: tuple[str, ...] = ()  # of tallyboost, compared round by round and not as whole fits
     task: str = "regression"
     outputs: int = 1
     rounds: int = 0  # 0 bins the data and stops
@@ -43,6 +45,11 @@ class Workload:
         source = ", from CuPy arrays" if self.cupy_input else ""
         return f"{self.name} on {self.device}: {self.rows:,} x {self.columns}{outputs}{rounds}{ours}{source}"
 
+    def only(self, names: Collection[str]) -> "Workload":
+        contenders = tuple(name for name in self.contenders if name in names)
+        variants = tuple(name for name in self.variants if name in names)
+        return replace(self, contenders=contenders, variants=variants if len(variants) > 1 else ())
+
     def capped(self, rows: int, rounds: int) -> "Workload":
         rounds = min(self.rounds, rounds)
         ours = self.our_rounds and round(self.our_rounds * rounds / self.rounds)
@@ -65,17 +72,29 @@ _CPU_MODES = (*_CPU_PEERS, "xgboost-vector-leaf", "lightgbm-quantized")
 _CUDA_MODES = ("sketchboost", "xgboost", "xgboost-vector-leaf")
 _BINNERS = ("tallyboost", "xgboost")
 
+_METRICS = ("tallyboost", "tallyboost-no-eval", "tallyboost-custom-metric")
+_CUSTOM_METRIC_COST = MetricCost(0.1, "tallyboost-custom-metric")
+_SAMPLED = tuple(
+    f"tallyboost-{what}" for what in ("rows-0.5", "rows-0.25", "gradient-0.25", "columns-0.5", "columns-0.25")
+)
+_SAMPLING = {
+    "contenders": (),
+    "variants": ("tallyboost", *_SAMPLED),
+    "targets": tuple(map(RoundShare, _SAMPLED)),
+}
+
 WORKLOADS = (
     Workload("dense", "cpu", 1_000_000, 96, rounds=100, **_DENSE,
              contenders=_CPU, targets=(Speedup(2, _CPU_PEERS), LossGap())),
     Workload("binary", "cpu", 1_000_000, 28, rounds=200, **_BINARY,
              contenders=_CPU, targets=(Speedup(2, _CPU_PEERS), LossGap())),
     Workload("leafwise", "cpu", 400_000, 250, rounds=100, **_LEAFWISE,
-             contenders=(*_CPU, "tallyboost-no-eval"),
-             targets=(Speedup(2, ("lightgbm",)), LossGap(), MetricCost(0.03))),
+             contenders=_CPU, variants=_METRICS,
+             targets=(Speedup(2, ("lightgbm",)), LossGap(), MetricCost(0.03), _CUSTOM_METRIC_COST)),
     Workload("outputs", "cpu", 50_000, 50, outputs=100, rounds=100, **_OUTPUTS,
              contenders=("tallyboost", *_CPU_MODES),
              targets=(Speedup(15, _CPU_MODES), LossGap(peers=_CPU_MODES))),
+    Workload("sampling", "cpu", 1_000_000, 96, rounds=20, **_DENSE, **_SAMPLING),
     Workload("binning", "cpu", 1_000_000, 96,
              contenders=_BINNERS, targets=(Speedup(5, ("xgboost",)),)),
 
@@ -84,11 +103,12 @@ WORKLOADS = (
     Workload("binary", "cuda", 11_000_000, 28, rounds=500, **_BINARY,
              contenders=_CUDA, targets=(Speedup(2, ("xgboost",)), LossGap())),
     Workload("leafwise", "cuda", 10_000_000, 250, rounds=400, **_LEAFWISE,
-             contenders=(*_CUDA, "tallyboost-no-eval"),
-             targets=(Speedup(2, ("xgboost",)), LossGap(), MetricCost(None))),
+             contenders=_CUDA, variants=_METRICS,
+             targets=(Speedup(2, ("xgboost",)), LossGap(), MetricCost(None), _CUSTOM_METRIC_COST)),
     Workload("outputs", "cuda", 1_000_000, 100, outputs=500, rounds=100, **_OUTPUTS,
              contenders=("tallyboost", *_CUDA_MODES),
              targets=(Speedup(3, ("sketchboost",)), LossGap(peers=_CUDA_MODES))),
+    Workload("sampling", "cuda", 2_000_000, 80, rounds=50, **_DENSE, **_SAMPLING),
     Workload("binning", "cuda", 10_000_000, 250,
              contenders=_BINNERS, targets=(Speedup(2, ("xgboost",)),)),
     Workload("binning", "cuda", 10_000_000, 250, cupy_input=True,

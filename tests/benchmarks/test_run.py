@@ -4,10 +4,17 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from sklearn.metrics import r2_score
 
 from benchmarks.__main__ import main
-from benchmarks.speed.contenders import BINNERS, TRAINERS
+from benchmarks.scoring import loss
+from benchmarks.speed import timing
+from benchmarks.speed.contenders import BINNERS, TRAINERS, VARIANTS, Job, custom_r2
+from benchmarks.speed.data import generate
 from benchmarks.speed.workloads import WORKLOADS, Workload
+
+ON_CPU = {workload.name: workload for workload in WORKLOADS if workload.device == "cpu"}
+OUTPUTS, LEAFWISE = ON_CPU["outputs"], ON_CPU["leafwise"]
 
 
 def run_quickly(folder: Path, *arguments: str) -> dict[str, Any]:
@@ -20,8 +27,9 @@ def run_quickly(folder: Path, *arguments: str) -> dict[str, Any]:
 def test_quick_shrinks_the_work_and_keeps_its_kind(workload: Workload) -> None:
     quick = workload.quick()
     assert quick.rows <= workload.rows / 10
-    assert quick.rounds <= workload.rounds / 10
+    assert quick.rounds <= min(workload.rounds, 10)
     assert set(quick.contenders) <= set(TRAINERS if quick.rounds else BINNERS)
+    assert set(quick.variants) <= set(VARIANTS)
 
 
 def test_a_missing_peer_is_reported_and_stops_no_other(
@@ -45,6 +53,40 @@ def test_a_missing_gpu_is_reported(tmp_path: Path, monkeypatch: pytest.MonkeyPat
     assert {verdict["status"] for verdict in result["verdicts"]} == {"not run"}
 
 
-def test_an_unknown_contender_is_refused() -> None:
+@pytest.mark.parametrize("option", ["--only=xgb", "--skip=xgb", "--cap=xgb=5"])
+def test_an_unknown_contender_is_refused(option: str) -> None:
     with pytest.raises(SystemExit, match="Unknown contender 'xgb'"):
-        main(["run", "--only", "xgb"])
+        main(["run", option])
+
+
+def test_skipping_and_capping(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(timing, "_time", lambda name, job: (7 + 2 * job.workload.rounds, None))
+    options = ("--only", "xgboost,catboost", "--skip", "catboost", "--cap", "xgboost=3")
+    (result,) = run_quickly(tmp_path, *options, "binary")["results"]
+    assert list(result["contenders"]) == ["xgboost"]
+    capped = result["contenders"]["xgboost"]
+    assert (capped["seconds"], capped["capped_at"], capped["loss"]) == (7 + 2 * 10, 3, None)
+
+
+@pytest.mark.parametrize("name", OUTPUTS.contenders)
+def test_every_contender_learns_every_output(name: str) -> None:
+    pytest.importorskip(name.partition("-")[0])
+    X, y = rows = generate("regression", 1000, 10, seed=0, n_outputs=3)
+    prediction = TRAINERS[name](Job(OUTPUTS.quick(), rows, [], threads=1))(X)
+    assert prediction.shape == y.shape
+    assert all(
+        loss("regression", *pair) < 0.9 * pair[0].var() for pair in zip(y.T, prediction.T, strict=True)
+    )
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_variant_runs(name: str) -> None:
+    rows = generate("regression", 1000, 10, seed=0)
+    prediction = VARIANTS[name](Job(LEAFWISE.quick(), rows, [rows], threads=1))(rows.X)
+    assert custom_r2(rows.y, prediction, None) == pytest.approx(r2_score(rows.y, prediction), abs=1e-5)
+
+
+def test_variants_are_timed_by_round(tmp_path: Path) -> None:
+    (result,) = run_quickly(tmp_path, "--only", "tallyboost,tallyboost-rows-0.5", "sampling")["results"]
+    assert [len(each["rounds"]) for each in result["contenders"].values()] == [20, 20]
+    assert result["verdicts"][0]["value"].endswith("%")

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.speed.targets import LossGap, Measurement, Measurements, MetricCost, Speedup
+from benchmarks.speed.targets import LossGap, Measurement, Measurements, MetricCost, RoundShare, Speedup
 
 
 def timed(seconds: dict[str, float]) -> Measurements:
@@ -35,5 +35,17 @@ def test_loss_is_held_to_the_best_peer(ours: float, status: str) -> None:
 
 @pytest.mark.parametrize(("under", "status"), [(0.1, "met"), (0.03, "missed"), (None, "")])
 def test_metric_cost(under: float | None, status: str) -> None:
-    verdict = MetricCost(under).judge(timed({"tallyboost": 1.05, "tallyboost-no-eval": 1}))
+    rounds = {"tallyboost": [1.05, 2.1, 3.15, 9], "tallyboost-no-eval": [1, 2, 3, 1]}  # drift, and one stall
+    verdict = MetricCost(under).judge({name: Measurement(rounds=each) for name, each in rounds.items()})
     assert (verdict.value, verdict.status) == ("+5.0%", status)
+
+
+def test_round_share() -> None:
+    measurements = {"tallyboost": Measurement(rounds=[2, 4]), "sampled": Measurement(rounds=[1, 2])}
+    assert RoundShare("sampled").judge(measurements).value == "50%"
+    assert RoundShare("absent").judge(measurements).status == "not run"
+
+
+def test_a_capped_peer_leaves_the_loss_check_incomplete() -> None:
+    measurements = {name: Measurement([1], loss=1) for name in ("tallyboost", "xgboost")}
+    assert LossGap().judge(measurements | {"catboost": Measurement([1], capped_at=5)}).status == "incomplete"
