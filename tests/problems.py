@@ -54,3 +54,70 @@ def random_parameters(rng):
 
 def random_weights(rng, n_rows):
     return [None, rng.integers(0, 4, n_rows), rng.lognormal(size=n_rows)][rng.integers(3)]
+
+
+def make_outputs(n_outputs, n_rows=1500, seed=0):
+    """The same columns, and outputs that mix three signals."""
+    X, y = make_problem("regression", n_rows, seed=seed)
+    signals = np.column_stack([y, np.sign(X[:, 0]), X[:, 5]])
+    noise = np.random.default_rng(seed).normal(size=(n_rows, n_outputs)) / 4
+    return X, signals @ np.random.default_rng(1).normal(size=(3, n_outputs)) + noise
+
+
+def squared_error(y, score):
+    return score - y, 1.0
+
+
+def random_case(seed, n_rows=400):
+    """One draw from all tasks and options: an estimator, and the arguments of its fit."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    task = ["regression", "outputs", "binary", "multiclass", "multilabel", "outputs"][seed % 6]
+    n_outputs, options = {"regression": 1, "binary": 1, "multiclass": 3}.get(task, pick(3, 5)), {}
+    X, y = make_outputs(n_outputs, n_rows, seed) if n_outputs > 1 else make_problem(task, n_rows, seed=seed)
+    if task in ("regression", "outputs"):
+        levels = tb.losses.Quantile([0.2, 0.5, 0.9] if task == "regression" else 0.3)
+        names = ["squared_error", "absolute_error", "huber", "poisson", "gamma", "tweedie", "log_loss"]
+        options["loss"] = loss = [*names, levels, squared_error][seed // 6 % 9]
+        n_outputs = 3 if loss is levels and task == "regression" else n_outputs
+        if loss in names[3:]:
+            y = 1 / (1 + np.exp(y)) if loss == "log_loss" else np.exp(y / 3)
+    elif n_outputs > 1:
+        y = y.argmax(axis=1) if task == "multiclass" else (y > 0).astype(float)
+    if y.ndim == 2 and pick(False, True):
+        y[rng.random(y.shape) < 0.25] = np.nan
+    lists = [[n_outputs - 1], list(range(n_outputs - 1))] if n_outputs > 1 else [[0]]
+    options |= {
+        "multi_strategy": pick("multi_output_tree", "multi_output_tree", "one_output_per_tree", lists),
+        "sketch": pick("auto", "auto", None, "random_projection", "top_outputs", "random_sampling"),
+        "sketch_size": pick(None, 1, 2),
+        "constant_hessian": pick(False, False, True),
+        "monotone_constraints": pick(None, None, {0: 1, 1: -1}),
+        "interaction_constraints": pick(None, None, [[0, 1, 4], [1, 2, 3]]),
+        "leaf_steps": pick(1, 1, 3),
+        "sampling_method": pick("uniform", "gradient_based"),
+    }
+    options |= random_parameters(rng) | {"n_estimators": 2}
+    if pick(False, True):
+        options["learning_rate"] = lambda iteration: 0.5 / (1 + iteration)
+    arguments = {
+        "X": X,
+        "y": y,
+        "sample_weight": random_weights(rng, n_rows),
+        "base_margin": pick(None, None, rng.normal(size=(n_rows, n_outputs)) / 4),
+    }
+    return estimator("regression" if "loss" in options else "binary", **options), arguments
+
+
+def refusal(model, y):
+    """The words of the error for the few options that cannot go together, or None."""
+    if model.sketch is None and model.sketch_size:
+        return "sketch_size needs a sketch"
+    if model.monotone_constraints and model.sketch == "random_projection":
+        return "random signs"
+    if model.monotone_constraints and isinstance(model, tb.TallyClassifier) and y.ndim == 1 and y.max() > 1:
+        return "more than two classes"
+    return None

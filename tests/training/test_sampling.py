@@ -4,6 +4,8 @@ import pytest
 import tallyboost as tb
 from tallyboost.backends.cpu.jit import kernel
 from tallyboost.backends.cpu.sampling import shuffled
+from tallyboost.backends.layout import N_SIZES, SIZE_SHIFT
+from tallyboost.training.row_sampling import chances
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +75,27 @@ def test_features_are_shuffled_evenly(size):
     np.testing.assert_allclose(
         together[np.triu_indices(size, 1)], half * (half - 1) / max(size**2 - size, 1), atol=0.07
     )
+
+
+@pytest.mark.parametrize("subsample", [0.05, 0.3, 0.95])
+@pytest.mark.parametrize("idle", [0, 0.5, 1])
+def test_gradient_based_chances_keep_the_share_asked_for(subsample, idle):
+    gradients = np.random.default_rng(0).standard_cauchy(10_000) * (np.arange(10_000) >= 10_000 * idle)
+    sizes = (gradients**2).view(np.int64) >> SIZE_SHIFT
+    by_row = chances(np.bincount(sizes, minlength=N_SIZES), subsample)[sizes]
+    assert by_row.mean() == pytest.approx(subsample)
+    assert (np.diff(by_row[np.argsort(abs(gradients))]) >= 0).all()
+
+
+def test_gradient_based_sampling_is_unbiased_and_less_noisy():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (5000, 1))
+    y = X[:, 0] / 4 + rng.standard_t(2, 5000)
+
+    def steps(**sampling):
+        model = tb.TallyRegressor(n_estimators=1, learning_rate=1, **sampling)
+        return [model.set_params(random_state=seed).fit(X, y).predict([[1]])[0] for seed in range(100)]
+
+    uniform, based = (steps(subsample=0.2, sampling_method=m) for m in ("uniform", "gradient_based"))
+    assert np.std(based) < np.std(uniform) / 1.5
+    assert np.mean(based) == pytest.approx(y[X[:, 0] == 1].mean(), abs=0.3 * np.std(based))

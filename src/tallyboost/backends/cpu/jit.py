@@ -114,6 +114,13 @@ def prefetch(typing_context: Any, array: Any, byte_offset: Any) -> Any:
     return types.void(array, types.uint64), generate
 
 
+@inline
+def prefetch_all(array: Any, count: int) -> None:
+    """Start loading the first `count` items. Hardware is slow to notice a stream of only a few kilobytes."""
+    for offset in range(0, count * array.itemsize, 64):
+        prefetch(array, numba.uint64(offset))
+
+
 @intrinsic
 def load_word(typing_context: Any, array: Any, byte_offset: Any) -> Any:
     """Read four bytes at any alignment, as a little-endian uint64."""
@@ -123,21 +130,6 @@ def load_word(typing_context: Any, array: Any, byte_offset: Any) -> Any:
         return builder.zext(builder.load(address, align=1), ir.IntType(64))
 
     return types.uint64(array, types.uint64), generate
-
-
-@intrinsic
-def add_pair(typing_context: Any, totals: Any, total: Any, pairs: Any, pair: Any) -> Any:
-    """`totals[total] += pairs[pair]` for int64 arrays `(n, 2)`, as one 128-bit add."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(array_type: Any, array: Any, index: Any) -> Any:
-            byte = _address(context, builder, array_type, array, builder.mul(index, index.type(16)))
-            return builder.bitcast(byte, ir.VectorType(ir.IntType(64), 2).as_pointer())
-
-        out, added = address(totals, *arguments[:2]), address(pairs, *arguments[2:])
-        builder.store(builder.add(builder.load(out, align=8), builder.load(added, align=8)), out, align=8)
-
-    return types.void(totals, types.int64, pairs, types.int64), generate
 
 
 @intrinsic

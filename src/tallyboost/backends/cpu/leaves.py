@@ -2,10 +2,26 @@
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import add_pair, flattened, float32_bits, float64_bits, kernel
-from tallyboost.backends.cpu.losses import TILE, Source, derivatives, weigh
+from tallyboost.backends.cpu.jit import flattened, float32_bits, float64_bits, helper, kernel
+from tallyboost.backends.cpu.losses import TILE, Source, derivatives, has_unit_hessian, weigh
 from tallyboost.backends.cpu.portable import nearest_integer
 from tallyboost.backends.layout import GRADIENT, HESSIAN
+
+
+@helper
+def _add(
+    values: np.ndarray, scale: float, counts: np.ndarray, leaves: np.ndarray, rounded: np.ndarray, totals: np.ndarray
+) -> int:
+    """Add a tile's values to their leaves' totals, and return the bits of the largest magnitude."""
+    largest = 0
+    for i in range(len(values)):
+        largest = max(largest, float64_bits(abs(values[i])))
+        rounded[i] = nearest_integer(values[i] * scale)
+    for i in range(len(values) if len(counts) else 0):
+        rounded[i] *= np.int64(counts[i])
+    for i in range(len(values)):
+        totals[np.uint32(leaves[i])] += rounded[i]
+    return largest
 
 
 @kernel
@@ -22,29 +38,29 @@ def sum_by_leaf(
     largest: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    scratch, rounded = np.empty((2, TILE)), np.empty((TILE, 2), np.int64)
-    flat = flattened(rounded)
+    scratch, rounded = np.empty((2, TILE)), np.empty(TILE, np.int64)
+    totals = np.empty((2, sums.shape[1]), np.int64)
     for j in range(len(outputs)):
-        scale_h, scale_g, own_sums = scales[j, HESSIAN], scales[j, GRADIENT], sums[j]
-        largest_h = largest_g = 0
+        # A constant Hessian has the same sums for every output.
+        known = j > 0 and has_unit_hessian(source) and scales[j, HESSIAN] == scales[j - 1, HESSIAN]
+        totals[GRADIENT] = 0
+        if known:
+            largest[j, HESSIAN] = largest[j - 1, HESSIAN]
+        else:
+            totals[HESSIAN] = 0
         for first in range(start, stop, TILE):
-            n, factors, nodes = min(TILE, stop - first), weights[first:], leaves[first:]
-            g, h = scratch[0, :n], scratch[1, :n]
+            n, factors = min(TILE, stop - first), weights[first:]
+            g, h = scratch[GRADIENT, :n], scratch[HESSIAN, :n]
             derivatives(source, np.int64(outputs[j]), first, g, h)
             for i in range(n if squared else 0):
                 g[i] *= g[i]
             weigh(g, h, factors, repeats)
-            for i in range(n):
-                largest_h = max(largest_h, float64_bits(abs(h[i])))
-                largest_g = max(largest_g, float64_bits(abs(g[i])))
-                flat[2 * i + HESSIAN] = nearest_integer(h[i] * scale_h)
-                flat[2 * i + GRADIENT] = nearest_integer(g[i] * scale_g)
-            for i in range(n if repeats and len(factors) else 0):
-                flat[2 * i + HESSIAN] *= np.int64(factors[i])
-                flat[2 * i + GRADIENT] *= np.int64(factors[i])
-            for i in range(n):
-                add_pair(own_sums, nodes[i], rounded, i)
-        largest[j, HESSIAN], largest[j, GRADIENT] = largest_h, largest_g
+            counts = factors if repeats else factors[:0]
+            for lane in range(GRADIENT if known else HESSIAN, 2):
+                top = _add(scratch[lane, :n], scales[j, lane], counts, leaves[first:], rounded, totals[lane])
+                largest[j, lane] = max(largest[j, lane], top)
+        for node in range(totals.shape[1]):
+            sums[j, node, HESSIAN], sums[j, node, GRADIENT] = totals[HESSIAN, node], totals[GRADIENT, node]
 
 
 @kernel

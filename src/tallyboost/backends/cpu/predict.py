@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import flattened, helper, inline, kernel, prefetch
+from tallyboost.backends.cpu.jit import flattened, helper, inline, kernel, prefetch, prefetch_all
 from tallyboost.backends.cpu.portable import exp, larger, logistic
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import NO_OUTPUT, TREE_NODE
@@ -83,6 +83,8 @@ def add_trees(
                 if tree_outputs[t, k] == NO_OUTPUT:
                     break
                 out = scores[tree_outputs[t, k], first:]
+                if t == 0 and k + 1 < tree_outputs.shape[1]:
+                    prefetch_all(scores[tree_outputs[t, k + 1], first:], _TILE)
                 for i in range(len(positions)):
                     out[i] += weight * leaves[positions[i], k]
 
