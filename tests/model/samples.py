@@ -14,7 +14,6 @@ import tallyboost as tb
 from tallyboost.model import storage
 
 FIXTURES = Path(__file__).parent / "fixtures"
-NAMES = ["regressor", "classifier"]
 
 
 def table(n_rows=400):
@@ -34,14 +33,47 @@ def table(n_rows=400):
     )
 
 
+def target(n_rows=400):
+    row = np.arange(n_rows)
+    numbers = table(n_rows)["a[0]"].fillna(4).to_numpy() + row * 5 % 9 / 3 + row * 3 % 7 / 2
+    return numbers + row // 3 % 4 + row // 7 % 3 + row % 40 / 9
+
+
+def pseudo_huber(y, score):
+    residual = score - y
+    root = (1 + residual * residual) ** 0.5
+    return residual / root, 1 / root
+
+
+def decay(iteration):
+    return 0.5 / (1 + iteration)
+
+
+def _cases():
+    y = target()
+    several = np.column_stack([y, y % 3, np.where(np.arange(400) % 5, -y, np.nan)])
+    labels = np.where(np.isnan(several), np.nan, several > [9, 1, -11])
+    constraints = {"monotone_constraints": {"a[0]": 1, 1: -1}, "interaction_constraints": [["a[0]", 1], [2]]}
+    return {
+        "regressor": (tb.TallyRegressor(), y),
+        "classifier": (tb.TallyClassifier(), np.array(["low", "mid", "high"])[np.digitize(y, [8, 10.5])]),
+        "binary": (tb.TallyClassifier(), y > 9),
+        "multilabel": (tb.TallyClassifier(multi_strategy="one_output_per_tree"), labels),
+        "shares": (tb.TallyRegressor(loss="log_loss"), y / 20),
+        "tweedie": (tb.TallyRegressor(loss=tb.losses.Tweedie(1.2), **constraints), y),
+        "quantiles": (tb.TallyRegressor(loss=tb.losses.Quantile([0.1, 0.5, 0.9])), y),
+        "grouped": (tb.TallyRegressor(loss=tb.losses.Huber(2.5), multi_strategy=[[1], [0, 2]]), several),
+        "custom": (tb.TallyRegressor(loss=pseudo_huber, learning_rate=decay), y),
+    }
+
+
+NAMES = list(_cases())
+
+
 def fit(name):
-    X, row = table(), np.arange(400)
-    y = X["a[0]"].fillna(4) + row * 5 % 9 / 3 + row * 3 % 7 / 2 + row // 3 % 4 + row // 7 % 3 + row % 40 / 9
-    kind = tb.TallyRegressor
-    if name == "classifier":
-        kind, y = tb.TallyClassifier, np.array(["low", "mid", "high"])[np.digitize(y, [8, 10.5])]
-    model = kind(n_estimators=4, max_depth=4, learning_rate=0.5, max_bin=32, device="cpu")
-    return model.fit(X, y, eval_set=[(X, y)])
+    X, (model, y) = table(), _cases()[name]
+    model.set_params(n_estimators=3, max_depth=3, max_bin=32, device="cpu")
+    return model.fit(X, y, eval_set=[(X, y)] if name in ("regressor", "classifier") else None)
 
 
 def answers(estimator):
@@ -60,5 +92,7 @@ if __name__ == "__main__":
     for name in NAMES:
         estimator = fit(name)
         estimator.save(folder / f"{name}.tally")
+        if name == "custom":  # its own pickle would need this module's functions
+            estimator = tb.load(folder / f"{name}.tally")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(estimator, protocol=4))
         (folder / f"{name}.json").write_text(json.dumps(answers(estimator)) + "\n")

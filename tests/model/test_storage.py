@@ -2,15 +2,18 @@
 
 import copy
 import datetime
+import functools
 import hashlib
 import json
 import os
 import pickle
 import random
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 
 import tallyboost as tb
 from tallyboost.model import storage
@@ -19,6 +22,11 @@ from tests.model import samples
 PREFIX = struct.Struct("<8sIQQ")
 STORED = sorted(samples.FIXTURES.glob("v*/*.tally"))
 CLASSIFIER = (samples.FIXTURES / "v1" / "classifier.tally").read_bytes()
+every_stored = pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+
+
+def stored(name):
+    return (samples.FIXTURES / "v2" / f"{name}.tally").read_bytes()
 
 
 def unpack(contents):
@@ -41,7 +49,7 @@ def load(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("name", samples.NAMES)
+@pytest.mark.parametrize("name", [name for name in samples.NAMES if name != "custom"])
 def test_round_trips(name, tmp_path):
     model = samples.fit(name)
     model.save(tmp_path / "model")
@@ -72,13 +80,47 @@ def test_labels_that_only_a_pickle_can_hold(tmp_path):
         model.save(tmp_path / "model")
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+@every_stored
 def test_stored_files_and_pickles_keep_their_predictions(path):
     expected = json.loads(path.with_suffix(".json").read_text())
     assert samples.answers(tb.load(path)) == expected
     unpickled = pickle.loads(path.with_suffix(".pickle").read_bytes())
     assert samples.answers(unpickled) == expected
     assert unpickled.get_params() == tb.load(path).get_params()
+
+
+def test_the_current_version_has_every_sample():
+    assert {path.stem for path in STORED if path.parent.name == f"v{storage.VERSION}"} == set(samples.NAMES)
+
+
+@every_stored
+def test_stored_files_save_again_in_the_current_version(path, tmp_path):
+    model = tb.load(path)
+    model.save(tmp_path / "model")
+    again = tb.load(tmp_path / "model")
+    assert samples.answers(again) == samples.answers(model)
+    assert again.get_params() == model.get_params()
+
+
+@pytest.mark.parametrize("suffix", [".tally", ".pickle"])
+def test_an_estimator_of_version_1_trains_on(suffix):
+    path = (samples.FIXTURES / "v1" / "regressor").with_suffix(suffix)
+    model = tb.load(path) if suffix == ".tally" else pickle.loads(path.read_bytes())
+    X, y = samples.table(), samples.target()
+    assert clone(model).fit(X, y).n_estimators_ == 4
+    before = model.predict(X)
+    stages = list(model.set_params(warm_start=True, n_estimators=6).fit(X, y).staged_predict(X))
+    assert len(stages) == 6
+    assert stages[3].tolist() == before.tolist()
+
+
+def test_a_dataset_pickled_beside_version_1_trains():
+    old = pickle.loads((samples.FIXTURES / "datasets" / "v1.pickle").read_bytes())
+    X, row = samples.table(120), np.arange(120)
+    new = tb.Dataset(X, row % 40 / 9 + row * 5 % 9, 1 + row % 3, row % 2 / 4, reference=old)
+    first, second = (tb.TallyRegressor(n_estimators=3).fit(data).model_ for data in (old, new))
+    assert not first.is_leaf.all()
+    assert first.fingerprint() == second.fingerprint()
 
 
 def test_a_pickle_names_no_internal_class():
@@ -168,6 +210,79 @@ def test_bad_indices_under_a_good_checksum_are_named(load, array, offset, value,
         load(pack(header, body))
 
 
+@pytest.mark.parametrize(
+    ("first_round", "message"),
+    [
+        ([[0, 3], [1, -1]], "out of range"),
+        ([[0, 2], [1, -2]], "out of range"),
+        ([[0, 2], [-1, 1]], "out of range"),
+        ([[0, 2], [2**31 - 1, -1]], "out of range"),
+        ([[2, 0], [1, -1]], "not in order"),
+        ([[0, 0], [1, 2]], "not in order"),
+        ([[0, 2], [2, -1]], "each output once"),
+        ([[0, -1], [1, -1]], "each output once"),
+        ([[0, 2], [1, 2]], "each output once"),
+        ([[1, -1], [0, 2]], "each output once"),
+    ],
+)
+def test_bad_outputs_under_a_good_checksum_are_named(load, first_round, message):
+    header, body = unpack(stored("grouped"))
+    outputs = np.frombuffer(body, "<i4", offset=len(body) - 8 * header["n_trees"]).reshape(-1, 2)
+    assert outputs[:2].tolist() == [[0, 2], [1, -1]]
+    outputs[:2] = first_round
+    with pytest.raises(ValueError, match=message):
+        load(pack(header, body, version=2))
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value", "message"),
+    [
+        ("grouped", "n_leaf_values", 0, "leaves do not match"),
+        ("grouped", "n_leaf_values", 4, "leaves do not match"),
+        ("grouped", "n_leaf_values", 1, "longer than its header"),
+        ("grouped", "n_outputs", 2**40, "shorter than its header"),
+        ("grouped", "link", "probit", "link 'probit' is unknown"),
+        ("grouped", "link", "softmax", "task does not match"),
+        ("binary", "link", "log", "task does not match"),
+        ("binary", "link", "softmax", "classes do not match"),
+        ("classifier", "link", "logistic", "classes do not match"),
+        ("multilabel", "estimator.classes.labels", [0, 1], "classes do not match"),
+        ("multilabel", "estimator.classes.labels", [0, 2, 1], "classes do not match"),
+        ("tweedie", "estimator.parameters.loss.loss", "Loss", "loss 'Loss' is unknown"),
+        ("tweedie", "estimator.parameters.loss.arguments.power", 3, "power must be"),
+        ("custom", "estimator.parameters.loss.unsaved", 1, "not text"),
+        ("custom", "estimator.parameters.max_depth", {"unsaved": "f"}, "max_depth=.* is not valid"),
+    ],
+)
+def test_a_header_at_odds_with_itself_is_named(load, name, place, value, message):
+    header, body = unpack(stored(name))
+    *parents, key = place.split(".")
+    functools.reduce(dict.get, parents, header)[key] = value
+    with pytest.raises(storage.ModelFileError, match=message):
+        load(pack(header, body, version=2))
+
+
+def treeless(n_outputs, n_trees):
+    """A version 1 classifier without nodes."""
+    header, _ = unpack(CLASSIFIER)
+    header |= {"n_outputs": n_outputs, "n_trees": n_trees, "n_nodes": 0, "names": None, "encodings": []}
+    header["columns"] = [{"kind": "empty", "origin": 0, "levels": [], "n_cuts": 0}]
+    return header, bytes(8 * n_outputs + 8 * (n_trees + 1) + 4 * n_trees)
+
+
+def test_two_counts_cannot_multiply_into_a_large_allocation(load):
+    many_trees, long_label = treeless(8000, 8000), treeless(8000, 0)
+    long_label[0]["estimator"]["classes"]["labels"] = labels = ["x" * 8000, *map(str, range(7999))]
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="more trees than nodes"):
+            load(pack(*many_trees))
+        assert load(pack(*long_label)).classes_.tolist() == labels
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
+
+
 def places(value):
     """Yield each container in a header with each of its keys, of a long list only the first."""
     for key in value if isinstance(value, dict) else range(min(len(value), 8)):
@@ -176,9 +291,10 @@ def places(value):
             yield from places(value[key])
 
 
-@pytest.mark.parametrize("name", samples.NAMES)
-def test_a_mutated_file_is_refused_or_predicts(load, name):
-    contents, X = (samples.FIXTURES / "v1" / f"{name}.tally").read_bytes(), samples.table(20)
+@every_stored
+def test_a_mutated_file_is_refused_or_predicts(load, path):
+    contents, X = path.read_bytes(), samples.table(20)
+    version, shape = PREFIX.unpack_from(contents)[1], tb.load(path).predict(X).shape
     odd = [
         None,
         True,
@@ -200,7 +316,7 @@ def test_a_mutated_file_is_refused_or_predicts(load, name):
         {},
     ]
     rng, n_loaded = random.Random(0), 0
-    for trial in range(800):
+    for trial in range(300):
         header, body = unpack(contents)
         if trial % 4:
             container, key = rng.choice(list(places(header)))
@@ -211,7 +327,7 @@ def test_a_mutated_file_is_refused_or_predicts(load, name):
             for _ in range(5):
                 body[rng.randrange(len(body))] = rng.choice([0, 1, 7, 255])
         try:
-            model = load(pack(header, body))
+            model = load(pack(header, body, version))
         except storage.ModelFileError:
             continue
         n_loaded += 1
@@ -221,5 +337,5 @@ def test_a_mutated_file_is_refused_or_predicts(load, name):
             assert "in training" in str(error)  # noqa: PT017 - a column was renamed or retyped
             continue
         assert model.model_.is_leaf[model.model_.tree_starts[:-1] + leaves].all()
-        assert model.predict(X).shape == (20,)
-    assert 100 < n_loaded < 700
+        assert model.predict(X).shape == shape
+    assert 30 < n_loaded < 270

@@ -15,5 +15,5 @@ def load(path: str | os.PathLike[str]) -> TallyRegressor | TallyClassifier:
     model, stored = storage.read(path)
     try:
         return saving.restore(_KINDS, model, stored)
-    except (ValueError, TypeError, KeyError, OverflowError) as error:
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise storage.ModelFileError(f"{path} is corrupt: {error}") from error

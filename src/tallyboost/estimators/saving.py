@@ -7,37 +7,67 @@ from typing import Any
 import numpy as np
 
 from tallyboost import params
+from tallyboost.losses import Huber, Quantile, Tweedie
+from tallyboost.losses.custom import function_name
 from tallyboost.model.ensemble import Model
 from tallyboost.model.storage import require
 
+_LOSSES: dict[str, Any] = {"Huber": Huber, "Quantile": Quantile, "Tweedie": Tweedie}
 _LABEL_TYPES = (str, int, float)
 _LABEL_DTYPES = r"[SU]|\|?O|[<>|][biuf]\d+|[<>][mM]8\[\d*\w+\]"
+_MOST_PADDED_CHARACTERS = 2**24
 
 
 def describe(estimator: Any) -> dict[str, Any]:
     values = {name: getattr(estimator, name) for name in estimator._declared.__dataclass_fields__}
-    values["callbacks"] = None  # they are code
+    values["callbacks"] = None  # they are code, and a fit can do without them
     params.check(estimator._declared, **values)
     classes = getattr(estimator, "classes_", None)
     return {
         "task": "regression" if classes is None else "classification",
-        "parameters": {name: _plain(value) for name, value in values.items()},
-        "evals_result": estimator.evals_result_,
+        "parameters": {name: _describe_parameter(value) for name, value in values.items()},
+        "evals_result": _as_floats(estimator.evals_result_),
         "device": estimator.device_,
         "classes": None if classes is None else _describe_classes(classes),
     }
 
 
-def _plain(value: Any) -> Any:
+def _describe_parameter(value: Any) -> Any:
     if isinstance(value, Mapping):  # as pairs, because JSON's keys are always text
         return {"items": [[_plain(key), _plain(item)] for key, item in value.items()]}
+    if _LOSSES.get(name := type(value).__name__) is type(value):  # a subclass is the user's code
+        return {"loss": name, "arguments": {key: _plain(item) for key, item in vars(value).items()}}
+    if (code := _name_of_code(value)) is not None:
+        return {"unsaved": code}
+    return [_describe_parameter(item) for item in value] if _is_list(value) else _plain(value)
+
+
+def _name_of_code(value: Any) -> str | None:
+    if isinstance(value, params.Unsaved) or hasattr(value, "greater_is_better"):
+        return str(value.name or function_name(getattr(value, "function", value)))
+    is_loss = hasattr(value, "gradients") or hasattr(value, "_formula")
+    return function_name(value) if is_loss or callable(value) else None
+
+
+def _is_list(value: Any) -> bool:
+    return hasattr(value, "__iter__") and not isinstance(value, str | bytes)
+
+
+def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, _LABEL_TYPES):
         return value
-    if isinstance(value, bytes) or not hasattr(value, "__iter__"):
+    if not _is_list(value):
         raise TypeError(f"cannot save {value!r}: a model file holds text, numbers and booleans only")
     return [_plain(item) for item in value]
+
+
+def _as_floats(evals_result: Any) -> dict[str, dict[str, list[float]]]:
+    return {
+        name: {metric: [float(value) for value in history] for metric, history in dict(metrics).items()}
+        for name, metrics in dict(evals_result).items()
+    }
 
 
 def _describe_classes(classes: np.ndarray) -> dict[str, Any]:
@@ -52,31 +82,50 @@ def restore(kinds: Mapping[str, type], model: Model, stored: dict[str, Any]) -> 
     """Rebuild an estimator. Parameters that the file lacks keep their defaults; unknown ones are skipped."""
     kind: Any = kinds[stored["task"]]
     values = {
-        name: dict(value["items"]) if isinstance(value, dict) else value
+        name: _restore_parameter(value)
         for name, value in dict(stored["parameters"]).items()
         if name in kind._declared.__dataclass_fields__
     }
     estimator = kind(**values)
     params.check(estimator._declared, **values)
     estimator.model_, estimator.device_ = model, str(stored["device"])
-    estimator.evals_result_ = {
-        name: {metric: [float(value) for value in history] for metric, history in dict(metrics).items()}
-        for name, metrics in dict(stored["evals_result"]).items()
-    }
-    require(
-        (stored["task"] == "regression") == (model.link == "identity"), "its task does not match its link"
-    )
-    if stored["task"] == "classification":
-        estimator.classes_ = classes = _restore_classes(
-            stored["classes"]["dtype"], stored["classes"]["labels"]
-        )
-        expected = 2 if model.link == "logistic" else model.n_outputs
-        matches = classes.shape == (expected,) and (expected == 2) == (model.link == "logistic")
-        require(matches, "its classes do not match its outputs")
+    estimator.evals_result_ = _as_floats(stored["evals_result"])
+    if stored["task"] == "regression":
+        require(model.link != "softmax", "its task does not match its link")
+    else:
+        require(model.link in ("logistic", "softmax"), "its task does not match its link")
+        estimator.classes_ = _restore_classes(stored["classes"]["dtype"], stored["classes"]["labels"])
+        require(_classes_match(estimator.classes_, model), "its classes do not match its outputs")
     return estimator
+
+
+def _restore_parameter(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_restore_parameter(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "unsaved" in value:
+        require(isinstance(value["unsaved"], str), "the name of unsaved code is not text")
+        return params.Unsaved(value["unsaved"])
+    if "loss" in value:
+        require(value["loss"] in _LOSSES, f"its loss {value['loss']!r} is unknown")
+        return _LOSSES[value["loss"]](**value["arguments"])
+    return dict(value["items"])
 
 
 def _restore_classes(dtype: str, labels: list[Any]) -> np.ndarray:
     require(all(isinstance(label, _LABEL_TYPES) for label in labels), "a label is not text or a number")
     require(re.fullmatch(_LABEL_DTYPES, dtype), "its labels' type is unknown")
-    return np.array([str(label).encode("latin-1") for label in labels] if dtype == "S" else labels, dtype)
+    # NumPy pads all text to the longest, by which a small file could ask for any amount of memory.
+    padded = len(labels) * max((len(str(label)) for label in labels), default=0)
+    too_wide = dtype in ("S", "U") and padded > _MOST_PADDED_CHARACTERS
+    labels = [str(label).encode("latin-1") for label in labels] if dtype == "S" else labels
+    return np.array(labels, object if too_wide else dtype)
+
+
+def _classes_match(classes: np.ndarray, model: Model) -> bool:
+    if model.link == "softmax":
+        return classes.shape == (model.n_outputs,) and model.n_outputs != 2
+    if model.n_outputs == 1:
+        return classes.shape == (2,)
+    return classes.dtype.kind == "i" and classes.tolist() == list(range(model.n_outputs))  # multilabel

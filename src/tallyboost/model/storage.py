@@ -18,6 +18,7 @@ from tallyboost.model.schema import BINS, Column, Encoding, Kind, Schema
 
 MAGIC = b"\x89TALLY\r\n"
 VERSION = 2
+_LINKS = ("identity", "logistic", "softmax", "log", "sorted")
 _PREFIX = struct.Struct("<8sIQQ")  # magic, version, bytes of header, bytes of arrays
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -130,9 +131,11 @@ def _decode(header: dict[str, Any], arrays: _Arrays, version: int) -> Model:
         require(columns[position].has_many_levels, "an encoding's column has too few levels")
         encodings.append(Encoding(position, arrays.take("u1", len(columns[position].levels) + 1)))
     link, n_outputs, n_trees, n_nodes = (header[key] for key in ("link", "n_outputs", "n_trees", "n_nodes"))
-    require(link in ("identity", "logistic", "softmax", "log", "sorted"), f"its link {link!r} is unknown")
+    require(link in _LINKS, f"its link {link!r} is unknown")
     width = header["n_leaf_values"] if version > 1 else n_outputs
     require(1 <= width <= n_outputs, "its leaves do not match its outputs")
+    # Version 1 stores no tree_outputs, and `Model` fills in trees x outputs: no more than the values.
+    require(n_trees <= n_nodes, "it has more trees than nodes")
     model = Model(
         Schema(columns, names, tuple(encodings)),
         link,
@@ -181,11 +184,13 @@ def _check_trees(model: Model) -> None:
 
 
 def _check_rounds(model: Model) -> None:
+    """Kernels index scores by `tree_outputs`, and look for output 0 in its first column only."""
     outputs, starts = model.tree_outputs, model.round_starts
     listed = outputs != NO_OUTPUT
     ascending = ~listed[:, 1:] | (listed[:, :-1] & (outputs[:, 1:] > outputs[:, :-1]))
     in_range = (outputs >= NO_OUTPUT) & (outputs < model.n_outputs)
-    require(in_range.all() and listed[:, 0].all() and ascending.all(), "a tree's outputs are out of range")
+    require(in_range.all() and listed[:, 0].all(), "a tree's outputs are out of range")
+    require(ascending.all(), "a tree's outputs are not in order")
     rounds = starts.searchsorted(np.arange(model.n_trees), "right") - 1
     covered = np.sort((rounds[:, None] * model.n_outputs + outputs)[listed])
     whole = len(covered) == (len(starts) - 1) * model.n_outputs and (covered == np.arange(len(covered))).all()
