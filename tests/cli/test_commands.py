@@ -74,12 +74,54 @@ def test_flags_set_parameters(succeeds):
 
 
 @pytest.mark.parametrize(
+    ("given", "parameters"),
+    [
+        ("--loss poisson --leaf-steps 2", {"loss": "poisson", "leaf_steps": 2}),
+        ("--loss quantile --sketch none", {"loss": "quantile", "sketch": None}),
+        ("--monotone-constraints x=1,day=-1", {"monotone_constraints": {"x": 1, "day": -1}}),
+        ("--interaction-constraints x,day;code", {"interaction_constraints": [["x", "day"], ["code"]]}),
+        (
+            "--subsample 0.5 --sampling-method gradient_based",
+            {"subsample": 0.5, "sampling_method": "gradient_based"},
+        ),
+    ],
+)
+def test_flags_give_the_librarys_model(succeeds, frame, given, parameters):
+    X = frame.drop(columns="y")
+    expected = tb.TallyRegressor(n_estimators=5, verbose=True, **parameters).fit(X, frame["y"])
+    succeeds(f"train data.parquet --target y --output model --n-estimators 5 {given}")
+    assert tb.load("model").get_params() == expected.get_params()
+    succeeds("predict model data.parquet --output out.parquet")
+    assert pd.read_parquet("out.parquet")["prediction"].tolist() == expected.predict(X).tolist()
+
+
+def test_help_tells_the_text_forms(succeeds, capsys):
+    with pytest.raises(SystemExit):
+        succeeds("train --help")
+    printed = " ".join(capsys.readouterr().out.split())
+    assert all(form in printed for form in ("age=1,debt=-1", '"a,b;c,d"', "auc,logloss", "'poisson'"))
+    assert not any(python in printed for python in ("a dict", "tallyboost.", "your own function"))
+
+
+@pytest.mark.parametrize(("loss", "task"), [("poisson", "regression"), ("log_loss", "classification")])
+def test_a_loss_for_regression_only_settles_the_task(succeeds, frame, loss, task):
+    frame.assign(claims=frame["flag"].astype(int)).to_csv("data.csv", index=False)
+    assert f"task: {task} of 'claims'" in succeeds(f"{TRAIN} claims --loss {loss}")
+    assert f"task: {task} of 'flag'" in succeeds(f"{TRAIN} flag --loss {loss}")
+
+
+@pytest.mark.parametrize(
     ("command", "status", "message"),
     [
         (f"{TRAIN} y --subsample 2", 2, "'2' is not valid: it must be a number above 0 and at most 1"),
         (f"{TRAIN} y --max-dep 2", 2, "unrecognized arguments"),
         (f"{TRAIN} y --class-weight balanced", 1, "--class-weight does not apply to regression"),
-        (f"{TRAIN} y --loss log_loss", 1, "--loss log_loss does not apply to regression"),
+        (f"{TRAIN} flag --task classification --loss huber", 1, "huber does not apply to classification"),
+        (f"{TRAIN} y --loss log_loss", 1, "in data row 1, but needs numbers from 0 to 1 for --loss log_loss"),
+        (f"{TRAIN} label --loss poisson", 1, "in data row 1, but needs a plain number"),
+        (f"{TRAIN} y --monotone-constraints x", 2, "as in age=1,debt=-1"),
+        (f"{TRAIN} y --monotone-constraints z=1", 1, "names 'z', which is not a column"),
+        (f"{TRAIN} y --eval-metric best", 1, "'best'"),
         (f"{TRAIN} y --validation-fraction 0.2", 1, "only with --early-stopping-rounds"),
         (f"{TRAIN} y --categorical-features z", 1, "has no column 'z'"),
         (f"{TRAIN} y --valid absent.csv", 1, "absent.csv: No such file"),

@@ -21,13 +21,20 @@ def build_parser() -> argparse.ArgumentParser:
 
     train = command("train", "Train a model on a table.", "FILE --target COLUMN --output MODEL [options]")
     train.add_argument("file", type=Path, metavar="FILE", help="A CSV or Parquet file.")
-    train.add_argument("--target", required=True, metavar="COLUMN", help="The column to predict.")
+    train.add_argument(
+        "--target",
+        required=True,
+        action="append",
+        metavar="COLUMN",
+        help="The column to predict. Repeat it for several columns of numbers, where empty means not known.",
+    )
     train.add_argument("--output", required=True, type=Path, metavar="MODEL", help="Where to save the model.")
     train.add_argument("--valid", type=Path, metavar="FILE", help="Held-out rows, to score and to stop on.")
     train.add_argument(
         "--task",
         choices=tuple(flags.TASKS),
-        help="By default, text, booleans or two distinct values mean classification.",
+        help="By default, text, booleans or two distinct values mean classification, as do several targets "
+        "of 0 and 1, unless --loss is for regression only.",
     )
     flags.add(train)
 

@@ -14,6 +14,14 @@ TASKS: dict[str, type[params.Parameters]] = {
 }
 DEFAULTS: dict[str, Any] = {"verbose": True}
 """Where the command line differs from the library."""
+_TEXT_FORMS = {
+    "eval_metric": "metrics' names, as in auc,logloss",
+    "categorical_features": "column names, as in zip,shop",
+    "monotone_constraints": "column names with 1, -1 or 0, as in age=1,debt=-1",
+    "interaction_constraints": 'groups of column names, as in "a,b;c,d"',
+    "class_weight": "'balanced'",
+}
+"""Where a rule's own words are of Python's lists and dicts."""
 
 
 def add(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
@@ -24,13 +32,12 @@ def add(parser: argparse.ArgumentParser, only: Collection[str] | None = None) ->
         group = declarations[0].metadata["group"]
         if group not in groups:
             groups[group] = parser.add_argument_group(group)
-        rules = [declaration.metadata["rule"] for declaration in declarations]
         options: dict[str, Any] = {"default": argparse.SUPPRESS}
-        if rules[0].parse is bool:
+        if declarations[0].metadata["rule"].parse is bool:
             options |= {"action": "store_true", "help": declarations[0].metadata["doc"]}
         else:
             text = " ".join(map(_help, declarations)).replace("%", "%%")
-            options |= {"type": partial(_parse, rules), "metavar": "VALUE", "help": text}
+            options |= {"type": partial(_parse, declarations), "metavar": "VALUE", "help": text}
         groups[group].add_argument(_flag(name), **options)
 
 
@@ -39,13 +46,20 @@ def given(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in _declarations() if name in arguments}
 
 
+def task_of_loss(values: dict[str, Any]) -> str | None:
+    """Return "regression" if the loss is for nothing else."""
+    rule = TASKS["classification"].__dataclass_fields__["loss"].metadata["rule"]
+    return "regression" if "loss" in values and not rule.accepts(values["loss"]) else None
+
+
 def check(values: dict[str, Any], task: str) -> None:
     declared = TASKS[task].__dataclass_fields__
     for name, value in values.items():
         if name not in declared:
             raise ValueError(f"{_flag(name)} does not apply to {task}: leave it out, or set --task")
-        if not (rule := declared[name].metadata["rule"]).accepts(value):
-            raise ValueError(f"{_flag(name)} {value} does not apply to {task}: it must be {rule.expected}")
+        if not declared[name].metadata["rule"].accepts(value):
+            expected = _expected(declared[name])
+            raise ValueError(f"{_flag(name)} {value} does not apply to {task}: it must be {expected}")
 
 
 def _declarations() -> dict[str, list[Field[Any]]]:
@@ -63,12 +77,19 @@ def _flag(name: str) -> str:
 
 def _help(field: Field[Any]) -> str:
     default = DEFAULTS.get(field.name, field.default)
-    return f"{field.metadata['doc']} ({field.metadata['rule'].expected}; default: {default})"
+    return f"{field.metadata['doc']} ({_expected(field)}; default: {default})"
 
 
-def _parse(rules: list[params.Rule], text: str) -> Any:
+def _expected(field: Field[Any]) -> str:
+    """Of the alternatives that a rule adds to its first, such as functions, text can express only None."""
+    rule = field.metadata["rule"]
+    form = _TEXT_FORMS.get(field.name, rule.expected.partition(", or ")[0])
+    return f"{form}, or none" if rule.accepts(None) else form
+
+
+def _parse(declarations: list[Field[Any]], text: str) -> Any:
     words = {"none": None, "true": True, "false": False}
-    for rule in rules:
+    for rule in (declaration.metadata["rule"] for declaration in declarations):
         if text.lower() in words and rule.accepts(words[text.lower()]):
             return words[text.lower()]
         try:
@@ -76,5 +97,6 @@ def _parse(rules: list[params.Rule], text: str) -> Any:
                 return value
         except ValueError:
             continue
-    expected = " or ".join(rule.expected for rule in rules)
+    choices = (choice for declaration in declarations for choice in _expected(declaration).split(" or "))
+    expected = " or ".join(dict.fromkeys(choices))
     raise argparse.ArgumentTypeError(f"{text!r} is not valid: it must be {expected}")

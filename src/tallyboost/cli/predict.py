@@ -20,8 +20,14 @@ def run(arguments: argparse.Namespace) -> None:
     estimator.set_params(**flags.given(arguments))
     with open_table(arguments.file, estimator.n_jobs) as table:
         X = _read_features(table, estimator.model_.schema)
-    outputs.write_table(arguments.output, {"prediction": estimator.predict(X)})
+    outputs.write_table(arguments.output, _named(estimator.predict(X)))
     print(f"wrote {len(X):,} predictions to {arguments.output}")
+
+
+def _named(predictions: np.ndarray) -> dict[str, np.ndarray]:
+    if predictions.ndim == 1:
+        return {"prediction": predictions}
+    return {f"prediction_{output}": column for output, column in enumerate(predictions.T.copy())}
 
 
 def _read_features(table: TableFile, schema: Schema) -> np.ndarray:
