@@ -98,7 +98,11 @@ def _comma_list(text: str) -> list[str]:
 
 def _directions(text: str) -> dict[str, int]:
     """Read "age=1,debt=-1"."""
-    return {name.strip(): int(value) for name, value in (item.rsplit("=", 1) for item in text.split(","))}
+    pairs = [item.rsplit("=", 1) for item in text.split(",")]
+    directions = {name.strip(): int(value) for name, value in pairs}
+    if len(directions) < len(pairs):
+        raise ValueError("a column is named twice")
+    return directions
 
 
 _RATE = _number("a number above 0 and at most 100", lambda v: 0 < v <= 100)
@@ -220,7 +224,8 @@ class Parameters:
         "trees",
         _NON_NEGATIVE.or_none(),
         "The least sum of weighted Hessians in a leaf: the mean over its outputs, or the total over classes. "
-        "None means 0.1 for log loss, and otherwise that of five typical rows (fewer under 100 rows).",
+        "None means 0.1 for log loss, and otherwise that of 5 typical rows, or 20 for quantiles "
+        "(fewer in a small table).",
     )
     min_samples_leaf: int = _parameter(
         1,
@@ -388,7 +393,7 @@ def check_for_fit(declared: type[Parameters], params: Parameters) -> None:
     values = {name: getattr(params, name) for name in declared.__dataclass_fields__}
     check(declared, **values)
     for name, value in values.items():
-        for item in value if isinstance(value, list) else [value]:
+        for item in value if _is_list(value) else [value]:
             if isinstance(item, Unsaved):
                 raise ValueError(f"a model file holds no code: set {name}, which had {item.name}, before fit")
     if params.sketch is None and params.sketch_size is not None:

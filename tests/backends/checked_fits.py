@@ -2,9 +2,20 @@
 
 import numpy as np
 
-from tallyboost.backends.cpu import gradients, histogram, metrics, partition, predict, select, splits
+from tallyboost.backends.cpu import (
+    gradients,
+    histogram,
+    leaves,
+    losses,
+    metrics,
+    partition,
+    predict,
+    sampling,
+    select,
+    splits,
+)
 from tallyboost.training import plan
-from tests.problems import estimator, make_problem, random_parameters, random_weights
+from tests.problems import estimator, make_problem, random_case, random_parameters, random_weights, refusal
 
 for seed in range(90):
     rng, task = np.random.default_rng(seed), ["regression", "binary", "multiclass"][seed % 3]
@@ -20,7 +31,15 @@ for seed in range(90):
     model.fit(X, y, weights, eval_set=[(X[:70], y[:70])]).apply(X[:3])
     getattr(model, "predict_proba", model.predict)(X[:9])
 
-for module in (gradients, histogram, metrics, partition, predict, select, splits):
+for seed in range(108):
+    model, arguments = random_case(seed, [61, 1025, 30_001][seed % 7 % 3])
+    if not refusal(model, arguments["y"]):
+        model.set_params(device="cpu", n_jobs=1 + seed % 5).fit(
+            **arguments, eval_set=[tuple(arguments.values())]
+        )
+        getattr(model, "predict_proba", model.predict)(arguments["X"][:9])
+
+for module in (gradients, histogram, leaves, losses, metrics, partition, predict, sampling, select, splits):
     for name, function in vars(module).items():
         if signatures := getattr(getattr(function, "__wrapped__", None), "signatures", None):
             assert len(signatures) == 1, (name, signatures)

@@ -9,7 +9,7 @@ import pytest
 import tallyboost as tb
 from tests.model import samples
 
-TRAIN = "train data.csv --output model --n-estimators 3 --target b --target A"
+TRAIN = "train data.csv --output model --n-estimators 3 --targets b,A"
 
 
 @pytest.fixture
@@ -46,7 +46,12 @@ def test_every_tree_of_a_round_is_counted(succeeds, frame):
 
 
 def test_one_target_named_twice_is_one_target(succeeds, frame):
-    printed = succeeds("train data.csv --output model --n-estimators 3 --target b --target B")
+    printed = succeeds("train data.csv --output model --n-estimators 3 --targets b,B")
+    assert "task: classification of 'b'" in printed
+
+
+def test_the_last_target_flag_wins(succeeds, frame):
+    printed = succeeds("train data.csv --output model --n-estimators 3 --target x --target b")
     assert "task: classification of 'b'" in printed
 
 

@@ -25,10 +25,18 @@ def test_leaves_are_weighted_newton_steps(n_outputs):
     X, gradient = make_outputs(n_outputs)
     rng = np.random.default_rng(0)
     hessian, weights = rng.uniform(0.5, 2, gradient.shape), rng.uniform(1, 3, (len(X), 1))
-    dataset = tb.Dataset(X, sample_weight=weights[:, 0], categorical_features=CATEGORIES, max_bin=16)
+    dataset = tb.Dataset(X, sample_weight=weights[:, 0], categorical_features=CATEGORIES)
     tree = tb.grow_tree(dataset, gradient, hessian, max_depth=3, reg_lambda=7)
     g, h = (pd.DataFrame(v * weights).groupby(tree.apply(X)).transform("sum") for v in (gradient, hessian))
     np.testing.assert_allclose(tree.predict(X), -g / (h + 7), atol=1e-4)
+
+
+def test_many_levels_are_ordered_by_their_gradients():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 600, (12_000, 1))
+    gradient = rng.normal(size=600)[X[:, 0]]
+    tree = tb.grow_tree(tb.Dataset(X, categorical_features=[0]), gradient, 1)
+    assert np.corrcoef(tree.predict(X), -gradient)[0, 1] > 0.95
 
 
 def test_gradients_may_be_on_the_gpu(cupy):

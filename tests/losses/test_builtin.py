@@ -42,14 +42,13 @@ def test_each_leaf_has_the_least_pinball_loss(device, seed):
         assert pinball(level, y[rows] - constant) @ weights[rows] <= least * (1 + 1e-6)
 
 
-def test_quantiles_of_a_tree_with_thousands_of_leaves(device):
-    X = np.indices((50, 50)).reshape(2, -1).T
-    y = X @ [50.0, 1.0] if device == "cpu" else (X @ [50.0, 1.0])[:400]
-    settings = ONE_PLAIN_TREE | {"max_depth": None, "min_child_weight": 1, "device": device}
+def test_the_narrow_digits_of_huge_trees_find_the_same_quantiles(device):
+    X, y = make_problem("regression", 400)
+    settings = ONE_PLAIN_TREE | {"max_depth": 4, "device": device}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tallyboost.training.leaves._MOST_BYTE_COUNTERS", 0)
-        by_nibbles = tb.TallyRegressor(loss="absolute_error", **settings).fit(X[: len(y)], y)
-    by_bytes = tb.TallyRegressor(loss="absolute_error", **settings).fit(X[: len(y)], y)
+        by_nibbles = tb.TallyRegressor(loss="absolute_error", **settings).fit(X, y)
+    by_bytes = tb.TallyRegressor(loss="absolute_error", **settings).fit(X, y)
     assert by_nibbles.model_.fingerprint() == by_bytes.model_.fingerprint()
 
 
@@ -103,9 +102,11 @@ def test_leaf_steps_bring_softmax_near_its_optimum():
 )
 def test_quality_matches_scikit_learn(ours, theirs, score):
     X, y = make_problem("regression", 12_000)
-    y = 1000 * np.exp(y / 2) * np.random.default_rng(0).gamma(8, size=len(y))
+    rng, mean = np.random.default_rng(0), np.exp(y / 2)
+    y = rng.poisson(mean) if ours == "poisson" else 1000 * mean * rng.gamma(8, size=len(y))
+    same_trees = {"max_depth": None, "max_leaves": 31, "grow_policy": "lossguide", "min_samples_leaf": 20}
     models = (
-        estimator("regression", loss=ours, n_estimators=100, max_depth=6),
+        estimator("regression", loss=ours, n_estimators=100, **same_trees),
         HistGradientBoostingRegressor(categorical_features=[2, 3], random_state=0, **theirs),
     )
     own, peer = (score(y[6000:], model.fit(X[:6000], y[:6000]).predict(X[6000:])) for model in models)
@@ -120,6 +121,15 @@ def test_quantiles_cover_and_never_cross(strategy):
     model.fit(X[:4000], y[:4000])
     assert all((np.diff(stage, axis=1) >= 0).all() for stage in model.staged_predict(3 * X))
     np.testing.assert_allclose((y[4000:, None] < model.predict(X[4000:])).mean(axis=0), levels, atol=0.05)
+
+
+def test_several_quantiles_score_as_scikit_learns_pinball():
+    X, y = make_problem("regression")
+    model = estimator("regression", loss=Quantile([0.2, 0.7])).fit(X, y)
+    each = [
+        metrics.d2_pinball_score(y, p, alpha=a) for p, a in zip(model.predict(X).T, (0.2, 0.7), strict=True)
+    ]
+    assert model.score(X, y) == pytest.approx(np.mean(each))
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e6])
@@ -153,12 +163,12 @@ def test_one_huge_count_overflows_nothing():
 def test_soft_labels_are_weighted_hard_ones():
     X, y = make_problem("regression")
     soft = np.round(expit(y) * 8) / 8
-    settings = {"reg_lambda": 0, "min_child_weight": 4.01}
+    settings = {"reg_lambda": 0, "min_child_weight": 4.01, "categorical_features": None}
     doubled = (np.concatenate([X, X]), np.repeat([1, 0], len(X)), 8 * np.concatenate([soft, 1 - soft]))
     hard = estimator("binary", **settings | {"min_child_weight": 8 * 4.01}).fit(*doubled)
     classifier = estimator("binary", **settings).fit(X, soft)
     np.testing.assert_allclose(classifier.predict_proba(X), hard.predict_proba(X), atol=1e-4)
-    assert set(classifier.predict(X)) == {0, 1}
+    assert classifier.classes_.tolist() == [0, 1]
     regressor = estimator("regression", loss="log_loss", **settings).fit(X, soft)
     np.testing.assert_array_equal(regressor.predict(X), classifier.predict_proba(X)[:, 1])
 

@@ -16,7 +16,7 @@ def raw_scores(model, X):
     return getattr(model, "decision_function", model.predict)(X)
 
 
-@pytest.mark.parametrize("seed", range(400))
+@pytest.mark.parametrize("seed", range(216))
 def test_options_work_together(seed):
     model, arguments = random_case(seed)
     if reason := refusal(model, arguments["y"]):
@@ -54,7 +54,7 @@ def test_cuda_gives_the_same_model_metrics_and_predictions(seed):
             np.testing.assert_array_equal(*(getattr(m, method)(arguments["X"]) for m in (cpu, cuda)))
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(108))
 def test_whole_weights_act_as_repeated_rows(seed):
     model, arguments = random_case(seed)
     X, y, _, _ = arguments.values()

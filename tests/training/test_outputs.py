@@ -117,7 +117,7 @@ def test_unknown_targets_are_as_if_their_rows_were_absent(loss):
     X, y = np.round(X, 1), 1 / (1 + np.exp(y))  # few values, so that the cuts stay
     known = np.random.default_rng(0).random(len(y)) < 0.6
     y[~known, 1] = np.nan
-    settings = {"loss": loss, "colsample_bynode": 1, "min_child_weight": 0.51}
+    settings = {"loss": loss, "colsample_bynode": 1, "min_child_weight": 30.5, "categorical_features": None}
     both = estimator("regression", multi_strategy="one_output_per_tree", **settings).fit(X, y)
     alone = estimator("regression", **settings).fit(X[known], y[known, 1])
     assert both.model_.base_score[1] == alone.model_.base_score[0]
@@ -161,6 +161,22 @@ def test_multilabel_targets_in_every_form():
             estimator("binary", n_estimators=30).fit(X, form).model_.fingerprint()
             == model.model_.fingerprint()
         )
+
+
+def test_score_skips_unknown_targets():
+    X, y = make_outputs(3)
+    weights, known = np.arange(len(y)) % 3, np.arange(len(y)) % 4 > 0
+    y[~known, 0] = y[:, 2] = np.nan
+    model = estimator("regression").fit(X, y)
+    each = [
+        r2_score(y[r, k], model.predict(X)[r, k], sample_weight=weights[r])
+        for k, r in enumerate([known, ...])
+    ]
+    assert model.score(X, y, weights) == pytest.approx(np.mean(each))
+    labels = np.where(np.isnan(y), np.nan, y > 0)
+    model = estimator("binary").fit(X, labels)
+    right = ((model.predict(X) == labels) | np.isnan(labels)).all(axis=1)
+    assert model.score(X, labels, weights) == pytest.approx(np.average(right, weights=weights))
 
 
 def test_missing_values_of_a_frame_are_unknown():

@@ -21,12 +21,14 @@ def build_parser() -> argparse.ArgumentParser:
 
     train = command("train", "Train a model on a table.", "FILE --target COLUMN --output MODEL [options]")
     train.add_argument("file", type=Path, metavar="FILE", help="A CSV or Parquet file.")
-    train.add_argument(
-        "--target",
-        required=True,
-        action="append",
-        metavar="COLUMN",
-        help="The column to predict. Repeat it for several columns of numbers, where empty means not known.",
+    target = train.add_mutually_exclusive_group(required=True)
+    target.add_argument("--target", type=lambda name: [name], metavar="COLUMN", help="The column to predict.")
+    target.add_argument(
+        "--targets",
+        dest="target",
+        type=lambda names: [name.strip() for name in names.split(",")],
+        metavar="A,B",
+        help="Several columns of numbers to predict, where an empty cell means not known.",
     )
     train.add_argument("--output", required=True, type=Path, metavar="MODEL", help="Where to save the model.")
     train.add_argument("--valid", type=Path, metavar="FILE", help="Held-out rows, to score and to stop on.")

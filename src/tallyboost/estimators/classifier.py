@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from tallyboost import params
-from tallyboost.arrays import Array
+from tallyboost.arrays import Array, to_host
 from tallyboost.data.dataset import Examples
+from tallyboost.estimators import scoring
 from tallyboost.estimators.base import TallyEstimator, Task
 from tallyboost.estimators.labels import class_numbers, find_classes, has_soft_labels, weigh_classes
 from tallyboost.losses.choice import for_classes
@@ -79,6 +81,14 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
         prediction = self._prediction(X, base_margin)
         raw = next(prediction.raw_scores())
         return prediction.deliver(raw[:, 0] if len(self.classes_) > raw.shape[1] else raw)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy; for multilabel targets, the share of rows whose known labels are all right."""
+        predicted = to_host(self.predict(X))
+        if predicted.ndim == 1:
+            return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+        y, weight = scoring.read(y, sample_weight, len(predicted))
+        return scoring.subset_accuracy(y, predicted, weight)
 
     def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
         """Yield the labels after each round."""

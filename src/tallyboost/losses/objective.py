@@ -8,7 +8,6 @@ import numpy as np
 from tallyboost import portable
 from tallyboost.weights import Weights
 
-_LEAST_LEAF_ROWS = 5.0
 _LEAST_LEAF_CURVATURE = 0.1
 _SMALLEST_SPREAD = 1e-36
 
@@ -53,6 +52,7 @@ class Objective(ABC):
     _domain = "numbers"
     _has_constant_hessian = False
     _takes_newton_steps = True
+    _least_leaf_rows = 5.0
     _largest_step = np.inf
     """Limits leaf values where `max_delta_step` does not."""
 
@@ -90,10 +90,10 @@ class Objective(ABC):
         return weights.mean(residuals(y, margin))
 
     def _least_leaf_weight(self, total_weight: float, base_score: np.ndarray) -> float:
-        """Five rows, but fewer in a table so small that it could hardly be split at all."""
+        """The default `min_child_weight`. It is less in a table so small that it could hardly be split."""
         if not self.link.has_scale:
             return _LEAST_LEAF_CURVATURE
-        return min(total_weight // 20, _LEAST_LEAF_ROWS)
+        return min(total_weight // 20, self._least_leaf_rows)
 
 
 def residuals(y: np.ndarray, margin: np.ndarray | None) -> np.ndarray:
@@ -113,8 +113,8 @@ def log_rate(y: np.ndarray, weights: Weights, margin: np.ndarray | None, power: 
 
 
 def _log_odds(y: np.ndarray, weights: Weights) -> float:
-    yes = weights.mean(y)
-    return portable.log((yes or _half_a_row(weights)) / (max(1 - yes, 0) or _half_a_row(weights)))
+    yes, no = (weights.mean(share) or _half_a_row(weights) for share in (y, np.int8(1) - y))
+    return portable.log(yes) - portable.log(no)
 
 
 def _half_a_row(weights: Weights) -> float:

@@ -37,6 +37,7 @@ class Quantile(Objective):
     _name = "quantile"
     _formula, _has_constant_hessian = Formula.PINBALL, True
     _takes_newton_steps = False  # its leaves are exact already
+    _least_leaf_rows = 20.0  # a quantile of few rows is noisier than their mean
 
     def __post_init__(self) -> None:
         levels = tuple(np.ravel(np.array(self.levels, object)).tolist())

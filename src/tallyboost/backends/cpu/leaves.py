@@ -10,7 +10,12 @@ from tallyboost.backends.layout import GRADIENT, HESSIAN
 
 @helper
 def _add(
-    values: np.ndarray, scale: float, counts: np.ndarray, leaves: np.ndarray, rounded: np.ndarray, totals: np.ndarray
+    values: np.ndarray,
+    scale: float,
+    counts: np.ndarray,
+    leaves: np.ndarray,
+    rounded: np.ndarray,
+    totals: np.ndarray,
 ) -> int:
     """Add a tile's values to their leaves' totals, and return the bits of the largest magnitude."""
     largest = 0

@@ -1,0 +1,41 @@
+"""The estimators' `score`: scikit-learn's metrics, made to skip unknown targets."""
+
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+
+from tallyboost.data.vectors import read_target
+
+
+def read(y: Any, weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None]:
+    is_column = np.shape(y)[1:] == (1,)
+    return read_target(np.ravel(y) if is_column else y, n_rows, "y"), None if weight is None else np.asarray(
+        weight
+    )
+
+
+def r2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None) -> float:
+    if y.shape != predicted.shape or y.dtype.kind != "f" or not np.isnan(y).any():
+        return float(metrics.r2_score(y, predicted, sample_weight=weight))
+    scores = [
+        metrics.r2_score(
+            y[known, k], predicted[known, k], sample_weight=None if weight is None else weight[known]
+        )
+        for k, known in enumerate(~np.isnan(y.T))
+        if known.sum() > 1
+    ]
+    return float(np.mean(scores))
+
+
+def pinball_d2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None, levels: np.ndarray) -> float:
+    pairs = zip(predicted.T, levels, strict=True)
+    return float(
+        np.mean([metrics.d2_pinball_score(y, p, sample_weight=weight, alpha=level) for p, level in pairs])
+    )
+
+
+def subset_accuracy(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None) -> float:
+    if y.shape == predicted.shape and (unknown := np.isnan(y)).any():
+        y, weight = np.where(unknown, predicted, y), ~unknown.all(axis=1) * (1 if weight is None else weight)
+    return float(metrics.accuracy_score(y, predicted, sample_weight=weight))
