@@ -6,11 +6,13 @@ from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.estimators.loading import load
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.estimators.single_tree import grow_tree
+from tallyboost.metrics.custom import Metric
 from tallyboost.model.ensemble import Model
 from tallyboost.version import __version__
 
 __all__ = [
     "Dataset",
+    "Metric",
     "Model",
     "TallyClassifier",
     "TallyRegressor",

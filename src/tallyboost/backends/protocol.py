@@ -12,7 +12,7 @@ from tallyboost.arrays import Array
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
-from tallyboost.metrics import Term
+from tallyboost.metrics.terms import Term
 from tallyboost.model.ensemble import Tree, join_trees
 
 UNLISTED_CAPACITY = 1024
@@ -193,5 +193,11 @@ class Backend(ABC):
         return self._exponentiate(link, self.xp.ascontiguousarray(raw))
 
     @abstractmethod
-    def sum_terms(self, term: Term, rows: Rows, scale: float) -> tuple[float, int]:
-        """Return the largest weighted term, and the sum of the terms times `scale`, each rounded."""
+    def sum_terms(
+        self, term: Term, rows: Rows, compared: tuple[Array, Array] | None, arguments: Array, scales: Array
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each output's largest weighted term, and the int64 sum of those times its scale, rounded.
+
+        `arguments` and `scales` are float64 on this device, one for each sum. `compared` is the values and
+        `y`, float64 `(sums or 1, rows)`; without it, they come from `rows`. Unknown cells add nothing.
+        """

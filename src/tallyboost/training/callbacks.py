@@ -25,8 +25,8 @@ class FitState:
     best_iteration: int | None = None
     """The best round so far, with early stopping."""
     _rounds: list[list[Tree]] = field(default_factory=list)
-    _measure_training: Callable[[], dict[str, float]] = dict
-    """For showing progress when there is no eval set."""
+    _training_metrics: Callable[[int], dict[str, float]] | None = None
+    """For showing progress when there is no eval set. It takes the round."""
 
     @property
     def iteration(self) -> int:
@@ -38,6 +38,9 @@ class FitState:
         rounds = self._rounds if self.best_iteration is None else self._rounds[: self.best_iteration + 1]
         trees = [tree for own_trees in rounds for tree in own_trees]
         return Model.from_trees(self._schema, self._link.name.lower(), self._base_score, trees)
+
+    def _measure_training(self) -> dict[str, float]:
+        return self._training_metrics(self.iteration) if self._training_metrics else {}
 
     def _record(self, trees: list[Tree], measured: dict[str, dict[str, float]]) -> None:
         for name, values in measured.items():
@@ -79,6 +82,8 @@ class EarlyStopping(Callback):
     def after_round(self, state: FitState) -> bool:
         history = state.evals_result[self._eval_set][self._metric]
         best = state.best_iteration
-        if best is None or self._sign * history[-1] < self._sign * history[best] or math.isnan(history[best]):
+        least = math.inf if best is None else self._sign * history[best]
+        # Patience starts to run with the first value that is neither NaN nor infinitely bad.
+        if best is None or not least < math.inf or self._sign * history[-1] < least:
             best = state.best_iteration = state.iteration
         return state.iteration - best >= self._patience

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tallyboost import metrics
 from tallyboost.arrays import Array
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
@@ -13,6 +12,7 @@ from tallyboost.data.binning import BinnedTable, learn_bins
 from tallyboost.data.dataset import Examples
 from tallyboost.data.target_means import encode_levels
 from tallyboost.losses.objective import Link, Objective
+from tallyboost.metrics.choice import Metrics, resolve
 from tallyboost.model.ensemble import Model, rounds_of
 from tallyboost.model.schema import Schema
 from tallyboost.params import Parameters
@@ -20,7 +20,7 @@ from tallyboost.training import warm_start
 from tallyboost.training.boosting import Booster
 from tallyboost.training.callbacks import Callback, EarlyStopping, FitState
 from tallyboost.training.collective import Alone
-from tallyboost.training.evaluation import Evaluator
+from tallyboost.training.evaluation import Evaluator, check_defined, only_defined
 from tallyboost.training.features import Features
 from tallyboost.training.holdout import held_out_rows
 from tallyboost.training.targets import Targets, without_unknown_rows
@@ -54,23 +54,24 @@ def fit(
         evals = {HELD_OUT: validation}
     targets = Targets(train, loss, backend.threads, earlier.base_score.copy() if earlier else None)
     eval_targets = {name: Targets(e, loss, backend.threads, targets.base_score) for name, e in evals.items()}
-    chosen = metrics.resolve(params.eval_metric, loss)
+    chosen = resolve(params.eval_metric, loss, targets.matches_outputs, bool(evals))
     for name, own in eval_targets.items():
-        if metrics.AUC in chosen and np.ptp(own.weights.positive(own.y)) == 0:
-            raise ValueError(f"eval_metric='auc' needs both classes, but the eval set {name!r} has only one")
+        check_defined(chosen, own, name)
 
     schema, bins = _features(backend, params, train, targets, cut_weights, earlier)
     features, rows = Features(schema, params), targets.rows(backend, bins)
     evaluators = {
         name: Evaluator(
-            backend, _eval_rows(backend, schema, train, rows, evals[name], own, held_out), own, chosen
+            backend, name, _eval_rows(backend, schema, train, rows, evals[name], own, held_out), own, chosen
         )
         for name, own in eval_targets.items()
     }
-    history: dict[str, dict[str, list[float]]] = {name: {m.name: [] for m in chosen} for name in evals}
+    history: dict[str, dict[str, list[float]]] = {name: {metric: [] for metric in chosen} for name in evals}
     state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
     if params.verbose and not evals:
-        state._measure_training = Evaluator(backend, rows, targets, chosen).measure
+        state._training_metrics = Evaluator(
+            backend, "train", rows, targets, only_defined(chosen, targets)
+        ).measure
     builder = TreeBuilder(backend, params, targets, features, rows, Alone())
     del targets, eval_targets, cut_weights
 
@@ -161,10 +162,11 @@ def _split(examples: Examples, held_out: np.ndarray) -> tuple[Examples, Examples
     return replace(examples, weight=remaining), replace(examples, y=y, weight=weight, margin=margin)
 
 
-def _callbacks(params: Parameters, eval_names: list[str], chosen: list[metrics.Metric]) -> list[Callback]:
+def _callbacks(params: Parameters, eval_names: list[str], chosen: Metrics) -> list[Callback]:
     callbacks: list[Callback] = []
     if patience := params.early_stopping_rounds:
-        callbacks.append(EarlyStopping(patience, eval_names[-1], chosen[0].name, chosen[0].greater_is_better))
+        name, metric = next(iter(chosen.items()))
+        callbacks.append(EarlyStopping(patience, eval_names[-1], name, metric.greater_is_better))
     if params.verbose:
         from tallyboost.training.progress import reporter  # Rich is slow to import
 

@@ -12,7 +12,7 @@ from tallyboost.backends.cpu.schedule import CpuTreeKernels, kernel_weights, tas
 from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend, Blocks, Forest
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
-from tallyboost.metrics import Term
+from tallyboost.metrics.terms import Term
 
 _BLOCK_CELLS = 1 << 20
 _CACHE_LINE = 64
@@ -100,13 +100,20 @@ class CpuBackend(Backend):
         )
         return out
 
-    def sum_terms(self, term: Term, rows: Rows, scale: float) -> tuple[float, int]:
-        inputs = (int(term), rows.scores, rows.base_score, rows.target[0], kernel_weights(rows.weight_values))
-        parts = self.threads.map(
-            lambda task: metrics.sum_terms(*inputs, scale, task.start, task.stop),
-            tasks(self.threads, len(rows.bins), len(rows.scores) * (1 if term <= Term.ABSOLUTE_ERROR else 5)),
-        )
-        return float(np.max([largest for largest, _ in parts])), sum(total for _, total in parts)
+    def sum_terms(
+        self, term: Term, rows: Rows, compared: tuple[Array, Array] | None, arguments: Array, scales: Array
+    ) -> tuple[np.ndarray, np.ndarray]:
+        given = [read_only(array) for array in compared or (np.empty((0, 0)),) * 2]
+        inputs = (rows.scores, rows.base_score, rows.target, kernel_weights(rows.weight_values), *given)
+
+        def sum_some(task: slice) -> np.ndarray:
+            result = np.zeros((2, len(scales)), np.int64)
+            metrics.sum_terms(int(term), *inputs, arguments, scales, task.start, task.stop, result)
+            return result
+
+        cost = len(rows.scores) * (1 if term <= Term.RELATIVE_ERROR else 5)
+        parts = np.array(self.threads.map(sum_some, tasks(self.threads, len(rows.bins), cost)))
+        return parts[:, 0].max(axis=0).view(np.float64), parts[:, 1].sum(axis=0)
 
 
 def _words(forest: Forest) -> np.ndarray:

@@ -24,7 +24,7 @@ _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
 
 # Numba's cache notices a change to a kernel's own file only, not to the files that it draws on.
 _SHARED_SOURCES = """
-    fixed_point.py hashing.py portable.py losses/objective.py metrics/__init__.py model/ensemble.py
+    fixed_point.py hashing.py portable.py losses/objective.py metrics/terms.py model/ensemble.py
     model/schema.py backends/layout.py backends/cpu/jit.py backends/cpu/losses.py backends/cpu/portable.py
     backends/cpu/sampling.py
 """

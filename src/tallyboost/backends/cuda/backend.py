@@ -16,7 +16,7 @@ from tallyboost.backends.cuda.upload import device_blocks
 from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend, Blocks, Forest
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
-from tallyboost.metrics import Term
+from tallyboost.metrics.terms import Term
 from tallyboost.model.ensemble import Tree, join_trees
 
 _BINNING_ROWS = 1024  # for each block, to pay for loading its cuts
@@ -130,15 +130,18 @@ class CudaBackend(Backend):
         self._launcher.bind("predict.apply_link", -(-len(raw) // BLOCK), *sizes, raw, out)()
         return out
 
-    def sum_terms(self, term: Term, rows: Rows, scale: float) -> tuple[float, int]:
-        result = cupy.zeros(2, np.int64)
-        inputs = (rows.scores, rows.base_score, rows.target, rows.weight_values, np.float64(scale))
+    def sum_terms(
+        self, term: Term, rows: Rows, compared: tuple[Array, Array] | None, arguments: Array, scales: Array
+    ) -> tuple[np.ndarray, np.ndarray]:
+        n_sums = len(scales)
+        result = cupy.zeros((2, n_sums), np.int64)
+        grid = (-(-self._launcher.blocks(len(rows.bins) * n_sums) // n_sums), n_sums)
         sizes = map(np.int32, (term, *rows.scores.shape))
-        self._launcher.bind(
-            "metrics.sum_terms", self._launcher.blocks(len(rows.bins)), *sizes, *inputs, result
-        )()
-        largest_bits, total = result.get()
-        return float(largest_bits.view(np.float64)), int(total)
+        inputs = (rows.scores, rows.base_score, rows.target, rows.weight_values, *(compared or (None, None)))
+        n_given = map(np.int32, map(len, compared) if compared else (0, 0))
+        self._launcher.bind("metrics.sum_terms", grid, *sizes, *inputs, *n_given, arguments, scales, result)()
+        largest_bits, totals = result.get()
+        return largest_bits.view(np.float64), totals
 
 
 def _plain(array: np.ndarray) -> np.ndarray:

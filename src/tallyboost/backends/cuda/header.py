@@ -8,7 +8,7 @@ from tallyboost import fixed_point, hashing, portable
 from tallyboost.backends import layout, protocol
 from tallyboost.backends.cuda import geometry
 from tallyboost.losses.objective import Formula, Link
-from tallyboost.metrics import Term
+from tallyboost.metrics.terms import Term
 from tallyboost.model import ensemble, schema
 
 _MODULES = (fixed_point, hashing, layout, portable, protocol, geometry, ensemble, schema)
