@@ -199,5 +199,6 @@ class Backend(ABC):
         """Return each output's largest weighted term, and the int64 sum of those times its scale, rounded.
 
         `arguments` and `scales` are float64 on this device, one for each sum. `compared` is the values and
-        `y`, float64 `(sums or 1, rows)`; without it, they come from `rows`. Unknown cells add nothing.
+        `y`, float64 `(sums or 1, rows)`; without it, they are the scores and targets of `rows`, which do not
+        serve the terms that need predictions. Unknown cells add nothing.
         """

@@ -103,12 +103,13 @@ class CpuBackend(Backend):
     def sum_terms(
         self, term: Term, rows: Rows, compared: tuple[Array, Array] | None, arguments: Array, scales: Array
     ) -> tuple[np.ndarray, np.ndarray]:
-        given = [read_only(array) for array in compared or (np.empty((0, 0)),) * 2]
-        inputs = (rows.scores, rows.base_score, rows.target, kernel_weights(rows.weight_values), *given)
+        kernel = metrics.sum_over_predictions if compared else metrics.sum_over_scores
+        arrays = tuple(map(read_only, compared)) if compared else (rows.scores, rows.base_score, rows.target)
+        inputs = (int(term), *arrays, rows.has_gaps, kernel_weights(rows.weight_values), arguments, scales)
 
         def sum_some(task: slice) -> np.ndarray:
             result = np.zeros((2, len(scales)), np.int64)
-            metrics.sum_terms(int(term), *inputs, arguments, scales, task.start, task.stop, result)
+            kernel(*inputs, task.start, task.stop, result)
             return result
 
         cost = len(rows.scores) * (1 if term <= Term.RELATIVE_ERROR else 5)

@@ -19,6 +19,21 @@ def _log1p(x: float) -> float:
 
 
 @helper
+def _error_terms(term: int, argument: float, values: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+    if term <= Term.ABSOLUTE_ERROR.value:
+        for i in range(len(out)):
+            error = abs(np.float64(values[i]) - y[i])
+            out[i] = error * error if term == Term.SQUARED_ERROR.value else error
+    elif term == Term.HUBER_LOSS.value:
+        for i in range(len(out)):
+            error = abs(np.float64(values[i]) - y[i])
+            out[i] = smaller(error, argument) * (error - 0.5 * smaller(error, argument))
+    else:
+        for i in range(len(out)):
+            out[i] = abs(np.float64(values[i]) - y[i]) * (argument if y[i] > values[i] else 1.0 - argument)
+
+
+@helper
 def _deviances(power: float, values: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
     """`log(0)` is finite here, and is multiplied by 0."""
     for i in range(len(out)):
@@ -38,18 +53,9 @@ def _deviances(power: float, values: np.ndarray, y: np.ndarray, out: np.ndarray)
 
 
 @helper
-def _cell_terms(term: int, argument: float, values: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
-    if term <= Term.ABSOLUTE_ERROR.value:
-        for i in range(len(out)):
-            error = abs(values[i] - y[i])
-            out[i] = error * error if term == Term.SQUARED_ERROR.value else error
-    elif term == Term.HUBER_LOSS.value:
-        for i in range(len(out)):
-            error = abs(values[i] - y[i])
-            out[i] = smaller(error, argument) * (error - 0.5 * smaller(error, argument))
-    elif term == Term.PINBALL_LOSS.value:
-        for i in range(len(out)):
-            out[i] = abs(values[i] - y[i]) * (argument if y[i] > values[i] else 1.0 - argument)
+def _prediction_terms(term: int, argument: float, values: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+    if term <= Term.PINBALL_LOSS.value:
+        _error_terms(term, argument, values, y, out)
     elif term == Term.RELATIVE_ERROR.value:
         for i in range(len(out)):
             out[i] = abs(values[i] - y[i]) / larger(abs(y[i]), _SMALLEST_DIVISOR)
@@ -59,30 +65,35 @@ def _cell_terms(term: int, argument: float, values: np.ndarray, y: np.ndarray, o
             out[i] = np.inf if values[i] <= -1 else error * error
     elif term == Term.DEVIANCE.value:
         _deviances(argument, values, y, out)
-    elif term <= Term.CLASS_FOUND.value:
-        for i in range(len(out)):
-            out[i] = (values[i] == argument) & ((term == Term.CLASS_PREDICTED.value) | (y[i] == argument))
-    elif term <= Term.LABEL_FOUND.value:
-        for i in range(len(out)):
-            out[i] = (values[i] > 0) & ((term == Term.LABEL_PREDICTED.value) | (y[i] > 0))
     else:
         for i in range(len(out)):
-            raw = values[i]
+            out[i] = (values[i] == argument) & ((term == Term.CLASS_PREDICTED.value) | (y[i] == argument))
+
+
+@helper
+def _label_terms(term: int, offset: float, scores: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+    if term == Term.LOGISTIC_LOSS.value:
+        for i in range(len(out)):
+            raw = offset + scores[i]
             out[i] = smaller((larger(raw, 0.0) - raw * y[i]) + log(1.0 + exp(-abs(raw))), LARGEST_LOG_LOSS)
+    else:
+        for i in range(len(out)):
+            out[i] = (offset + scores[i] > 0) & ((term == Term.LABEL_PREDICTED.value) | (y[i] > 0))
 
 
 @helper
 def _label_hits(
-    scores: np.ndarray, base: np.ndarray, target: np.ndarray, first: int, y: np.ndarray, out: np.ndarray
+    scores: np.ndarray, base: np.ndarray, target: np.ndarray, first: int, n_wrong: np.ndarray, out: np.ndarray
 ) -> None:
-    """A row is a hit if all its known labels are right. `y` stays NaN only where none is known."""
-    out[:] = 1.0
+    """A row is a hit if it has known labels, and all of them are right."""
+    n_wrong[:] = out[:] = 0.0
     for k in range(len(base)):
-        tile, labels, offset = scores[k, first:], target[k, first:], base[k]
+        tile, y, offset = scores[k, first:], target[k, first:], base[k]
         for i in range(len(out)):
-            known = labels[i] == labels[i]
-            out[i] = 0.0 if known & ((offset + tile[i] > 0) != (labels[i] > 0)) else out[i]
-            y[i] = 0.0 if known else y[i]
+            out[i] += y[i] == y[i]
+            n_wrong[i] += (y[i] == y[i]) & ((offset + tile[i] > 0) != (y[i] > 0))
+    for i in range(len(out)):
+        out[i] = (out[i] > 0) & (n_wrong[i] == 0)
 
 
 @helper
@@ -112,64 +123,81 @@ def _softmax_terms(
 
 
 @helper
-def _load(
-    own_values: np.ndarray, own_y: np.ndarray, offset: float, values: np.ndarray, y: np.ndarray
-) -> None:
-    for i in range(len(y)):
-        values[i], y[i] = offset + own_values[i], own_y[i]
+def _forget_unknown(y: np.ndarray, terms: np.ndarray) -> None:
+    for i in range(len(terms)):
+        terms[i] = terms[i] if y[i] == y[i] else 0.0
+
+
+@inline
+def _weighted(term: float, weight: float) -> float:
+    """A row without weight adds nothing, even if its term is not finite."""
+    product = term * weight
+    return product if weight > 0 else 0.0
 
 
 @helper
-def _tally(terms: np.ndarray, y: np.ndarray, weights: np.ndarray, scale: float) -> tuple[int, int]:
-    """Cells that are unknown or have no weight add nothing, even if their term is not finite."""
-    for i in range(len(terms) if len(weights) else 0):
-        terms[i] = terms[i] * weights[i] if weights[i] > 0 else 0.0
+def _tally(terms: np.ndarray, weights: np.ndarray, scale: float, result: np.ndarray, k: int) -> None:
     largest_bits = total = 0
     for i in range(len(terms)):
-        counted = terms[i] if y[i] == y[i] else 0.0
-        largest_bits = max(largest_bits, float64_bits(abs(counted)))
-        total += nearest_integer(counted * scale)
-    return largest_bits, total
+        weighted = _weighted(terms[i], weights[i]) if len(weights) else terms[i]
+        largest_bits = max(largest_bits, float64_bits(abs(weighted)))
+        total += nearest_integer(weighted * scale)
+    result[0, k] = max(result[0, k], largest_bits)
+    result[1, k] += total
 
 
 @kernel
-def sum_terms(
+def sum_over_scores(
     term: int,
     scores: np.ndarray,
     base: np.ndarray,
     target: np.ndarray,
+    has_gaps: bool,
     weights: np.ndarray,
-    given_values: np.ndarray,
-    given_y: np.ndarray,
     arguments: np.ndarray,
     scales: np.ndarray,
     start: int,
     stop: int,
     result: np.ndarray,
 ) -> None:
-    """`weights` and the given arrays may be empty. `result` is int64 `(2, sums)`, and starts at zero."""
-    scratch = np.empty((3, TILE))
+    """`result` is int64 `(2, sums)`: the bits of the largest weighted terms, then the sums."""
+    scratch = np.empty((2, TILE))
     for k in range(len(scales)):
-        offset = base[k] if term >= Term.LABEL_PREDICTED.value else 0.0
         for first in range(start, stop, TILE):
             n = min(TILE, stop - first)
-            values, y, terms = scratch[0, :n], scratch[1, :n], scratch[2, :n]
-            if len(given_y):
-                _load(
-                    given_values[k % len(given_values), first:],
-                    given_y[k % len(given_y), first:],
-                    0.0,
-                    values,
-                    y,
-                )
-            else:
-                _load(scores[k, first:], target[k, first:], offset, values, y)
-            if term < Term.LOGISTIC_HIT.value:
-                _cell_terms(term, arguments[k], values, y, terms)
+            terms, spare, tile, y = scratch[0, :n], scratch[1, :n], scores[k, first:], target[k, first:]
+            if term <= Term.PINBALL_LOSS.value:
+                _error_terms(term, arguments[k], tile, y, terms)
+            elif term <= Term.LOGISTIC_LOSS.value:
+                _label_terms(term, base[k], tile, y, terms)
             elif term == Term.LOGISTIC_HIT.value:
-                _label_hits(scores, base, target, first, y, terms)
+                _label_hits(scores, base, target, first, spare, terms)
             else:
-                _softmax_terms(term, scores, base, first, values, y, terms)
-            largest_bits, total = _tally(terms, y, weights[first:], scales[k])
-            result[0, k] = max(result[0, k], largest_bits)
-            result[1, k] += total
+                _softmax_terms(term, scores, base, first, spare, y, terms)
+            if has_gaps and term < Term.LOGISTIC_HIT.value:
+                _forget_unknown(y, terms)
+            _tally(terms, weights[first:], scales[k], result, k)
+
+
+@kernel
+def sum_over_predictions(
+    term: int,
+    predictions: np.ndarray,
+    target: np.ndarray,
+    has_gaps: bool,
+    weights: np.ndarray,
+    arguments: np.ndarray,
+    scales: np.ndarray,
+    start: int,
+    stop: int,
+    result: np.ndarray,
+) -> None:
+    """Like `sum_over_scores`, for float64 arrays `(sums or 1, rows)`."""
+    scratch = np.empty(TILE)
+    for k in range(len(scales)):
+        for first in range(start, stop, TILE):
+            terms, y = scratch[: min(TILE, stop - first)], target[k % len(target), first:]
+            _prediction_terms(term, arguments[k], predictions[k % len(predictions), first:], y, terms)
+            if has_gaps:
+                _forget_unknown(y, terms)
+            _tally(terms, weights[first:], scales[k], result, k)
