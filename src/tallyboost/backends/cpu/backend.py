@@ -12,7 +12,7 @@ from tallyboost.backends.cpu.schedule import CpuTreeKernels, kernel_weights, tas
 from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend, Blocks, Forest
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
-from tallyboost.metrics import Term
+from tallyboost.metrics.terms import Term
 
 _BLOCK_CELLS = 1 << 20
 _CACHE_LINE = 64
@@ -100,13 +100,21 @@ class CpuBackend(Backend):
         )
         return out
 
-    def sum_terms(self, term: Term, rows: Rows, scale: float) -> tuple[float, int]:
-        inputs = (int(term), rows.scores, rows.base_score, rows.target[0], kernel_weights(rows.weight_values))
-        parts = self.threads.map(
-            lambda task: metrics.sum_terms(*inputs, scale, task.start, task.stop),
-            tasks(self.threads, len(rows.bins), len(rows.scores) * (1 if term <= Term.ABSOLUTE_ERROR else 5)),
-        )
-        return float(np.max([largest for largest, _ in parts])), sum(total for _, total in parts)
+    def sum_terms(
+        self, term: Term, rows: Rows, compared: tuple[Array, Array] | None, arguments: Array, scales: Array
+    ) -> tuple[np.ndarray, np.ndarray]:
+        kernel = metrics.sum_over_predictions if compared else metrics.sum_over_scores
+        arrays = tuple(map(read_only, compared)) if compared else (rows.scores, rows.base_score, rows.target)
+        inputs = (int(term), *arrays, rows.has_gaps, kernel_weights(rows.weight_values), arguments, scales)
+
+        def sum_some(task: slice) -> np.ndarray:
+            result = np.zeros((2, len(scales)), np.int64)
+            kernel(*inputs, task.start, task.stop, result)
+            return result
+
+        cost = len(rows.scores) * (1 if term <= Term.RELATIVE_ERROR else 5)
+        parts = np.array(self.threads.map(sum_some, tasks(self.threads, len(rows.bins), cost)))
+        return parts[:, 0].max(axis=0).view(np.float64), parts[:, 1].sum(axis=0)
 
 
 def _words(forest: Forest) -> np.ndarray:
