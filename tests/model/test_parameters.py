@@ -1,7 +1,6 @@
 """A file keeps every parameter that is data, and the name of any that is code."""
 
 import functools
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -60,7 +59,7 @@ def test_data_comes_back_equal(model, reloaded, name, value, expected):
         ("loss", Robust(), "Robust"),
         ("loss", OwnHuber(), "OwnHuber"),
         ("learning_rate", lambda _: 0.1, "<lambda>"),
-        ("eval_metric", SimpleNamespace(greater_is_better=False, name="worst"), "worst"),
+        ("eval_metric", tb.Metric(lambda y, p: 0, greater_is_better=False, name="worst"), "worst"),
     ],
 )
 def test_code_comes_back_as_a_name_that_fit_refuses(model, reloaded, name, code, label):
@@ -74,7 +73,7 @@ def test_code_comes_back_as_a_name_that_fit_refuses(model, reloaded, name, code,
 
 @pytest.mark.parametrize("kind", [list, tuple])
 def test_a_metric_among_names_is_code_too(model, reloaded, kind):
-    metrics = kind(["mae", SimpleNamespace(greater_is_better=False, name="worst")])
+    metrics = kind(["mae", tb.Metric(lambda y, p: 0, greater_is_better=False, name="worst")])
     loaded = reloaded(model.set_params(eval_metric=metrics))
     assert loaded.eval_metric == ["mae", Unsaved("worst")]
     with pytest.raises(ValueError, match="set eval_metric, which had worst"):

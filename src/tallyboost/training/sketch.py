@@ -13,7 +13,7 @@ from tallyboost.backends import layout
 from tallyboost.losses.objective import Link
 from tallyboost.params import Parameters
 
-MOST_UNSKETCHED = 16
+MOST_UNSKETCHED = 8
 """By default, a tree with more outputs than this is sketched."""
 DEFAULT_SIZE = 4
 
