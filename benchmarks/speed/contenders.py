@@ -56,6 +56,11 @@ def fit_tallyboost(job: Job, **overrides: Any) -> Predict:
     return model.predict_proba if binary else model.predict
 
 
+def fit_tallyboost_longer(job: Job) -> Predict:
+    """Past the rounds that the target allows, to show what more of them buy and cost."""
+    return fit_tallyboost(job, n_estimators=job.workload.rounds * 5 // 2)
+
+
 def fit_tallyboost_without_eval(job: Job, **overrides: Any) -> Predict:
     return fit_tallyboost(replace(job, evals=[]), **overrides)
 
@@ -191,6 +196,7 @@ BINNERS: dict[str, Callable[[Job], Any]] = {"tallyboost": bin_tallyboost, "xgboo
 
 TRAINERS: dict[str, Callable[[Job], Predict]] = {
     "tallyboost": fit_tallyboost,
+    "tallyboost-longer": fit_tallyboost_longer,
     "xgboost": fit_xgboost,
     "xgboost-vector-leaf": partial(fit_xgboost, multi_strategy="multi_output_tree"),
     "lightgbm": fit_lightgbm,
