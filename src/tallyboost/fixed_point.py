@@ -22,8 +22,9 @@ ROUNDER = 1.5 * 2.0**52
 """Adding this to a float64 below 2**51 leaves the nearest integer in its low bits."""
 
 _TERM_BITS = 50
-_LIMB_BITS = 25
-_CHUNK_ROWS = 1 << 16
+_TERMS_PER_WORD = 1 << 62 - _TERM_BITS
+_ROUNDER_BITS = np.float64(ROUNDER).view(np.int64)
+_CHUNK_ROWS = 1 << 17
 
 
 def term_scales(largest: np.ndarray, n_terms: int) -> np.ndarray:
@@ -46,14 +47,21 @@ def to_integers(values: np.ndarray) -> tuple[np.ndarray, float]:
     return np.rint(values.astype(np.float64) * scale).astype(np.int64), scale
 
 
-def exact_sum(values: np.ndarray, repeats: np.ndarray | None = None) -> float:
-    """Sum `values`, each counted `repeats` (at most 2**20) times, with the same bits in any order."""
-    scale = term_scale(max(float(values.max(initial=0)), -float(values.min(initial=0))), 1)
-    total = 0
+def exact_sum(values: np.ndarray, repeats: np.ndarray | None = None, origin: float = 0.0) -> float:
+    """Sum `values` less `origin`, each `repeats` (at most 2**10) times, with the same bits in any order."""
+    if not len(values):
+        return 0.0
+    scale = term_scale(max(float(values.max()) - origin, origin - float(values.min())), 1)
+    total, scratch = 0, np.empty(min(len(values), _CHUNK_ROWS))
     for rows in row_ranges(len(values), _CHUNK_ROWS):
-        terms = np.rint(values[rows].astype(np.float64) * scale).astype(np.int64)
-        for shift, limb in ((_LIMB_BITS, terms >> _LIMB_BITS), (0, terms & (1 << _LIMB_BITS) - 1)):
-            if repeats is not None:
-                limb *= repeats[rows].astype(np.int64)
-            total += int(limb.sum()) << shift
+        scaled = np.subtract(values[rows], origin, out=scratch[: rows.stop - rows.start], dtype=np.float64)
+        scaled *= scale
+        scaled += ROUNDER
+        terms = scaled.view(np.int64)
+        terms -= _ROUNDER_BITS
+        if repeats is None:
+            total += sum(np.add.reduceat(terms, np.arange(0, len(terms), _TERMS_PER_WORD)).tolist())
+        else:
+            terms *= repeats[rows].astype(np.int64)
+            total += (int((terms >> 32).sum()) << 32) + int((terms & 0xFFFFFFFF).sum())
     return total / scale

@@ -73,12 +73,12 @@ class Weights:
         if self.values is None and values.dtype.kind in "bi" and values.itemsize == 1:  # labels: just count
             least = int(values.min())
             return least + (int(values.sum(dtype=np.int64)) - least * len(values)) / self.total
-        values = self.positive(values).astype(np.float64, copy=False)
+        values = self.positive(values)
         origin = float(values.min())  # so that a large common offset costs no precision
         weights = None if self.values is None else self.positive(self.values)
         if weights is None or self.most_repeats:
-            return origin + exact_sum(values - origin, weights) / self.total
-        return origin + exact_sum((values - origin) * weights) / self.total
+            return origin + exact_sum(values, weights, origin) / self.total
+        return origin + exact_sum(np.subtract(values, origin, dtype=np.float64) * weights) / self.total
 
     def quantile(self, values: np.ndarray, level: float) -> float:
         """Return the constant with the least pinball loss; where there is a range of them, its middle."""

@@ -116,12 +116,15 @@ class Targets:
         self.varies[output] = extremes[0] < extremes[1] or margin is not None or isinstance(self.loss, Custom)
         if self._finds_base:
             self.base_score[output] = self.loss._base_score(known_y, weights, known_margin, output)
+        origin = 0.0
         if self.loss.link.is_linear:
-            # Centred in float64, so that a large offset costs none of float32's 24 bits.
-            y = (y if margin is None else y - margin) - self.base_score[output]
-            extremes, name = np.array([np.fmin.reduce(y), np.fmax.reduce(y)]), f"{name}, less its mean,"
-        self._check_range(extremes[0], extremes[1], name)
-        self.target[output] = y
+            origin, name = self.base_score[output], f"{name}, less its mean,"
+            if margin is not None:
+                y = y - margin
+                extremes = np.array([np.fmin.reduce(y), np.fmax.reduce(y)])
+        self._check_range(extremes[0] - origin, extremes[1] - origin, name)
+        # Centred in float64, so that a large offset costs none of float32's 24 bits.
+        np.subtract(y, origin, out=self.target[output], dtype=np.float64)
 
     def _admits(self, y: np.ndarray) -> np.ndarray:
         return np.isfinite(y) & self.loss._admits(y)

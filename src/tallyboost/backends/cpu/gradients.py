@@ -15,7 +15,7 @@ from tallyboost.backends.cpu.jit import (
     inline,
     kernel,
 )
-from tallyboost.backends.cpu.losses import TILE, Source, derivatives, prefetch_tile, weigh
+from tallyboost.backends.cpu.losses import TILE, Source, derivatives, weigh
 from tallyboost.backends.cpu.portable import larger
 from tallyboost.backends.cpu.sampling import draw
 from tallyboost.backends.layout import GRADIENT, HESSIAN, N_SIZES, ROW_KEY, SIZE_SHIFT, SMALLEST_STEP
@@ -58,8 +58,6 @@ def mix_channels(
             channel = channels[c]
             mixed_g[:], mixed_h[:] = 0.0, channel.fixed_hessian
             for j in range(channel.first, channel.last):
-                if j + 1 < channel.last:
-                    prefetch_tile(source, np.int64(ingredients[j + 1].output), first)
                 derivatives(source, np.int64(ingredients[j].output), first, g, h)
                 g_factor, h_factor = ingredients[j].gradient_factor, ingredients[j].hessian_factor
                 for i in range(n):

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import helper, kernel, prefetch_all
+from tallyboost.backends.cpu.jit import helper, kernel
 from tallyboost.backends.cpu.portable import exp, larger, logistic, smaller, softmax_tile
 from tallyboost.losses.objective import Formula
 
@@ -60,13 +60,6 @@ def derivatives(source: Source, k: int, first: int, g: np.ndarray, h: np.ndarray
 def has_unit_hessian(source: Source) -> bool:
     formula, has_gaps = source[0], source[-1]
     return formula in (Formula.SQUARED.value, Formula.PINBALL.value, Formula.HUBER.value) and not has_gaps
-
-
-@helper
-def prefetch_tile(source: Source, k: int, first: int) -> None:
-    scores, target = source[2], source[4]
-    prefetch_all(scores[k, first:], TILE)
-    prefetch_all(target[k % len(target), first:], TILE)
 
 
 @helper
