@@ -30,10 +30,14 @@ def draw(key: Any, counter: Any) -> Any:
     return x ^ (x >> np.uint64(31))
 
 
+def draws_key(seed: int, purpose: Purpose) -> np.uint64:
+    """Return the key that `draws` gives to `draw`."""
+    return draw(np.array([seed], np.uint64), np.array([purpose], np.uint64))[0]
+
+
 def draws(seed: int, purpose: Purpose, start: int, stop: int) -> np.ndarray:
     """Return one uint64 for each counter from `start` up to `stop`."""
-    key = draw(np.array([seed], np.uint64), np.array([purpose], np.uint64))
-    return draw(key, np.arange(start, stop, dtype=np.uint64))
+    return draw(draws_key(seed, purpose), np.arange(start, stop, dtype=np.uint64))
 
 
 def threshold(fraction: float) -> np.uint64:

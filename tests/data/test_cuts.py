@@ -107,3 +107,17 @@ def test_a_heavy_value_takes_one_bin():
 @pytest.mark.parametrize(("max_bin", "n_cuts"), [(2, 1), (255, 254), (256, 254)])
 def test_max_bin(max_bin, n_cuts):
     assert len(cuts_of(np.arange(1000), max_bin=max_bin)) == n_cuts
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_rare_values_are_found_among_many_common_ones(order):
+    rng = np.random.default_rng(0)
+    X = np.asarray(rng.normal(size=250)[rng.integers(0, 250, (300_000, 2))], order=order)
+    X[-5:, 1], X[::7, 0] = 10 + np.arange(5), np.nan
+    assert [len(column.cuts) for column in stump(X, X[:, 1]).model_.schema.columns] == [249, 254]
+    assert_array_equal(stump(X, X[:, 1]).model_.schema.columns[1].cuts[-4:], 10.5 + np.arange(4))
+
+
+def test_values_that_are_heavy_only_once_others_are_capped_take_one_bin_each():
+    totals = np.array([1000, 100, 30, *[1] * 40])  # shares of 167, 28, 14 and then 10
+    assert_array_equal(cuts.place_cuts(np.arange(43.0), totals, 7), [0.5, 1.5, 2.5, 12.5, 22.5, 32.5])

@@ -2,6 +2,9 @@
 
 A column with at most `max_bin` distinct values gets a bin for each, however rare. Other columns get
 weighted quantiles of a sample of rows.
+
+The loops are Numba's, imported on first use. As chains of short NumPy calls, they would keep threads
+waiting for the GIL.
 """
 
 from collections.abc import Sequence
@@ -18,20 +21,23 @@ from tallyboost.weights import Weights
 
 SAMPLE_ROWS = 1 << 17
 _COLUMNS_PER_TASK = 16
-_ROWS_PER_TASK = 1 << 16
-_COPY_ROWS = 2048
+_ROWS_PER_TASK = 1 << 18
+_COPY_BYTES = 512 << 10
+_UNWEIGHTED = np.empty(0, np.int64)
 
 
 def sample_rows(n_rows: int, weights: Weights, threads: ThreadPool) -> np.ndarray:
     """Return about `SAMPLE_ROWS` rows of positive weight: those whose numbers have the smallest hashes."""
     if weights.n_positive <= SAMPLE_ROWS:
         return weights.positive(np.arange(n_rows))
+    from tallyboost.backends.cpu.binning import find_hits
+
+    key = hashing.draws_key(0, hashing.Purpose.CUT_SAMPLE)
     limit = hashing.threshold(SAMPLE_ROWS / weights.n_positive)
 
     def hits(rows: slice) -> np.ndarray:
-        return rows.start + np.flatnonzero(
-            hashing.draws(0, hashing.Purpose.CUT_SAMPLE, rows.start, rows.stop) <= limit
-        )
+        found = np.empty(rows.stop - rows.start, np.int64)
+        return found[: find_hits(key, limit, rows.start, rows.stop, found)].copy()
 
     sample = np.concatenate(threads.map(hits, row_ranges(n_rows, _ROWS_PER_TASK)))
     return sample if weights.values is None else sample[weights.values[sample] > 0]
@@ -57,7 +63,7 @@ def find_cuts(
             distinct, totals = tally(values[column - group.start], sample_weights)
             cuts[column] = place_cuts(distinct, totals, max_bin)
             if len(distinct) <= max_bin:
-                few_values[column] = distinct
+                few_values[column] = distinct.copy()  # a view would keep the whole sample
 
     groups = row_ranges(
         reader.n_columns, min(_COLUMNS_PER_TASK, -(-reader.n_columns // backend.threads.size))
@@ -88,7 +94,8 @@ def _by_column(block: Array) -> np.ndarray:
 
 def _gather(reader: Reader, sample: np.ndarray, group: slice) -> np.ndarray:
     values = np.empty((group.stop - group.start, len(sample)), reader.dtype)
-    for rows in row_ranges(len(sample), _COPY_ROWS):  # transposing is fast only within the cache
+    # Transposing is fast only within the cache.
+    for rows in row_ranges(len(sample), _COPY_BYTES // values[:, :1].nbytes):
         values[:, rows] = reader.read(sample[rows], group).T
     return values
 
@@ -114,33 +121,27 @@ def _add_rare_values(
 
 def tally(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct values other than NaN, in order, and the total integer weight of each."""
-    order = None if weights is None else np.argsort(values)
-    ordered = np.sort(values) if order is None else values[order]
-    ordered = ordered[: ordered.searchsorted(ordered.dtype.type("nan"))]
-    if not len(ordered):
-        return ordered, np.empty(0, np.int64)
-    bounds = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-    before = bounds if weights is None else np.concatenate([[0], weights[order].cumsum()])[bounds]
-    return ordered[bounds[:-1]], before[1:] - before[:-1]
+    from tallyboost.backends.cpu.binning import merge_repeats
+
+    if weights is None:
+        ordered, weights = np.sort(values), _UNWEIGHTED
+    else:
+        order = np.argsort(values)
+        ordered, weights = values[order], weights[order]
+    totals = np.empty(len(ordered), np.int64)
+    count = merge_repeats(ordered, weights, totals)
+    return ordered[:count], totals[:count]
 
 
 def place_cuts(distinct: np.ndarray, totals: np.ndarray, max_bin: int) -> np.ndarray:
     """Return cuts that share the weight evenly, without spending more than one bin on any value."""
     if len(distinct) <= max_bin:
         return _between(distinct[:-1], distinct[1:])
-    share = int(totals.sum()) / max_bin
-    if totals.max() > share:
-        # Cap the heaviest values at one bin's share of what is left.
-        heaviest = np.sort(totals)[:-max_bin:-1]
-        shares = (totals.sum() - np.concatenate([[0], heaviest.cumsum()])) / np.arange(max_bin, 0, -1)
-        share = float(shares.min())
-        totals = np.minimum(totals, share)
-    through = totals.cumsum(dtype=np.float64)
-    goals = share * np.arange(1, max_bin)
-    last = through.searchsorted(goals)
-    last -= through[last] - goals > totals[last] / 2  # cut on the nearer side of the value
-    last = np.unique(last.clip(0, len(distinct) - 2))
-    return _between(distinct[last], distinct[last + 1])
+    from tallyboost.backends.cpu.binning import find_bin_ends
+
+    ends = np.empty(max_bin - 1, np.int64)
+    ends = ends[: find_bin_ends(totals, max_bin, ends)]
+    return _between(distinct[ends], distinct[ends + 1])
 
 
 def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -2,10 +2,71 @@
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import inline, kernel_for_any_layout
+from tallyboost.backends.cpu.jit import float64_bits, helper, inline, kernel, kernel_for_any_layout
+from tallyboost.backends.cpu.sampling import draw
+from tallyboost.hashing import GOLDEN
 from tallyboost.model.schema import MISSING_BIN
 
 _TILE = 256
+_HASH_BITS = 9
+
+
+@kernel
+def find_hits(key: np.uint64, limit: np.uint64, start: int, stop: int, hits: np.ndarray) -> int:
+    """List the rows whose draws are at most `limit`, and return their number."""
+    count = 0
+    for row in range(start, stop):
+        if draw(key, np.uint64(row)) <= limit:
+            hits[count] = row
+            count += 1
+    return count
+
+
+@kernel_for_any_layout
+def merge_repeats(ordered: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> int:
+    """Move the distinct values before the first NaN to the front, total their weights, and count them."""
+    count = 0
+    for i in range(len(ordered)):
+        value = ordered[i]
+        if value != value:
+            break
+        if count == 0 or value != ordered[count - 1]:
+            ordered[count], totals[count] = value, 0
+            count += 1
+        totals[count - 1] += weights[i] if len(weights) else 1
+    return count
+
+
+@helper
+def _share_of_a_bin(totals: np.ndarray, max_bin: int) -> float:
+    """A value heavier than the share takes one whole bin, and the others share what is left."""
+    most, before = 1 << 62, -1
+    while True:
+        weight, n_bins = 0, max_bin
+        for total in totals:
+            weight += total if total <= most else 0
+            n_bins -= total > most
+        if n_bins == before:
+            return weight / n_bins
+        most, before = weight // n_bins, n_bins
+
+
+@kernel
+def find_bin_ends(totals: np.ndarray, max_bin: int, ends: np.ndarray) -> int:
+    """List the last value of each bin but the last, given more values than bins, and return their number."""
+    share = _share_of_a_bin(totals, max_bin)
+    count, position, through = 0, -1, 0.0
+    for cut in range(1, max_bin):
+        goal = share * cut
+        while through < goal and position + 1 < len(totals):
+            position += 1
+            through += min(totals[position], share)
+        cut_before_it = through - goal > min(totals[position], share) / 2
+        end = min(max(position - cut_before_it, 0), len(totals) - 2)
+        if count == 0 or end != ends[count - 1]:
+            ends[count] = end
+            count += 1
+    return count
 
 
 @inline
@@ -42,6 +103,14 @@ def bin_block(block: np.ndarray, cuts: np.ndarray, bins: np.ndarray) -> None:
                 bins[np.uint64(start + i), column] = ranks[i] + 1 if values[i] == values[i] else MISSING_BIN
 
 
+@inline
+def _is_listed(value: float, listed: np.ndarray) -> bool:
+    rank = 0
+    for bit in range(7, -1, -1):
+        rank += (listed[np.uint64(rank + (1 << bit) - 1)] < value) << bit
+    return value == listed[np.uint64(rank)]
+
+
 @kernel_for_any_layout
 def find_unlisted(
     block: np.ndarray,
@@ -51,14 +120,25 @@ def find_unlisted(
     found: np.ndarray,
     n_found: np.ndarray,
 ) -> None:
-    values, ranks = np.empty(_TILE, block.dtype), np.empty(_TILE, np.uint32)
-    for start in range(0, len(block), _TILE):
-        count = min(_TILE, len(block) - start)
+    """Each column remembers the listed values that it meets, by a hash, so that few cells need a search."""
+    met = np.full((len(columns), 1 << _HASH_BITS), np.nan, block.dtype)
+
+    def look(row: int, j: int) -> None:
+        value = block[np.uint64(row), np.uint64(columns[j])]
+        slot = np.uint64(float64_bits(value)) * GOLDEN >> np.uint64(64 - _HASH_BITS)
+        if value == met[j, slot] or value != value:
+            return
+        if _is_listed(value, listed[j]):
+            met[j, slot] = value
+        elif n_found[j] < found.shape[1] and (len(weights) == 0 or weights[row] > 0):
+            found[j, n_found[j]] = value
+            n_found[j] += 1
+
+    if block.strides[0] > block.strides[1]:  # in the order of memory
+        for row in range(len(block)):
+            for j in range(len(columns)):
+                look(row, j)
+    else:
         for j in range(len(columns)):
-            known = listed[j]
-            _rank_tile(block, start, count, columns[j], known, values, ranks)
-            for i in range(count):
-                is_new = (values[i] != known[ranks[i]]) & (values[i] == values[i])
-                if is_new and n_found[j] < found.shape[1] and (len(weights) == 0 or weights[start + i] > 0):
-                    found[j, n_found[j]] = values[i]
-                    n_found[j] += 1
+            for row in range(len(block)):
+                look(row, j)
