@@ -12,8 +12,7 @@
 constexpr int GROUP = WARP;              // features
 constexpr int PLANE = BINS * GROUP;      // the cells of one lane of the pair, as [bin][feature]
 constexpr int ROW_THREADS = GROUP / 4;   // each loads one word of a row: four features
-constexpr int ROWS_IN_FLIGHT = 4;        // for each thread
-constexpr int PASS_ROWS = HISTOGRAM_BLOCK / ROW_THREADS;
+constexpr int WARP_ROWS = WARP / ROW_THREADS;
 constexpr int FLUSH_COST = 1024;         // in rows, for sharing the work out
 constexpr i64 WRAP = 1ll << 32;
 
@@ -75,6 +74,28 @@ __device__ __forceinline__ void add_word(u32 word, int2 pair, u32* cells, int n_
   }
 }
 
+// A warp takes 32 rows at a time. Each lane fetches one row's number and pair, and passes them on to the
+// threads that add that row. The next numbers are fetched early, as all other loads wait for them.
+__device__ __forceinline__ void add_rows(const u32* rows, int begin, int end, const u8* words, u32 width,
+                                         const int2* pairs, u32* cells, int n_features, i64* histogram) {
+  auto from_owner = [](int value, int i) {
+    return __shfl_sync(ALL_LANES, value, i * WARP_ROWS + lane_id() / ROW_THREADS);
+  };
+  int position = begin + threadIdx.x;
+  u32 row = rows[min(position, end - 1)];
+  for (; position - lane_id() < end; position += HISTOGRAM_BLOCK) {
+    const int2 pair = position < end ? pairs[row] : int2{0, 0};
+    u32 word[ROW_THREADS];
+#pragma unroll
+    for (int i = 0; i < ROW_THREADS; ++i) word[i] = *(const u32*)(words + (u64)(u32)from_owner(row, i) * width);
+    row = rows[min(position + HISTOGRAM_BLOCK, end - 1)];
+#pragma unroll
+    for (int i = 0; i < ROW_THREADS; ++i) {
+      add_word(word[i], {from_owner(pair.x, i), from_owner(pair.y, i)}, cells, n_features, histogram);
+    }
+  }
+}
+
 // Four neighbouring threads write one 32-byte sector of the pool: two bins of one feature.
 __device__ void flush(u32* cells, int n_features, i64* histogram) {
   const int lane = threadIdx.x % 2, feature = threadIdx.x / 4 % GROUP;
@@ -116,21 +137,7 @@ build_histograms(const Settings* plan, const Status* status, const Node* nodes, 
     i64* histogram = pool + (((i64)build.slot * plan->n_pairs + k) * plan->n_features + first_feature) * BINS * 2;
 
     __syncthreads();  // the cells are clear
-    for (int first = begin + threadIdx.x / ROW_THREADS; first < end; first += ROWS_IN_FLIGHT * PASS_ROWS) {
-      u32 row[ROWS_IN_FLIGHT], word[ROWS_IN_FLIGHT];
-      int2 pair[ROWS_IN_FLIGHT];
-#pragma unroll
-      for (int i = 0; i < ROWS_IN_FLIGHT; ++i) row[i] = rows[min(first + i * PASS_ROWS, end - 1)];
-#pragma unroll
-      for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
-        word[i] = *(const u32*)(words + (u64)row[i] * (u32)width);
-        pair[i] = pairs[row[i]];
-      }
-#pragma unroll
-      for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
-        add_word(word[i], first + i * PASS_ROWS < end ? pair[i] : int2{0, 0}, cells, n_features, histogram);
-      }
-    }
+    add_rows(rows, begin, end, words, width, pairs, cells, n_features, histogram);
     __syncthreads();  // the sums are complete
     flush(cells, n_features, histogram);
   }
