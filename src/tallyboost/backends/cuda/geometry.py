@@ -13,3 +13,5 @@ HISTOGRAM_BLOCK = 1024
 
 BINNING_BYTES = 128
 """A block bins the columns in this many bytes of a row: their cuts take 32 KiB of shared memory."""
+
+HEAP_ENTRY_BYTES = 16

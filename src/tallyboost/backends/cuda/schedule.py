@@ -6,7 +6,7 @@ from collections.abc import Callable
 import cupy
 import numpy as np
 
-from tallyboost.backends.cuda.geometry import BLOCK, HISTOGRAM_BLOCK, PARTITION_ROWS, WARP
+from tallyboost.backends.cuda.geometry import BLOCK, HEAP_ENTRY_BYTES, HISTOGRAM_BLOCK, PARTITION_ROWS, WARP
 from tallyboost.backends.cuda.launch import Launcher
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.model.schema import BINS
@@ -26,7 +26,8 @@ class CudaTreeKernels:
         state, bins = (work.settings, work.status, work.nodes), (rows.bins, np.int32(width))
         lists = (work.slot_owners, work.builds, ranges, work.new_node_rows, offsets)
 
-        self._select = launcher.bind("select.select_nodes", 1, *state, work.frontier, *lists, block=WARP)
+        frontier = cupy.empty((len(work.frontier), HEAP_ENTRY_BYTES), np.uint8)
+        self._select = launcher.bind("select.select_nodes", 1, *state, frontier, *lists, block=WARP)
         blocks = launcher.blocks(n_rows + wave_size * BLOCK * PARTITION_ROWS, BLOCK * PARTITION_ROWS)
         self._partition = launcher.bind(
             "partition.partition", blocks, *state, *bins, offsets, row_order, ranges, work.new_node_rows

@@ -33,51 +33,67 @@ __device__ void expand(Node* nodes, int index, int left) {
   for (int side = 0; side < 2; ++side) create(nodes[left + side], index, node.depth + 1, draw(node.key, side));
 }
 
+// A node with what orders it, so that a step through the heap waits for one load and not two.
+struct alignas(16) Entry {
+  double gain;
+  int level, index;
+};
+static_assert(sizeof(Entry) == HEAP_ENTRY_BYTES);
+
 // The nodes that could split next, best first.
 struct Heap {
   const Node* nodes;
-  int* entries;
+  Entry* entries;
   bool by_depth;
   int size;
 
-  __device__ bool precedes(int first, int second) const {
-    const Node &a = nodes[first], &b = nodes[second];
-    if (by_depth && a.depth != b.depth) return a.depth < b.depth;
-    return a.gain != b.gain ? a.gain > b.gain : a.key < b.key;
+  __device__ Entry entry_of(int index) const { return {nodes[index].gain, by_depth * nodes[index].depth, index}; }
+
+  __device__ bool precedes(Entry a, Entry b) const {
+    if (a.gain == b.gain && a.level == b.level) return nodes[a.index].key < nodes[b.index].key;
+    return (a.level < b.level) | ((a.level == b.level) & (a.gain > b.gain));
   }
 
-  __device__ void push(int index) {
-    if (!(nodes[index].gain > 0)) return;
-    int hole = size++;
-    for (; hole > 0 && precedes(index, entries[(hole - 1) / 2]); hole = (hole - 1) / 2) {
-      entries[hole] = entries[(hole - 1) / 2];
+  __device__ void push(Entry entry) {
+    if (!(entry.gain > 0)) return;
+    u32 hole = size++;
+    for (; hole > 0; hole = (hole - 1) / 2) {
+      const Entry parent = entries[(hole - 1) / 2];
+      if (!precedes(entry, parent)) break;
+      entries[hole] = parent;
     }
-    entries[hole] = index;
+    entries[hole] = entry;
   }
 
-  __device__ int pop() {
-    int first = entries[0], last = entries[--size], hole = 0;
+  __device__ void drop_first() {
+    const Entry last = entries[--size];
+    int hole = 0;
     for (int child = 1; child < size; hole = child, child = 2 * child + 1) {
-      if (child + 1 < size && precedes(entries[child + 1], entries[child])) ++child;
-      if (!precedes(entries[child], last)) break;
-      entries[hole] = entries[child];
+      Entry best = entries[child];
+      const Entry other = entries[child + 1];  // at worst `last`, which ends the loop
+      if (precedes(other, best)) best = other, ++child;
+      if (child == size || !precedes(best, last)) break;
+      entries[hole] = best;
     }
     entries[hole] = last;
-    return first;
   }
 };
 
 // Replays best-first growth over the gains known so far, and expands the nodes that it lacks.
-__device__ void replay(const Settings& plan, Status& status, Node* nodes, int* frontier) {
+__device__ void replay(const Settings& plan, Status& status, Node* nodes, Entry* frontier) {
   Heap heap = {nodes, frontier, plan.by_depth != 0, 0};
-  heap.push(0);
+  heap.push(heap.entry_of(0));
   for (int n_splits = 1; n_splits <= plan.max_splits && heap.size > 0; ++n_splits) {
-    int index = heap.pop();
+    const int index = frontier[0].index;
     Node& node = nodes[index];
+    const int left = node.left;
     node.reached_in = status.n_waves;
-    if (node.left != NONE) {
-      heap.push(node.left);
-      heap.push(node.left + 1);
+    // The children's gains arrive while the heap settles.
+    const Entry children[2] = {heap.entry_of(max(left, 0)), heap.entry_of(left + 1)};
+    heap.drop_first();
+    if (left != NONE) {
+      heap.push(children[0]);
+      heap.push(children[1]);
     } else if (children_may_split(plan, node) && n_splits < plan.max_splits) {
       expand(nodes, index, status.n_nodes);
       status.n_nodes += 2;
@@ -139,7 +155,7 @@ __device__ void assign_slots(const Settings& plan, const Status& status, Node* n
 // Also readies the partition: each child starts empty, at its own end of its parent's range, and
 // `tile_offsets` counts the parents' tiles of rows.
 extern "C" __global__ void __launch_bounds__(WARP)
-select_nodes(const Settings* settings, Status* shared_status, Node* nodes, int* frontier, int* slot_owners,
+select_nodes(const Settings* settings, Status* shared_status, Node* nodes, Entry* frontier, int* slot_owners,
              Build* builds, Range* ranges, i64* new_node_rows, i64* tile_offsets) {
   const Settings plan = *settings;
   Status status = *shared_status;
