@@ -102,7 +102,6 @@ BUILD = _record(node=np.int32, slot=np.int32, sibling=np.int32, sibling_slot=np.
 """A histogram to build from rows. `sibling_slot` holds the parent's, unless that was evicted (NONE)."""
 
 STATUS = _record(
-    tree_key=np.uint64,
     n_nodes=np.int32,
     first_new=np.int32,  # the nodes from here on are the current wave's
     n_builds=np.int32,

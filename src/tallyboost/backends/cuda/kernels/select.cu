@@ -14,7 +14,6 @@ start_tree(const Settings* plan, u64 key, Status* status, Node* nodes, int* slot
            Range* ranges) {
   for (int slot = threadIdx.x; slot < plan->n_slots; slot += WARP) slot_owners[slot] = NONE;
   if (threadIdx.x > 0) return;
-  status->tree_key = draw(key, TREE_KEY);
   status->n_nodes = status->n_builds = 1;
   status->first_new = status->n_waves = status->next_open = status->done = 0;
   create(nodes[0], NONE, 0, draw(key, ROOT_KEY));
