@@ -101,6 +101,8 @@ def random_case(seed, n_rows=400):
         "sampling_method": pick("uniform", "gradient_based"),
     }
     options |= random_parameters(rng) | {"n_estimators": 2}
+    if options["sampling_method"] == "gradient_based" and seed % 5:
+        options["subsample"] = 0.4
     if pick(False, True):
         options["learning_rate"] = lambda iteration: 0.5 / (1 + iteration)
     arguments = {
@@ -114,6 +116,8 @@ def random_case(seed, n_rows=400):
 
 def refusal(model, y):
     """The words of the error for the few options that cannot go together, or None."""
+    if model.sampling_method == "gradient_based" and model.subsample == 1:
+        return "needs a subsample below 1"
     if model.sketch is None and model.sketch_size:
         return "sketch_size needs a sketch"
     if model.monotone_constraints and model.sketch == "random_projection":

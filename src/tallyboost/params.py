@@ -6,7 +6,7 @@ made from these declarations.
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -47,9 +47,14 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | np.ndarray | range) or hasattr(value, "to_list")
 
 
+def is_labelled(value: Any) -> bool:
+    """A dict, or something like it such as a pandas Series."""
+    return hasattr(value, "keys") and hasattr(value, "items")
+
+
 def _is_lists(value: Any, accepts: Callable[[Any], bool]) -> bool:
     def is_filled(items: Any, accepts: Callable[[Any], bool]) -> bool:
-        return _is_list(items) and len(items) > 0 and all(map(accepts, items))
+        return (_is_list(items) or isinstance(items, Set)) and len(items) > 0 and all(map(accepts, items))
 
     return is_filled(value, lambda items: is_filled(items, accepts))
 
@@ -120,8 +125,8 @@ _STRATEGY = _one_of("multi_output_tree", "one_output_per_tree").or_else(
 _DIRECTIONS = Rule(
     "a dict from column name or position to 1, -1 or 0, or a list of those with one for each column",
     lambda v: (
-        all(map(_is_column, v)) and all(map(_is_direction, v.values()))
-        if isinstance(v, Mapping)
+        all(_is_column(column) and _is_direction(direction) for column, direction in v.items())
+        if is_labelled(v)
         else _is_list(v) and all(map(_is_direction, v))
     ),
     _directions,
@@ -234,8 +239,18 @@ class Parameters:
         "The fewest rows in a leaf, whatever their weights. "
         "Above 1 it adds one output's worth of histogram work, unless all Hessians and weights are 1.",
     )
-    reg_lambda: float = _parameter(1.0, "trees", _NON_NEGATIVE, "The L2 penalty on leaf values.")
-    reg_alpha: float = _parameter(0.0, "trees", _NON_NEGATIVE, "The L1 penalty on leaf values.")
+    reg_lambda: float = _parameter(
+        1.0,
+        "trees",
+        _NON_NEGATIVE,
+        "The L2 penalty on leaf values, in units of Hessians. For quantiles it acts on splits only.",
+    )
+    reg_alpha: float = _parameter(
+        0.0,
+        "trees",
+        _NON_NEGATIVE,
+        "The L1 penalty on leaf values, in units of gradients. For quantiles it acts on splits only.",
+    )
     min_split_loss: float = _parameter(
         0.0, "trees", _NON_NEGATIVE, "The gain that a split must exceed (XGBoost's gamma)."
     )
@@ -396,19 +411,27 @@ def check_for_fit(declared: type[Parameters], params: Parameters) -> None:
         for item in value if _is_list(value) else [value]:
             if isinstance(item, Unsaved):
                 raise ValueError(f"a model file holds no code: set {name}, which had {item.name}, before fit")
+    if params.sampling_method == "gradient_based" and params.subsample == 1:
+        raise ValueError("sampling_method='gradient_based' needs a subsample below 1, such as 0.3")
     if params.sketch is None and params.sketch_size is not None:
         raise ValueError("sketch_size needs a sketch, but sketch=None: leave one of them out")
-    if params.sketch == "random_projection" and params.monotone_constraints is not None:
+    if params.sketch == "random_projection" and is_monotone(params):
         raise ValueError(
             "sketch='random_projection' mixes the outputs with random signs, so split search could not "
             "follow monotone_constraints: use sketch='auto' or another sketch"
         )
 
 
+def is_monotone(params: Parameters) -> bool:
+    given: Any = params.monotone_constraints
+    return given is not None and any(dict(given.items()).values() if is_labelled(given) else given)
+
+
 def learning_rate_of(params: Parameters, iteration: int) -> float:
     if not callable(params.learning_rate):
         return params.learning_rate
-    rate = params.learning_rate(iteration)
+    rate: Any = params.learning_rate(iteration)
+    rate = rate.item() if getattr(rate, "shape", None) == () else rate
     if not (_RATE.accepts(rate) or (_is(rate, Real) and rate == 0)):
         raise ValueError(
             f"learning_rate gave {rate!r} for round {iteration}: it must give a number from 0 to 100"

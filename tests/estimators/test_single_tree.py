@@ -27,7 +27,9 @@ def test_leaves_are_weighted_newton_steps(n_outputs):
     hessian, weights = rng.uniform(0.5, 2, gradient.shape), rng.uniform(1, 3, (len(X), 1))
     dataset = tb.Dataset(X, sample_weight=weights[:, 0], categorical_features=CATEGORIES)
     tree = tb.grow_tree(dataset, gradient, hessian, max_depth=3, reg_lambda=7)
-    g, h = (pd.DataFrame(v * weights).groupby(tree.apply(X)).transform("sum") for v in (gradient, hessian))
+    g, h = (
+        pd.DataFrame(v * weights).groupby(tree.apply(dataset)).transform("sum") for v in (gradient, hessian)
+    )
     np.testing.assert_allclose(tree.predict(X), -g / (h + 7), atol=1e-4)
 
 
@@ -44,6 +46,14 @@ def test_gradients_may_be_on_the_gpu(cupy):
     on_gpu = tb.grow_tree(tb.Dataset(cupy.asarray(X)), cupy.asarray(y), cupy.ones(300), max_depth=3)
     on_cpu = tb.grow_tree(tb.Dataset(X, device="cpu"), y, 1, max_depth=3, device="cpu")
     assert on_gpu.model_.fingerprint() == on_cpu.model_.fingerprint()
+    np.testing.assert_array_equal(on_gpu.predict(tb.Dataset(X)).get(), on_cpu.predict(X))
+
+
+def test_a_datasets_margin_is_no_part_of_a_tree():
+    X, y = make_problem("regression", 300)
+    dataset = tb.Dataset(X, y, base_margin=np.ones((300, 2)))
+    tree = tb.grow_tree(dataset, y, 1)
+    np.testing.assert_array_equal(tree.predict(dataset), tree.predict(X))
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,7 @@ def test_soft_labels_are_weighted_hard_ones():
     classifier = estimator("binary", **settings).fit(X, soft)
     np.testing.assert_allclose(classifier.predict_proba(X), hard.predict_proba(X), atol=1e-4)
     assert classifier.classes_.tolist() == [0, 1]
+    assert classifier.score(X, soft) == classifier.score(X, soft > 0.5)
     regressor = estimator("regression", loss="log_loss", **settings).fit(X, soft)
     np.testing.assert_array_equal(regressor.predict(X), classifier.predict_proba(X)[:, 1])
 

@@ -71,6 +71,26 @@ def test_coupled_outputs_from_one_column():
     np.testing.assert_allclose(predicted, X * [5, 1], atol=0.15)
 
 
+def test_the_default_leaf_size_follows_the_hessians():
+    def pseudo_huber(y, score):
+        s = (1 + (score - y) ** 2) ** 0.5
+        return (score - y) / s, 1 / s**3
+
+    X, y = make_problem("regression")
+    assert (
+        estimator("regression", loss=pseudo_huber, n_estimators=100).fit(X, 100 * y).score(X, 100 * y) > 0.7
+    )
+
+
+def test_a_reduction_serves_as_the_hessian(device):
+    X, y = make_problem("regression", 100)
+    losses = (squared_error, lambda y, score: (score - y, (0 * y + 1).mean()))
+    assert (
+        len({estimator("regression", loss=f, device=device).fit(X, y).model_.fingerprint() for f in losses})
+        == 1
+    )
+
+
 def test_arrays_are_the_devices_own_and_cannot_be_spoiled(device):
     X, y = make_problem("regression", 300)
     calls = []

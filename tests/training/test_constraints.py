@@ -71,6 +71,20 @@ def test_paths_stay_within_one_list(growth, n_spare_groups):
     assert {frozenset(path) for path in ([0, 3], [1, 3, 4], [2], [5])} <= found
 
 
+def test_other_forms_of_constraints(tmp_path):
+    X, y = make_problem("regression")
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    plain = estimator("regression", monotone_constraints={0: -1}, interaction_constraints=[[0, 1]]).fit(X, y)
+    series = pd.Series([0, 0, 0, 0, 0, -1], list("fedcba"))
+    estimator("regression", monotone_constraints=series, interaction_constraints=[{0, 1}]).fit(frame, y).save(
+        tmp_path / "m"
+    )
+    assert tb.load(tmp_path / "m").fit(frame, y).model_.fingerprint() == plain.model_.fingerprint()
+    X, y = make_problem("multiclass")
+    none, zeros = (estimator("multiclass", monotone_constraints=c).fit(X, y).model_ for c in (None, [0] * 6))
+    assert none.fingerprint() == zeros.fingerprint()
+
+
 def test_names_mean_their_positions():
     X, y = make_problem("regression")
     by_position = estimator(

@@ -58,6 +58,7 @@ def test_cuda_gives_the_same_model_metrics_and_predictions(seed):
 def test_whole_weights_act_as_repeated_rows(seed):
     model, arguments = random_case(seed)
     X, y, _, _ = arguments.values()
+    model.set_params(sampling_method="uniform")
     if refusal(model, y):
         model.set_params(sketch="auto", monotone_constraints=None)
     model.set_params(subsample=1, min_samples_leaf=1, max_bin=255)  # these three go by rows

@@ -69,7 +69,7 @@ def test_sketched_leaves_are_the_means_of_all_outputs(device, sketch):
 def test_a_random_sketch_estimates_the_gain_without_bias(sketch):
     sums = np.random.default_rng(0).normal(size=12) + 1
     sketcher = Sketch(
-        tb.TallyRegressor(sketch=sketch, sketch_size=3), Link.IDENTITY, np.arange(12), np.ones(12, bool)
+        tb.TallyRegressor(sketch=sketch, sketch_size=3), Link.IDENTITY, np.arange(12), np.ones(12)
     )
 
     def gain(key):
@@ -135,6 +135,21 @@ def test_unknown_and_constant_columns_do_not_touch_the_others(task, sketch_size)
     predicted = getattr(model, method)(X)
     np.testing.assert_allclose(predicted[:, :3], getattr(plain, method)(X), atol=1e-5)
     np.testing.assert_allclose(predicted[:, 3:] - [0.5 * (task == "binary"), 0, 1], 0, atol=1e-3)
+
+
+@pytest.mark.parametrize("sketch", [None, *SKETCHES])
+def test_barely_known_outputs_do_not_stop_a_known_one(sketch):
+    X, y = make_outputs(40)
+    y[:, 1:][np.random.default_rng(0).random((len(y), 39)) > 0.004] = np.nan
+    model = estimator("regression", n_estimators=50, sketch=sketch).fit(X, y)
+    assert r2_score(y[:, 0], model.predict(X)[:, 0]) > 0.7
+
+
+def test_target_columns_in_another_order_are_refused():
+    X, y = make_outputs(2, 50)
+    y = pd.DataFrame(y, columns=["a", "b"])
+    with pytest.raises(ValueError, match="in another order"):
+        estimator("regression").fit(X, y, eval_set=[(X, y[["b", "a"]])])
 
 
 def test_rows_with_no_known_target_change_nothing():

@@ -33,10 +33,25 @@ def test_new_rows_keep_the_old_cuts_trees_and_classes():
     new, y_new = new[y_new > 0].assign(d=new["d"] + 5), 3 - y_new[y_new > 0]
     accuracy = model.score(new, y_new)
     model.set_params(n_estimators=40).fit(new[new.columns[::-1]], y_new)
-    assert model.model_.schema is schema
+    assert model.model_.schema.columns == schema.columns
     assert model.classes_.tolist() == [0, 1, 2]
     np.testing.assert_array_equal(list(model.staged_predict_proba(frame))[9], before)
     assert model.score(new, y_new) > accuracy + 0.4
+
+
+def test_appended_rows_do_not_let_the_old_ones_see_their_own_targets(device):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=3000), rng.integers(0, 700, 3000)])
+    y = X[:, 0] + rng.normal(size=3000)
+    model = estimator(
+        "regression", categorical_features=[1], learning_rate=0.5, warm_start=True, device=device
+    )
+    model.fit(X[:1450], y[:1450]).set_params(n_estimators=6).fit(X[:1500], y[:1500])
+    encodings = model.model_.schema.encodings
+    model.set_params(n_estimators=9).fit(X[:1500], y[:1500])
+    assert len(model.model_.schema.encodings) == len(encodings) == 4
+    assert not np.isin(model.model_.nodes["feature"][model.model_.tree_starts[3] :], [2, 3]).any()
+    assert ((model.predict(X[1500:]) - y[1500:]) ** 2).mean() < 1.25
 
 
 def test_early_stopping_on_new_rows_keeps_every_old_round():
@@ -54,6 +69,7 @@ def test_early_stopping_on_new_rows_keeps_every_old_round():
         ("regression", {"loss": "poisson"}, lambda X, y: (X, abs(y)), "identity link"),
         ("regression", {}, lambda X, y: (X, np.c_[y, y]), "1 output"),
         ("regression", {}, lambda X, y: (X[:, 1:], y), "5 features"),
+        ("regression", {"monotone_constraints": {0: -1}}, lambda X, y: (X, y), "not grown under"),
         ("multiclass", {}, lambda X, y: (X, y + 1), "label 3"),
     ],
 )

@@ -14,7 +14,7 @@ from tallyboost.data import cuts
 from tallyboost.data.describe import categorical_positions, describe_columns
 from tallyboost.data.reader import Reader
 from tallyboost.data.table import Table
-from tallyboost.model.schema import BINS, Column, Schema, row_width
+from tallyboost.model.schema import BINS, Column, Encoding, Schema, row_width
 from tallyboost.params import MOST_BINS
 from tallyboost.weights import Weights
 
@@ -50,10 +50,10 @@ class BinnedTable:
 
     def features_for(self, schema: Schema, backend: Backend) -> Array:
         """Return the features that a model with `schema` splits on."""
-        encoded = [
-            backend.asarray(e.level_bins)[backend.asarray(self.codes[e.column])] for e in schema.encodings
-        ]
-        return self.features(backend, encoded)
+        return self.features(backend, self.encode(schema.encodings, backend))
+
+    def encode(self, encodings: Sequence[Encoding], backend: Backend) -> list[Array]:
+        return [backend.asarray(e.level_bins)[backend.asarray(self.codes[e.column])] for e in encodings]
 
 
 def learn_bins(

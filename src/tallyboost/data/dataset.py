@@ -135,6 +135,11 @@ class Dataset:
         y, weight, margin = self._vectors
         return Examples(self._table, y, weight, margin)
 
+    def _without_margin(self) -> "Dataset":
+        twin = Dataset.__new__(Dataset)  # copy.copy would bring the bins to the host
+        twin.__dict__.update(self.__dict__, _vectors=[*self._vectors[:2], None])
+        return twin
+
     def _check_agrees(self, max_bin: int, categorical_features: Sequence[str | int] | None) -> None:
         """Refuse binning parameters that come too late to have an effect."""
         if max_bin < params.MOST_BINS and max_bin != self._max_bin:

@@ -58,6 +58,7 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         evals = {}
         for name, (label, own_X, own_y, weight, margin) in _eval_entries(eval_set).items():
             examples = Examples.read(own_X, own_y, weight, margin, f"eval_set[{label!r}]'s ")
+            _check_target_order(y, own_y, examples.prefix)
             if own_X is X:
                 same_margin = np.array_equal(np.asarray(examples.margin), np.asarray(train.margin))
                 margin = train.margin if same_margin else examples.margin
@@ -134,6 +135,12 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
+
+
+def _check_target_order(y: Any, other: Any, prefix: str) -> None:
+    first, second = ([str(name) for name in getattr(frame, "columns", ())] for frame in (y, other))
+    if first != second and sorted(first) == sorted(second):
+        raise ValueError(f"{prefix}y has the training y's columns in another order: outputs go by position")
 
 
 def _eval_entries(eval_set: Any) -> dict[str, tuple[Any, ...]]:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from tallyboost import params
@@ -85,10 +84,8 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy; for multilabel targets, the share of rows whose known labels are all right."""
         predicted = to_host(self.predict(X))
-        if predicted.ndim == 1:
-            return float(accuracy_score(y, predicted, sample_weight=sample_weight))
         y, weight = scoring.read(y, sample_weight, len(predicted))
-        return scoring.subset_accuracy(y, predicted, weight)
+        return scoring.accuracy(y, predicted, weight, self.model_.link == "logistic")
 
     def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
         """Yield the labels after each round."""

@@ -24,7 +24,7 @@ class Prediction:
         examples = Examples.read(X, margin=margin, predicting=True).aligned(*model.schema.layout, estimator)
         check_margin_outputs(examples.margin, model.n_outputs, "base_margin")
         self._model, self._link = model, Link[model.link.upper()]
-        self._answer_on_gpu = examples.gpu_array is not None and not isinstance(X, Dataset)
+        self.answers_on_gpu = examples.gpu_array is not None and not isinstance(X, Dataset)
         self.backend = backend = _choose_backend(examples.gpu_array, device, n_jobs)
         with backend:
             self._bins = examples.binned_like(model.schema, backend).features_for(model.schema, backend)
@@ -62,7 +62,7 @@ class Prediction:
             if self._link is Link.LOGISTIC and raw.shape[1] > 1:
                 return self.deliver((raw > 0).astype(np.int64))
             positions = (raw[:, 0] > 0).astype(np.int32) if len(classes) == 2 else raw.argmax(axis=1)
-            if self._answer_on_gpu and classes.dtype.kind in "biuf":
+            if self.answers_on_gpu and classes.dtype.kind in "biuf":
                 return self.backend.asarray(classes)[positions]
             return classes[to_host(positions)]  # CuPy arrays hold no text
 
@@ -72,7 +72,7 @@ class Prediction:
 
     def deliver(self, array: Array) -> Array:
         with self.backend:
-            return array if self._answer_on_gpu else to_host(array)
+            return array if self.answers_on_gpu else to_host(array)
 
 
 def _choose_backend(gpu_array: Array | None, device: str, n_jobs: int | None) -> Backend:

@@ -33,7 +33,7 @@ def describe(estimator: Any) -> dict[str, Any]:
 
 
 def _describe_parameter(value: Any) -> Any:
-    if isinstance(value, Mapping):  # as pairs, because JSON's keys are always text
+    if params.is_labelled(value):  # as pairs, because JSON's keys are always text
         return {"items": [[_plain(key), _plain(item)] for key, item in value.items()]}
     if _LOSSES.get(name := type(value).__name__) is type(value):  # a subclass is the user's code
         return {"loss": name, "arguments": {key: _plain(item) for key, item in vars(value).items()}}

@@ -5,18 +5,22 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from tallyboost.data.vectors import read_target
+from tallyboost.data.vectors import read_target, read_weight
 
 
 def read(y: Any, weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None]:
-    is_column = np.shape(y)[1:] == (1,)
-    return read_target(np.ravel(y) if is_column else y, n_rows, "y"), None if weight is None else np.asarray(
-        weight
-    )
+    y = read_target(np.ravel(y) if np.shape(y)[1:] == (1,) else y, n_rows, "y")
+    y = y.astype(np.float32) if y.dtype == np.float16 else y
+    return y, None if weight is None else read_weight(weight, n_rows, "sample_weight")
 
 
 def r2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None) -> float:
-    if y.shape != predicted.shape or y.dtype.kind != "f" or not np.isnan(y).any():
+    if y.shape != predicted.shape:
+        raise ValueError(
+            f"score compares y with the predictions, but their shapes are {y.shape} and {predicted.shape}: "
+            "use a scorer of your own"
+        )
+    if y.dtype.kind != "f" or not np.isnan(y).any():
         return float(metrics.r2_score(y, predicted, sample_weight=weight))
     scores = [
         metrics.r2_score(
@@ -35,7 +39,10 @@ def pinball_d2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None, 
     )
 
 
-def subset_accuracy(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None) -> float:
-    if y.shape == predicted.shape and (unknown := np.isnan(y)).any():
+def accuracy(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None, is_binary: bool) -> float:
+    """A soft label counts as its likelier class."""
+    if is_binary and y.dtype.kind == "f":
+        y = np.where((y > 0) & (y < 1), np.rint(y), y)
+    if y.ndim > 1 and y.shape == predicted.shape and (unknown := np.isnan(y)).any():
         y, weight = np.where(unknown, predicted, y), ~unknown.all(axis=1) * (1 if weight is None else weight)
     return float(metrics.accuracy_score(y, predicted, sample_weight=weight))

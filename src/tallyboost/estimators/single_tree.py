@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost.arrays import Array, to_host
-from tallyboost.backends import adopt_gpu_array
+from tallyboost.arrays import Array, on_gpu, to_host
+from tallyboost.backends import adopt_gpu_array, open_backend
 from tallyboost.data.dataset import Dataset
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.losses import Loss
@@ -24,20 +24,31 @@ _TREE_PARAMETERS = [
 class FittedTree:
     """What `grow_tree` returns."""
 
-    def __init__(self, estimator: TallyRegressor) -> None:
-        self._estimator = estimator
+    def __init__(self, estimator: TallyRegressor, gradient: Array) -> None:
+        self._estimator, self._gpu = estimator, gradient.device.id if on_gpu(gradient) else None
 
     @property
     def model_(self) -> Model:
         return self._estimator.model_
 
     def predict(self, X: Any) -> Array:
-        """Return the leaves' values, in the gradient's shape. `X` may be the `Dataset`, which is fastest."""
-        return self._estimator.predict(X)
+        """Return the leaves' values, in the gradient's shape.
+
+        `X` may be the `Dataset`, which is fastest, and gives them on the gradient's device.
+        """
+        if not isinstance(X, Dataset):
+            return self._estimator.predict(X)
+        prediction = self._estimator._prediction(X._without_margin())
+        prediction.answers_on_gpu = self._gpu is not None
+        values = prediction.values(next(prediction.raw_scores()))
+        if self._gpu is None:
+            return values
+        with open_backend(f"cuda:{self._gpu}", 1) as backend:
+            return backend.asarray(values)
 
     def apply(self, X: Any) -> Array:
         """Return the node number of each row's leaf."""
-        return self._estimator.apply(X)[:, 0]
+        return self._estimator.apply(X._without_margin() if isinstance(X, Dataset) else X)[:, 0]
 
 
 class _Given(Loss):
@@ -70,7 +81,6 @@ def grow_tree(dataset: Dataset, gradient: Any, hessian: Any, **tree_parameters: 
         raise ValueError(
             f"the gradient has shape {gradient.shape}, but the dataset has {len(dataset):,} rows"
         )
-    hessian = hessian if np.isscalar(hessian) else _as_array(hessian)
     # Only the target means of columns with many levels look at y.
     y = (
         np.nan_to_num(to_host(gradient), posinf=0, neginf=0)
@@ -78,9 +88,9 @@ def grow_tree(dataset: Dataset, gradient: Any, hessian: Any, **tree_parameters: 
         else np.zeros(len(dataset))
     )
     estimator = TallyRegressor(
-        n_estimators=1, learning_rate=1.0, loss=_Given(gradient, hessian), **tree_parameters
+        n_estimators=1, learning_rate=1.0, loss=_Given(gradient, _as_array(hessian)), **tree_parameters
     )
-    return FittedTree(estimator.fit(dataset, y))
+    return FittedTree(estimator.fit(dataset._without_margin(), y), gradient)
 
 
 def _as_array(values: Any) -> Array:

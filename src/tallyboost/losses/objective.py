@@ -89,11 +89,11 @@ class Objective(ABC):
             return 0.0 if margin is not None else _log_odds(y, weights)  # a margin is the user's own prior
         return weights.mean(residuals(y, margin))
 
-    def _least_leaf_weight(self, total_weight: float, base_score: np.ndarray) -> float:
+    def _least_leaf_weight(self, total_weight: float, typical_hessian: float) -> float:
         """The default `min_child_weight`. It is less in a table so small that it could hardly be split."""
         if not self.link.has_scale:
             return _LEAST_LEAF_CURVATURE
-        return min(total_weight // 20, self._least_leaf_rows)
+        return min(total_weight // 20, self._least_leaf_rows) * typical_hessian
 
 
 def residuals(y: np.ndarray, margin: np.ndarray | None) -> np.ndarray:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost import portable
 from tallyboost.losses.objective import Formula, Link, Objective, log_rate, residuals
 from tallyboost.weights import Weights
 
@@ -134,7 +133,3 @@ class Tweedie(Objective):
 
     def _base_score(self, y: np.ndarray, weights: Weights, margin: np.ndarray | None, output: int) -> float:
         return log_rate(y, weights, margin, self.power)
-
-    def _least_leaf_weight(self, total_weight: float, base_score: np.ndarray) -> float:
-        typical_hessian = float(portable.exp((2 - self.power) * base_score.min()))
-        return super()._least_leaf_weight(total_weight, base_score) * typical_hessian

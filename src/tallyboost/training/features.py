@@ -1,6 +1,5 @@
 """What split search knows of each feature, and the features that each tree may use."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,15 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Workspace
 from tallyboost.data.describe import column_position
 from tallyboost.model.schema import BINS, Schema, row_width
-from tallyboost.params import Parameters
+from tallyboost.params import Parameters, is_labelled
 
 
 class Features:
-    def __init__(self, schema: Schema, params: Parameters) -> None:
+    """Before a warm start's own encodings come `n_retired` older ones, which only the older trees use."""
+
+    def __init__(self, schema: Schema, params: Parameters, n_retired: int = 0) -> None:
+        first_encoding = len(schema.columns)
+        self.usable = np.r_[:first_encoding, first_encoding + n_retired : schema.n_features]
         directions = _directions(schema, params.monotone_constraints)
         columns = zip(schema.columns, directions, strict=True)
         records = [
@@ -35,21 +38,22 @@ class TreeFeatures:
 
     def __init__(self, backend: Backend, work: Workspace, features: Features, bins: Array) -> None:
         self._backend, self._work, self._features, self._all_bins = backend, work, features, bins
-        self.numbers = np.arange(work.plan.n_features)
-        self._samples = len(self.numbers) < len(features.records)
+        self.numbers = features.usable[: work.plan.n_features]
+        self._copies = len(self.numbers) < len(features.records)
         self.bins = (
-            backend.zeros((len(bins), row_width(len(self.numbers))), np.uint8) if self._samples else bins
+            backend.zeros((len(bins), row_width(len(self.numbers))), np.uint8) if self._copies else bins
         )
-        self._describe()
+        self._fill()
 
     def draw(self, key: np.uint64) -> None:
-        if self._samples:
-            draws = hashing.draw(np.array([key]), np.arange(len(self._features.records), dtype=np.uint64))
-            self.numbers = np.sort(np.argsort(draws)[: len(self.numbers)])
-            self._backend.take_features(self._all_bins, self.numbers, self.bins)
-            self._describe()
+        if len(self.numbers) < len(usable := self._features.usable):
+            draws = hashing.draw(np.array([key]), np.arange(len(usable), dtype=np.uint64))
+            self.numbers = usable[np.sort(np.argsort(draws)[: len(self.numbers)])]
+            self._fill()
 
-    def _describe(self) -> None:
+    def _fill(self) -> None:
+        if self._copies:
+            self._backend.take_features(self._all_bins, self.numbers, self.bins)
         self._backend.write(self._work.features, self._features.records[self.numbers])
         self._backend.write(self._work.groups, self._features.groups[self.numbers])
 
@@ -58,7 +62,7 @@ def _directions(schema: Schema, constraints: Any) -> list[int]:
     directions = [0] * len(schema.columns)
     if constraints is None:
         return directions
-    if not isinstance(constraints, Mapping):
+    if not is_labelled(constraints):
         if len(constraints) != len(directions):
             raise ValueError(
                 f"monotone_constraints has {len(constraints)} entries for {len(directions)} columns"

@@ -13,9 +13,9 @@ from tallyboost.data.dataset import Examples
 from tallyboost.data.target_means import encode_levels
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import Metrics, resolve
-from tallyboost.model.ensemble import Model, rounds_of
+from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import Schema
-from tallyboost.params import Parameters
+from tallyboost.params import Parameters, is_monotone
 from tallyboost.training import warm_start
 from tallyboost.training.boosting import Booster
 from tallyboost.training.callbacks import Callback, EarlyStopping, FitState
@@ -58,8 +58,9 @@ def fit(
     for name, own in eval_targets.items():
         check_defined(chosen, own, name)
 
-    schema, bins = _features(backend, params, train, targets, cut_weights, earlier)
-    features, rows = Features(schema, params), targets.rows(backend, bins)
+    schema, features, bins = _features(backend, params, train, targets, cut_weights, earlier)
+    old_rounds = warm_start.rounds_under(earlier, features.records["direction"]) if earlier else []
+    rows = targets.rows(backend, bins)
     evaluators = {
         name: Evaluator(
             backend, name, _eval_rows(backend, schema, train, rows, evals[name], own, held_out), own, chosen
@@ -76,7 +77,7 @@ def fit(
     del targets, eval_targets, cut_weights
 
     booster = Booster(backend, rows, evaluators, state)
-    for trees in rounds_of(earlier) if earlier else ():
+    for trees in old_rounds:
         booster.add(trees)
     try:
         booster.run(params, builder, _callbacks(params, list(evals), chosen))
@@ -95,7 +96,7 @@ def _check_outputs(
                 f"{examples.prefix}y has shape {examples.target.shape}, "
                 f"but the training y has {n_columns} column(s)"
             )
-    if loss.link is Link.SOFTMAX and params.monotone_constraints is not None:
+    if loss.link is Link.SOFTMAX and is_monotone(params):
         raise ValueError(
             "monotone_constraints cannot hold for more than two classes, whose probabilities sum to 1"
         )
@@ -110,8 +111,8 @@ def _features(
     targets: Targets,
     cut_weights: Weights,
     earlier: Model | None,
-) -> tuple[Schema, Array]:
-    """Return the schema, and the training rows' bins."""
+) -> tuple[Schema, Features, Array]:
+    """Return the schema, its features, and the training rows' bins."""
     table = train.binned_like(earlier.schema, backend) if earlier else train.table
     if not isinstance(table, BinnedTable):
         table = learn_bins(table, cut_weights, params.max_bin, params.categorical_features, backend)
@@ -126,13 +127,10 @@ def _features(
         params.time_ordered,
         backend.threads,
     )
-    if earlier and not warm_start.same_encodings(encodings, earlier.schema.encodings):
-        return earlier.schema, table.features_for(
-            earlier.schema, backend
-        )  # new rows, which they have not seen
-    return earlier.schema if earlier else replace(table.schema, encodings=encodings), table.features(
-        backend, encoded
-    )
+    retired = warm_start.retired_encodings(earlier.schema.encodings, encodings) if earlier else ()
+    schema = replace(earlier.schema if earlier else table.schema, encodings=retired + encodings)
+    bins = table.features(backend, [*table.encode(retired, backend), *encoded])
+    return schema, Features(schema, params, len(retired)), bins
 
 
 def _eval_rows(

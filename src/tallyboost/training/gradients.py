@@ -1,7 +1,6 @@
 """The gradients and Hessians at some scores, from a built-in formula or from a user's function."""
 
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -53,22 +52,20 @@ class _OwnLoss:
                 f"{where} returned a {type(result).__name__}, but must return (gradient, hessian)"
             )
         self._store(result[0], self.gradient, score.shape, f"{where} returned a gradient")
-        if isinstance(result[1], Real):
-            self.hessian.fill(result[1])
-        else:
-            self._store(result[1], self.hessian, score.shape, f"{where} returned a Hessian")
+        hessian_shape = score.shape if _as_array(result[1]).ndim else ()  # one number serves all rows
+        self._store(result[1], self.hessian, hessian_shape, f"{where} returned a Hessian")
         for array in (self.gradient, self.hessian) if self._ignored is not None else ():
             array[...] = self._backend.xp.where(self._ignored, np.float32(0), array)
         self._check(where)
 
     def _store(self, values: Any, out: Array, shape: tuple[int, ...], what: str) -> None:
-        values = values if on_gpu(values) else np.asarray(values)
+        values = _as_array(values)
         if values.shape != shape:
             raise ValueError(f"{what} of shape {values.shape}, but it must have the scores' shape {shape}")
         if values.dtype.kind not in "biuf":
             raise TypeError(f"{what} of {values.dtype}, but it must hold real numbers")
         with np.errstate(over="ignore"):
-            out[...] = self._backend.asarray(values).T
+            out[...] = self._backend.asarray(values.reshape(values.shape or 1)).T
 
     def _check(self, where: str) -> None:
         extremes = [find() for array in (self.gradient, self.hessian) for find in (array.min, array.max)]
@@ -88,3 +85,7 @@ class _OwnLoss:
         row, output = np.argwhere((array < 0 if np.isfinite(array).all() else ~np.isfinite(array)).T)[0]
         position = f"row {row}" if len(array) == 1 else f"row {row}, output {output}"
         raise ValueError(f"{where} returned {fault}: {array[output, row]:g} in {position}")
+
+
+def _as_array(values: Any) -> Array:
+    return values if on_gpu(values) else np.asarray(values)

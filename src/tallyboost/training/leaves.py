@@ -14,6 +14,7 @@ from tallyboost.backends.protocol import Backend, LossKernels
 from tallyboost.fixed_point import term_scales
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.model.ensemble import Tree
+from tallyboost.params import Parameters
 from tallyboost.training.collective import Collective
 from tallyboost.training.gradients import Gradients
 from tallyboost.training.node_values import Penalties, average_upward, overflow
@@ -54,18 +55,20 @@ class LeafFitter:
     def __init__(
         self,
         backend: Backend,
+        params: Parameters,
         loss: Objective,
         gradients: Gradients,
         view: UserView,
-        penalties: Penalties,
-        n_steps: int,
         n_terms: int,
         collective: Collective,
     ) -> None:
         self._backend, self._loss, self._gradients, self._view = backend, loss, gradients, view
-        self._penalties, self._collective, self._rows = penalties, collective, gradients.rows
+        self._collective, self._rows = collective, gradients.rows
+        self.penalties = Penalties(
+            params.reg_lambda, params.reg_alpha, params.max_delta_step or loss._largest_step
+        )
         self._levels = loss._levels(len(self._rows.scores))
-        self._n_steps = n_steps if loss._takes_newton_steps else 0
+        self._n_steps = params.leaf_steps if loss._takes_newton_steps else 0
         self._sums, self._trial_sums = (
             LeafSums(len(self._rows.scores), n_terms, collective) for _ in range(2)
         )
@@ -83,7 +86,7 @@ class LeafFitter:
         leaves = self._backend.find_leaves(shape_only, self._rows.bins).reshape(-1)
         values = np.zeros((len(tree.nodes), len(tree.outputs)), np.float32)
         if self._levels is not None:
-            values = self._penalties.limited(self._quantiles(tree, leaves, self._levels[tree.outputs]))
+            values = self.penalties.limited(self._quantiles(tree, leaves, self._levels[tree.outputs]))
         return average_upward(tree, self._newton_steps(replace(tree, values=values), leaves, iteration))
 
     def _newton_steps(self, tree: Tree, leaves: Array, iteration: int) -> np.ndarray:
@@ -99,7 +102,7 @@ class LeafFitter:
             gradient, hessian = sums[..., GRADIENT], sums[..., HESSIAN]
             if step and self._loss.link is Link.SOFTMAX and len(tree.outputs) > 1:
                 hessian = 2 * hessian  # classes that move together curve the loss up to twice as much
-            aim = self._penalties.best_values(gradient - hessian * values, hessian)
+            aim = self.penalties.best_values(gradient - hessian * values, hessian)
             if self._n_steps == 1:
                 return aim
             lower, upper = np.where(aim > values, values, lower), np.where(aim < values, values, upper)

@@ -35,8 +35,7 @@ def _levels(tree: Tree) -> list[tuple[np.ndarray, np.ndarray]]:
     children = tree.nodes["child"].astype(np.intp)
     splitting = np.flatnonzero(children != np.arange(len(children)))
     levels, first, n_above = [], 0, 1
-    while first < len(splitting):
-        last = int(splitting.searchsorted(n_above))
+    while first < (last := int(splitting.searchsorted(n_above))):
         levels.append((splitting[first:last], children[splitting[first:last]]))
         first, n_above = last, 1 + 2 * last
     return levels

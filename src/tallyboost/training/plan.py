@@ -63,7 +63,7 @@ class Shape:
 def plan_trees(
     params: Parameters,
     loss: Objective,
-    base_score: np.ndarray,
+    typical_hessian: float,
     shape: Shape,
     features: Features,
     sketches: Sequence[Sketch],
@@ -75,18 +75,15 @@ def plan_trees(
     plan.n_channels = max(sketch.n_channels for sketch in sketches)
     plan.is_monotone, plan.group_words = features.records["direction"].any(), features.groups.shape[1]
     _plan_penalties(plan, params, loss, sketches)
-    _plan_leaf_sizes(plan, params, loss, base_score, shape)
+    _plan_leaf_sizes(plan, params, loss, typical_hessian, shape)
     _plan_sampling(plan, params, shape.n_features)
     _plan_waves(plan, params, shape.total_rows)
     return settings
 
 
 def _plan_penalties(plan: Any, params: Parameters, loss: Objective, sketches: Sequence[Sketch]) -> None:
-    plan.reg_lambda, plan.reg_alpha, plan.min_split_loss = (
-        params.reg_lambda,
-        params.reg_alpha,
-        params.min_split_loss,
-    )
+    plan.reg_lambda, plan.reg_alpha = params.reg_lambda, params.reg_alpha
+    plan.min_split_loss = params.min_split_loss
     # A limit on leaf values means nothing to a search whose own values are in other units.
     is_mixed = any(sketch.method == "random_projection" for sketch in sketches)
     other_units = (
@@ -98,13 +95,13 @@ def _plan_penalties(plan: Any, params: Parameters, loss: Objective, sketches: Se
 
 
 def _plan_leaf_sizes(
-    plan: Any, params: Parameters, loss: Objective, base_score: np.ndarray, shape: Shape
+    plan: Any, params: Parameters, loss: Objective, typical_hessian: float, shape: Shape
 ) -> None:
     least_weight = params.min_child_weight
     if least_weight is None:
-        searched = SquaredError() if params.constant_hessian else loss
-        least_weight = searched._least_leaf_weight(shape.total_weight, base_score)
-    reweighs = params.sampling_method == "gradient_based" and params.subsample < 1
+        searched = SquaredError() if params.constant_hessian and not loss.link.has_scale else loss
+        least_weight = searched._least_leaf_weight(shape.total_weight, typical_hessian)
+    reweighs = params.sampling_method == "gradient_based"
     hessian_counts_rows = loss._has_constant_hessian and not shape.is_uneven and not reweighs
     plan.min_child_weight = max(
         float(least_weight), params.min_samples_leaf if hessian_counts_rows else math.ulp(0)

@@ -4,6 +4,7 @@ Histograms cost in proportion to the channels. Without a sketch each output is o
 Vakhrushev, "SketchBoost", NeurIPS 2022) has a few, whose gains add up to about those of all outputs.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from tallyboost import hashing
 from tallyboost.backends import layout
 from tallyboost.losses.objective import Link
-from tallyboost.params import Parameters
+from tallyboost.params import Parameters, is_monotone
 
 MOST_UNSKETCHED = 8
 """By default, a tree with more outputs than this is sketched."""
@@ -47,13 +48,15 @@ class Recipe:
 class Sketch:
     """How one group of outputs becomes channels."""
 
-    def __init__(self, params: Parameters, link: Link, outputs: np.ndarray, varies: np.ndarray) -> None:
-        self.outputs = outputs
-        self.searched = outputs[varies[outputs]] if varies[outputs].any() else outputs
+    def __init__(self, params: Parameters, link: Link, outputs: np.ndarray, coverage: np.ndarray) -> None:
+        own = coverage[outputs] if coverage[outputs].any() else np.ones(len(outputs))
+        self.outputs, self.searched = outputs, outputs[own > 0]
         """Constant and unknown outputs have no say in splits."""
         self.method, self.n_channels = _choose_method(params, len(outputs), len(self.searched))
         self._fixed_hessian = bool(params.constant_hessian)
-        # A node's weight is the mean Hessian of its outputs, but the classes of a softmax share theirs out.
+        self._coverage = np.ones(len(self.searched)) if self._fixed_hessian else own[own > 0] / own.max()
+        # A node's weight is the mean Hessian of its outputs, as if all were as well known as the best. But
+        # the classes of a softmax share their Hessians out, so theirs is the total.
         self._total_share = (
             float(len(self.searched)) if link is Link.SOFTMAX and not self._fixed_hessian else 1.0
         )
@@ -72,6 +75,7 @@ class Sketch:
         """Make each output's gains count alike whatever its scale, given its first sums of h and g²."""
         usable = (hessians > 0) & (squares > 0)
         if usable.any():
+            hessians, squares = hessians / self._coverage, squares / self._coverage
             hessians = np.where(usable, hessians, _middle(hessians[usable]))
             self._curvature = np.ones(len(hessians)) if self._fixed_hessian else hessians / _middle(hessians)
             noise = squares / self._curvature
@@ -82,7 +86,7 @@ class Sketch:
         draws = hashing.draw(np.array([key]), np.arange(len(self.searched) + 1, dtype=np.uint64))
         if self.method == "random_projection":
             return self._project(draws[1:], n_channels)
-        gain_weights = self._importance
+        gain_weights, coverage = self._importance, self._coverage
         if self.method is None:
             outputs, gain_weights = self.outputs, np.zeros(len(self.outputs))
             gain_weights[outputs.searchsorted(self.searched)] = self._importance
@@ -90,7 +94,8 @@ class Sketch:
             assert squares is not None
             chosen, boosts = self._choose(squares * self._importance / self._curvature, draws[0])
             outputs, gain_weights = self.searched[chosen], gain_weights[chosen] * boosts
-        shares = (gain_weights > 0) * (self._total_share / np.count_nonzero(gain_weights))
+            coverage = coverage[chosen]
+        shares = (gain_weights > 0) * (self._total_share / math.fsum(coverage))
         ones = np.ones(len(outputs))
         return self._written(n_channels, ones.astype(np.int64), gain_weights, shares, outputs, ones, ones)
 
@@ -101,8 +106,9 @@ class Sketch:
         """
         order = np.argsort(draws, kind="stable")
         sizes = (len(order) + np.arange(self.n_channels)) // self.n_channels
-        scales = np.where(draws & np.uint64(1), 1.0, -1.0) * np.sqrt(self._importance / self._curvature)
-        averaging = 1 / (self._curvature[order] * np.repeat(sizes, sizes))
+        masses = self._curvature * self._coverage
+        scales = np.where(draws & np.uint64(1), 1.0, -1.0) * np.sqrt(self._importance / masses)
+        averaging = 1 / (masses[order] * np.repeat(sizes, sizes))
         shares = sizes * (self._total_share / len(order))
         ones = np.ones(len(sizes))
         return self._written(n_channels, sizes, ones, shares, self.searched[order], scales[order], averaging)
@@ -145,7 +151,7 @@ def _choose_method(params: Parameters, n_outputs: int, n_searched: int) -> tuple
     if method == "auto":
         if params.sketch_size is None and n_outputs <= MOST_UNSKETCHED:
             return None, n_outputs
-        method = "random_projection" if params.monotone_constraints is None else "random_sampling"
+        method = "random_sampling" if is_monotone(params) else "random_projection"
     return (None, n_outputs) if method is None or size >= n_outputs else (method, min(size, n_searched))
 
 

@@ -38,8 +38,8 @@ class Targets:
         )
         """False where only a user's loss knows what the outputs have to do with `y`."""
         self.has_gaps = False
-        self.varies = np.ones(n_outputs, bool)
-        """Which outputs have anything for splits to learn."""
+        self.coverage = np.ones(n_outputs)
+        """The share of the weight for which each output is known; 0 if splits can learn nothing of it."""
 
         if base_score is None and isinstance(loss, Custom):
             base_score = self._own_base_score(loss)
@@ -98,8 +98,10 @@ class Targets:
             known, self.has_gaps = ~np.isnan(y), True
             known_y, weights = y[known], weights.subset(known)
             known_margin = None if margin is None else margin[known]
+        if self.matches_outputs:
+            self.coverage[output] = weights.total / self.weights.total
         if not weights.n_positive:
-            self.target[output], self.varies[output % self.n_outputs] = np.nan, not self.matches_outputs
+            self.target[output] = np.nan
             return
         extremes = np.array([known_y.min(), known_y.max()], np.float64)
         if not self._admits(extremes).all():
@@ -113,7 +115,8 @@ class Targets:
         if not self.matches_outputs:
             self.target[output] = y - np.float64(weights.mean(known_y))
             return
-        self.varies[output] = extremes[0] < extremes[1] or margin is not None or isinstance(self.loss, Custom)
+        if extremes[0] == extremes[1] and margin is None and not isinstance(self.loss, Custom):
+            self.coverage[output] = 0
         if self._finds_base:
             self.base_score[output] = self.loss._base_score(known_y, weights, known_margin, output)
         origin = 0.0

@@ -18,7 +18,7 @@ from tallyboost.training.features import Features, TreeFeatures
 from tallyboost.training.gradients import Gradients
 from tallyboost.training.grower import Grower, GrownTree
 from tallyboost.training.leaves import LeafFitter, LeafSums
-from tallyboost.training.node_values import Penalties, make_monotone
+from tallyboost.training.node_values import make_monotone
 from tallyboost.training.plan import Shape, plan_trees
 from tallyboost.training.sketch import Recipe, Sketch, output_groups
 from tallyboost.training.targets import Targets
@@ -38,50 +38,47 @@ class TreeBuilder:
         collective: Collective,
     ) -> None:
         self._backend, self._params, self._rows, self._collective = backend, params, rows, collective
-        loss, shape = targets.loss, Shape.of(rows, len(features.records), collective)
+        loss, view = targets.loss, UserView(backend, targets)
+        self._shape = shape = Shape.of(rows, len(features.usable), collective)
+        self._gradients, self._fresh_for = Gradients(backend, loss, rows, view), -1
+        self._squares = LeafSums(targets.n_outputs, shape.total_repeats, collective, squared=True)
         groups = output_groups(params, targets.n_outputs)
-        self._sketches = sketches = [Sketch(params, loss.link, group, targets.varies) for group in groups]
-        self._total_repeats, self._directions = shape.total_repeats, features.records["direction"]
+        self._sketches = [Sketch(params, loss.link, group, targets.coverage) for group in groups]
+        self._recipe: tuple[Sketch, Recipe] | None = None
+        typical_hessian = self._measure_scales(targets) if loss.link.has_scale else 1.0
 
-        settings = plan_trees(params, loss, targets.base_score, shape, features, sketches)
+        settings = plan_trees(params, loss, typical_hessian, shape, features, self._sketches)
         self._work = work = Workspace(backend, settings, max(map(len, groups)))
         work.pairs[work.plan.n_channels :, :, HESSIAN] = 1  # the pair that counts rows, if there is one
-        self._features = TreeFeatures(backend, work, features, rows.bins)
         self._pairs = backend.pair_kernels(work, rows)
-        thins_out = params.sampling_method == "gradient_based" and params.subsample < 1
-        self._kept = backend.zeros((len(rows.bins),), np.float32) if thins_out else None
-        root_weights = self._kept if thins_out else rows.weight_values
-        self._grower = Grower(
-            backend, work, replace(rows, bins=self._features.bins, weight_values=root_weights), collective
+        self._features = TreeFeatures(backend, work, features, rows.bins)
+        self._directions, self._kept = features.records["direction"], None
+        if params.sampling_method == "gradient_based":
+            self._kept = backend.zeros((len(rows.bins),), np.float32)
+            rows = replace(rows, weight_values=self._kept)
+        self._grower = Grower(backend, work, replace(rows, bins=self._features.bins), collective)
+        self._leaves = LeafFitter(
+            backend, params, loss, self._gradients, view, shape.total_repeats, collective
         )
 
-        view = UserView(backend, targets)
-        self._gradients, self._fresh_for = Gradients(backend, loss, rows, view), -1
-        self._penalties = Penalties(
-            params.reg_lambda, params.reg_alpha, params.max_delta_step or loss._largest_step
-        )
-        self._leaves = LeafFitter(
-            backend,
-            loss,
-            self._gradients,
-            view,
-            self._penalties,
-            params.leaf_steps,
-            shape.total_repeats,
-            collective,
-        )
-        self._squares = LeafSums(targets.n_outputs, shape.total_repeats, collective, squared=True)
-        self._recipe: tuple[Sketch, Recipe] | None = None
-        for sketch in sketches:
-            if len(sketch.searched) > 1 and loss.link.has_scale:
+    def _measure_scales(self, targets: Targets) -> float:
+        """Balance the outputs that share a tree, and return a typical row's Hessian in split search."""
+        is_constant, typical = targets.loss._has_constant_hessian or self._params.constant_hessian, []
+        for sketch in self._sketches:
+            if len(sketch.searched) > 1 or not is_constant:
                 self._refresh(0)
-                sketch.balance(*self._sizes(sketch))
+                hessians, squares = self._sizes(sketch)
+                sketch.balance(hessians, squares)
+                known = targets.coverage[sketch.searched] * self._rows.weights.total
+                usable = (hessians > 0) & (known > 0)
+                typical += (hessians[usable] / known[usable]).tolist()
+        return 1.0 if is_constant else min(typical, default=0.0)
 
     def grow_round(self, iteration: int, weight: float) -> list[Tree]:
         self._refresh(iteration)
-        key = hashing.draws(self._params.random_state or 0, hashing.Purpose.TREES, iteration, iteration + 1)[
-            0
-        ]
+        (key,) = hashing.draws(
+            self._params.random_state or 0, hashing.Purpose.TREES, iteration, iteration + 1
+        )
         trees = []
         for sketch in self._sketches:
             keys = hashing.draw(np.array([key]), np.arange(GROUP_KEY + 1, dtype=np.uint64))
@@ -118,7 +115,7 @@ class TreeBuilder:
         self._collective.all_reduce(largest, "max")
         self._pairs.sum_magnitudes()
         self._collective.all_reduce(sums)
-        self._pairs.quantize(float(self._total_repeats))
+        self._pairs.quantize(float(self._shape.total_repeats))
 
     def _finish(
         self, grown: GrownTree, sketch: Sketch, recipe: Recipe, iteration: int, weight: float
@@ -126,7 +123,7 @@ class TreeBuilder:
         nodes, own = grown.nodes, grown.sums[:, : len(sketch.outputs)]
         nodes["feature"] = np.where(grown.gains > 0, self._features.numbers[nodes["feature"]], 0)
         covers = (grown.sums[..., HESSIAN] * recipe.channels["share"]).cumsum(axis=1)[:, -1]
-        values = self._penalties.best_values(own[..., GRADIENT], own[..., HESSIAN])
+        values = self._leaves.penalties.best_values(own[..., GRADIENT], own[..., HESSIAN])
         tree = Tree(nodes, values, grown.gains, covers, weight, sketch.outputs)
         if self._leaves.is_always_needed or not sketch.is_exact:
             tree = replace(tree, values=self._leaves.fit(tree, iteration))

@@ -1,12 +1,11 @@
 """What must match for a fit to go on from an earlier model."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tallyboost.losses.objective import Link
-from tallyboost.model.ensemble import Model
+from tallyboost.model.ensemble import Model, Tree, rounds_of
 from tallyboost.model.schema import Encoding
+from tallyboost.training.node_values import make_monotone
 
 
 def check(earlier: Model, n_estimators: int, link: Link, n_outputs: int) -> None:
@@ -23,9 +22,27 @@ def check(earlier: Model, n_estimators: int, link: Link, n_outputs: int) -> None
         )
 
 
-def same_encodings(first: Sequence[Encoding], second: Sequence[Encoding]) -> bool:
-    """Equal target means show that the rows are the model's own, which must not see their own targets."""
-    return len(first) == len(second) and all(
+def rounds_under(earlier: Model, directions: np.ndarray) -> list[list[Tree]]:
+    """Return the model's rounds, provided that they keep to the monotone `directions` of its features."""
+    rounds = rounds_of(earlier)
+    for trees in rounds if directions.any() else ():
+        if any((make_monotone(tree, directions) != tree.values).any() for tree in trees):
+            raise ValueError(
+                "warm_start cannot add monotone_constraints that the model's trees were not grown under: "
+                "fit from the start"
+            )
+    return rounds
+
+
+def retired_encodings(old: tuple[Encoding, ...], new: tuple[Encoding, ...]) -> tuple[Encoding, ...]:
+    """Return the encodings that stay in the model for its old trees only.
+
+    They may hold this fit's own targets, so new trees use the `new` ones, which are cross-fitted on its rows.
+    On the same rows as before, those are the model's last ones over again.
+    """
+    n_older = len(old) - len(new)
+    repeated = n_older >= 0 and all(
         a.column == b.column and np.array_equal(a.level_bins, b.level_bins)
-        for a, b in zip(first, second, strict=True)
+        for a, b in zip(old[n_older:], new, strict=True)
     )
+    return old[:n_older] if repeated else old
