@@ -1,5 +1,6 @@
 """Handling arrays that may live on the host or on a GPU, without importing CuPy."""
 
+import math
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
@@ -9,6 +10,8 @@ from numpy.typing import DTypeLike
 
 Array: TypeAlias = Any
 """A NumPy array or a CuPy array."""
+
+_CACHE_LINE = 64
 
 
 def on_gpu(array: object) -> bool:
@@ -40,6 +43,14 @@ def as_type(array: Array, dtype: DTypeLike) -> Array:
     xp, bits = namespace(array), array.view(np.int32)
     tiny = xp.where(bits < 0, -(bits & 0x7FFFFF), bits) * 2.0**-149
     return xp.where(bits & 0x7F800000 == 0, tiny, converted)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Aligned to a cache line, which NumPy does not do, so that rows straddle as few lines as can be."""
+    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from tallyboost.backends.cpu import (
     sampling,
     select,
     splits,
+    wide_histogram,
 )
 from tallyboost.training import plan
 from tests.problems import estimator, make_problem, random_case, random_parameters, random_weights, refusal
@@ -39,7 +40,19 @@ for seed in range(108):
         )
         getattr(model, "predict_proba", model.predict)(arguments["X"][:9])
 
-for module in (gradients, histogram, leaves, losses, metrics, partition, predict, sampling, select, splits):
+for module in (
+    gradients,
+    histogram,
+    leaves,
+    losses,
+    metrics,
+    partition,
+    predict,
+    sampling,
+    select,
+    splits,
+    wide_histogram,
+):
     for name, function in vars(module).items():
         if signatures := getattr(getattr(function, "__wrapped__", None), "signatures", None):
             assert len(signatures) == 1, (name, signatures)

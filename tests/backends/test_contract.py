@@ -131,19 +131,22 @@ def test_the_step_follows_the_mean_until_the_largest_would_overflow(backend, sca
 
 @pytest.mark.parametrize("n_features", [1, 7, 12, 29, 35, 133])
 @pytest.mark.parametrize("largest", [2**17, 2**30])
-def test_histograms_are_exact_sums(backend, n_features, largest):
+@pytest.mark.parametrize("n_pairs", [2, 3, 5])
+def test_histograms_are_exact_sums(backend, n_features, largest, n_pairs):
     rng = np.random.default_rng(n_features)
     n_rows = 60_000 // (n_features + 2)
     bins = rng.integers(0, rng.choice([2, 256], n_features), (n_rows, n_features)).astype(np.uint8)
     counted = rng.random(n_rows) < 0.9
-    work, rows = set_up(backend, Softmax(3), np.zeros((3, n_rows)), np.zeros(n_rows), counted * 1.0, bins)
-    pairs = rng.integers([1, -largest], largest, (3, n_rows, 2), np.int32, endpoint=True)
+    work, rows = set_up(
+        backend, Softmax(n_pairs), np.zeros((n_pairs, n_rows)), np.zeros(n_rows), counted * 1.0, bins
+    )
+    pairs = rng.integers([1, -largest], largest, (n_pairs, n_rows, 2), np.int32, endpoint=True)
     work.pairs[...] = backend.asarray(pairs)
     kernels = backend.tree_kernels(work, rows)
     kernels.start_tree(np.uint64(0))
     kernels.build_histograms()
-    expected = np.zeros((3, n_features, 256, 2), np.int64)
-    for k, feature in np.ndindex(3, n_features):
+    expected = np.zeros((n_pairs, n_features, 256, 2), np.int64)
+    for k, feature in np.ndindex(n_pairs, n_features):
         np.add.at(expected[k, feature], bins[counted, feature], pairs[k, counted])
     np.testing.assert_array_equal(to_host(work.pool[0]), expected)
 

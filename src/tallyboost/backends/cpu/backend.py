@@ -1,11 +1,9 @@
 """The CPU back end."""
 
-import math
-
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tallyboost.arrays import Array, read_only, row_ranges, to_host
+from tallyboost.arrays import Array, aligned_zeros, read_only, row_ranges, to_host
 from tallyboost.backends.cpu import binning, metrics, predict, sampling
 from tallyboost.backends.cpu.passes import CpuLossKernels, CpuPairKernels
 from tallyboost.backends.cpu.schedule import CpuTreeKernels, kernel_weights, tasks
@@ -15,7 +13,6 @@ from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
 
 _BLOCK_CELLS = 1 << 20
-_CACHE_LINE = 64
 
 
 class CpuBackend(Backend):
@@ -23,11 +20,7 @@ class CpuBackend(Backend):
     xp = np
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        """Aligned to a cache line, which NumPy does not do, so that rows straddle as few lines as can be."""
-        size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
-        memory = np.zeros(size + _CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % _CACHE_LINE
-        return memory[start : start + size].view(dtype).reshape(shape)
+        return aligned_zeros(shape, dtype)
 
     def asarray(self, array: Array) -> np.ndarray:
         return to_host(array)

@@ -11,6 +11,7 @@ from tallyboost.backends.cpu.jit import flattened, helper, inline, kernel, load_
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.model.schema import BINS
 
+PAIRS = 1
 SPAN = 128
 """The most features in one piece of work: their scratch fills half of a small L2 cache."""
 
@@ -22,7 +23,7 @@ PIECE = np.dtype(
 _TILE = 256
 _BLOCK = 16
 _LEAST_PIECE_ROWS = 2048  # to pay for merging its spare
-_ROOM = (1 << 31) - 1
+ROOM = (1 << 31) - 1
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -90,21 +91,23 @@ def _add_tile(
             )
 
 
-@helper
-def _flush(cells: np.ndarray, features: np.ndarray, histogram: np.ndarray, overwrite: bool) -> None:
+@inline
+def flush(
+    cells: np.ndarray, stride: int, features: np.ndarray, histogram: np.ndarray, overwrite: bool
+) -> None:
     for f in range(len(features)):
-        packed, out = cells[f * BINS :], flattened(histogram[f])
+        packed, out = cells[f * BINS * stride :], flattened(histogram[f])
         for b in range(features[f].n_bins):
-            h, g = packed[b] & _LOW_HALF, packed[b] >> 32
+            h, g = packed[b * stride] & _LOW_HALF, packed[b * stride] >> 32
             out[2 * b + HESSIAN] = h if overwrite else out[2 * b + HESSIAN] + h
             out[2 * b + GRADIENT] = g if overwrite else out[2 * b + GRADIENT] + g
-            packed[b] = 0
-    for padding in range(len(features), len(cells) // BINS):
-        cells[padding * BINS] = 0
+            packed[b * stride] = 0
+    for padding in range(len(features), -(-len(cells) // (BINS * stride))):
+        cells[padding * BINS * stride] = 0
 
 
 @helper
-def _take_rows(
+def take_rows(
     row_order: np.ndarray, ranges: np.ndarray, shard: int, taken: int, out: np.ndarray
 ) -> tuple[int, int, int]:
     """Fill `out`, going on from `taken` rows into `shard`. Return the count and where to go on."""
@@ -120,7 +123,7 @@ def _take_rows(
 
 
 @helper
-def _gather(pairs: np.ndarray, rows: np.ndarray, out: np.ndarray) -> int:
+def gather(pairs: np.ndarray, rows: np.ndarray, out: np.ndarray) -> int:
     """Copy the rows' pairs, and return how much of a cell's room they could use."""
     hessians = gradients = 0
     for i in range(len(rows)):
@@ -143,19 +146,19 @@ def _build(
     histogram: np.ndarray,
 ) -> None:
     rows, next_rows, tile_pairs = tiles
-    count, shard, taken = _take_rows(row_order, ranges, np.int64(0), np.int64(0), rows)
-    room, overwrite = _ROOM, True
+    count, shard, taken = take_rows(row_order, ranges, np.int64(0), np.int64(0), rows)
+    room, overwrite = ROOM, True
     while count:
-        next_count, shard, taken = _take_rows(row_order, ranges, shard, taken, next_rows)
+        next_count, shard, taken = take_rows(row_order, ranges, shard, taken, next_rows)
         start = 0
         while start < count:
-            stop, needed = count, _gather(pairs, rows[start:count], tile_pairs)
-            while needed > _ROOM:  # only with outliers
+            stop, needed = count, gather(pairs, rows[start:count], tile_pairs)
+            while needed > ROOM:  # only with outliers
                 stop = (start + stop) // 2
-                needed = _gather(pairs, rows[start:stop], tile_pairs)
+                needed = gather(pairs, rows[start:stop], tile_pairs)
             if needed > room:
-                _flush(cells, features, histogram, overwrite)
-                room, overwrite = _ROOM, False
+                flush(cells, 1, features, histogram, overwrite)
+                room, overwrite = ROOM, False
             _add_tile(
                 bins,
                 width,
@@ -168,7 +171,7 @@ def _build(
             )
             start, room = stop, room - needed
         rows, next_rows, count = next_rows, rows, next_count
-    _flush(cells, features, histogram, overwrite)
+    flush(cells, 1, features, histogram, overwrite)
 
 
 @kernel

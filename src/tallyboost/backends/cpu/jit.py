@@ -26,7 +26,7 @@ _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
 _SHARED_SOURCES = """
     fixed_point.py hashing.py portable.py losses/objective.py metrics/terms.py model/ensemble.py
     model/schema.py backends/layout.py backends/cpu/jit.py backends/cpu/losses.py backends/cpu/portable.py
-    backends/cpu/sampling.py
+    backends/cpu/sampling.py backends/cpu/histogram.py
 """
 _PACKAGE = Path(__file__).parents[2]
 _SHARED_TEXT = b"".join((_PACKAGE / name).read_bytes() for name in _SHARED_SOURCES.split())
@@ -130,6 +130,21 @@ def load_word(typing_context: Any, array: Any, byte_offset: Any) -> Any:
         return builder.zext(builder.load(address, align=1), ir.IntType(64))
 
     return types.uint64(array, types.uint64), generate
+
+
+@intrinsic
+def add_four(typing_context: Any, totals: Any, total: Any, terms: Any, term: Any) -> Any:
+    """Add group number `term` of four int64 to group number `total`, as one vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def address(array_type: Any, array: Any, index: Any) -> Any:
+            byte = _address(context, builder, array_type, array, builder.mul(index, index.type(32)))
+            return builder.bitcast(byte, ir.VectorType(ir.IntType(64), 4).as_pointer())
+
+        out, added = address(totals, *arguments[:2]), address(terms, *arguments[2:])
+        builder.store(builder.add(builder.load(out, align=8), builder.load(added, align=8)), out, align=8)
+
+    return types.void(totals, types.uint64, terms, types.uint64), generate
 
 
 @intrinsic

@@ -1,9 +1,11 @@
 """Sharing a tree's kernels among threads. No choice made here changes the model."""
 
+from typing import Any
+
 import numpy as np
 
-from tallyboost.arrays import row_ranges
-from tallyboost.backends.cpu import histogram, partition, select, splits
+from tallyboost.arrays import aligned_zeros, row_ranges
+from tallyboost.backends.cpu import histogram, partition, select, splits, wide_histogram
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.model.schema import BINS
@@ -60,16 +62,17 @@ class CpuTreeKernels:
         self._sampling_tasks = tasks(threads, n_shards, shard_rows / 2)
         self._partition_tasks = tasks(threads, n_shards, shard_rows * 2)
 
-        # Outputs and spans of features are free to split on; rows only as far as threads need more.
-        n_spans = -(-n_features // histogram.SPAN)
+        # Pairs and spans of features are free to split on; rows only as far as threads need more.
+        self._builder: Any = wide_histogram if n_pairs > 2 else histogram
+        n_spans, at_once = -(-n_features // self._builder.SPAN), self._builder.PAIRS
         self._span = -(-n_features // (16 * n_spans)) * 16
-        self._units_per_piece = n_pairs * -(-n_features // self._span)
+        self._units_per_piece = -(-n_pairs // at_once) * -(-n_features // self._span)
         wanted = most_tasks(threads)
         self._n_shares = min(-(-wanted // self._units_per_piece), n_shards)
         self._spares = np.zeros((self._n_shares + n_long_pieces + 1, *work.pool.shape[1:]), np.int64)
         self._pieces = np.zeros(len(work.builds) + len(self._spares), histogram.PIECE)
         self._piece_rows = np.zeros(len(self._pieces), np.int64)
-        self._cells = np.zeros((threads.size, self._span * BINS), np.int64)
+        self._cells = aligned_zeros((threads.size, self._span * BINS * at_once), np.int64)
         self._packed_pairs = work.pairs.view(np.int64).reshape(n_pairs, n_rows)
 
     def start_tree(self, key: np.uint64) -> None:
@@ -117,7 +120,7 @@ class CpuTreeKernels:
         pieces = self._pieces[:n_pieces]
         inputs = (self._span, self._bins, work.features, self._packed_pairs, self._row_order, self._ranges)
         self._threads.run(
-            lambda task, thread: histogram.build_histograms(
+            lambda task, thread: self._builder.build_histograms(
                 pieces, *task, *inputs, self._cells[thread], work.pool, self._spares
             ),
             self._histogram_tasks(n_pieces, n_rows),
@@ -132,7 +135,7 @@ class CpuTreeKernels:
 
     def _histogram_tasks(self, n_pieces: int, n_rows: int) -> list[tuple[int, int]]:
         """Group units into tasks that shrink toward the end, so that the threads finish together."""
-        per_row, per_unit = 0.5 * self._span, self._mean_bins * self._span
+        per_row, per_unit = 0.5 * self._span, self._mean_bins * self._span * self._builder.PAIRS
         remaining = self._units_per_piece * (n_rows * per_row + n_pieces * per_unit)
         if remaining < 2 * _LEAST_TASK:
             return [(0, n_pieces * self._units_per_piece)]

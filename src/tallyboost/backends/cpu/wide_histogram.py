@@ -1,0 +1,103 @@
+"""Histograms of four pairs at once, for trees with several channels.
+
+The scheme is `histogram.py`'s, but a cell of the scratch holds four packed pairs, which one 256-bit add
+serves. Only two such features fit in the L1 cache, so tiles are longer, and their bins are gathered first.
+"""
+
+import numpy as np
+
+from tallyboost.backends.cpu.histogram import ROOM, flush, gather, take_rows
+from tallyboost.backends.cpu.jit import add_four, flattened, helper, kernel, load_word, prefetch
+from tallyboost.model.schema import BINS
+
+PAIRS = 4
+SPAN = 32
+"""The most features in one piece of work: their scratch fills half of a small L2 cache."""
+
+_TILE = 1024
+_LOOKAHEAD = 16
+
+
+@helper
+def _gather_bins(bins: np.ndarray, width: np.uint64, rows: np.ndarray, words: np.ndarray) -> None:
+    """Fill `words`, `(features / 4, rows)`."""
+    for i in range(len(rows)):
+        prefetch(bins, rows[min(i + _LOOKAHEAD, len(rows) - 1)] * width)
+        for w in range(len(words)):
+            words[w, i] = load_word(bins, rows[i] * width + np.uint64(4 * w))
+
+
+@helper
+def _gather_pairs(pairs: np.ndarray, rows: np.ndarray, out: np.ndarray) -> int:
+    needed = 0
+    for k in range(len(pairs)):
+        needed = max(needed, gather(pairs[k], rows, out[:, k]))
+    return needed
+
+
+@helper
+def _add_tile(
+    words: np.ndarray, n_rows: int, n_features: int, tile_pairs: np.ndarray, cells: np.ndarray
+) -> None:
+    byte, second = np.uint64(0xFF), np.uint64(BINS)
+    for f in range(0, n_features, 2):
+        own, shift, both = words[f // 4], np.uint64(f % 4 * 8), cells[f * BINS * PAIRS :]
+        for i in range(np.uint64(n_rows)):
+            word = np.uint64(own[i]) >> shift
+            add_four(both, word & byte, tile_pairs, i)
+            add_four(both, second + ((word >> np.uint64(8)) & byte), tile_pairs, i)
+
+
+@helper
+def _flush(
+    cells: np.ndarray, features: np.ndarray, histograms: np.ndarray, first: int, overwrite: bool
+) -> None:
+    for k in range(len(histograms)):
+        flush(cells[k:], PAIRS, features, histograms[k, first:], overwrite)
+
+
+@kernel
+def build_histograms(
+    pieces: np.ndarray,
+    start: int,
+    stop: int,
+    span: int,
+    bins: np.ndarray,
+    features: np.ndarray,
+    pairs: np.ndarray,
+    row_order: np.ndarray,
+    ranges: np.ndarray,
+    cells: np.ndarray,
+    pool: np.ndarray,
+    spares: np.ndarray,
+) -> None:
+    """Do the units from `start` to `stop`. A unit is one piece, up to four pairs and `span` features."""
+    n_spans, n_groups = -(-len(features) // span), -(-len(pairs) // PAIRS)
+    rows, all_words = np.empty(_TILE, np.uint32), np.empty((span // 4, _TILE), np.uint32)
+    tile_pairs = np.zeros((_TILE, PAIRS), np.int64)
+    for unit in range(start, stop):
+        piece = pieces[unit // (n_groups * n_spans)]
+        k, first = unit // n_spans % n_groups * PAIRS, unit % n_spans * span
+        histograms = (pool[piece.slot] if piece.spare < 0 else spares[piece.spare])[k : k + PAIRS]
+        own_pairs, own_features = pairs[k : k + PAIRS], features[first : first + span]
+        own_ranges = ranges[piece.node, piece.first_shard : piece.last_shard]
+        words = all_words[: -(-len(own_features) // 4)]
+        tile_pairs[:, len(own_pairs) :] = 0
+        room, overwrite = ROOM, True
+        count, shard, taken = take_rows(row_order, own_ranges, np.int64(0), np.int64(0), rows)
+        while count:
+            done = 0
+            while done < count:
+                tile = rows[done:count]
+                needed = _gather_pairs(own_pairs, tile, tile_pairs)
+                while needed > ROOM:  # only with outliers
+                    tile = tile[: len(tile) // 2]
+                    needed = _gather_pairs(own_pairs, tile, tile_pairs)
+                if needed > room:
+                    _flush(cells, own_features, histograms, first, overwrite)
+                    room, overwrite = ROOM, False
+                _gather_bins(flattened(bins)[first:], np.uint64(bins.shape[1]), tile, words)
+                _add_tile(words, len(tile), len(own_features), tile_pairs, cells)
+                done, room = done + len(tile), room - needed
+            count, shard, taken = take_rows(row_order, own_ranges, shard, taken, rows)
+        _flush(cells, own_features, histograms, first, overwrite)
