@@ -33,7 +33,7 @@ for seed in range(90):
     getattr(model, "predict_proba", model.predict)(X[:9])
 
 for seed in range(108):
-    model, arguments = random_case(seed, [61, 1025, 30_001][seed % 7 % 3])
+    model, arguments = random_case(seed, [513, 1025, 30_001][seed % 7 % 3])
     if not refusal(model, arguments["y"]):
         model.set_params(device="cpu", n_jobs=1 + seed % 5).fit(
             **arguments, eval_set=[tuple(arguments.values())]
