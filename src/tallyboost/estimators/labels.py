@@ -14,7 +14,7 @@ _FEW_CLASSES = 8
 
 def has_soft_labels(y: np.ndarray) -> bool:
     """Say whether `y` holds probabilities of class 1, not all of them 0 or 1."""
-    return y.dtype.kind == "f" and y.min() >= 0 and y.max() <= 1 and bool(((y > 0) & (y < 1)).any())
+    return y.dtype.kind == "f" and bool(((y > 0) & (y < 1)).any() and y.min() >= 0 and y.max() <= 1)
 
 
 def find_classes(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:

@@ -31,7 +31,7 @@ class LeafSums:
         self._n_terms, self._collective, self._squared = n_terms, collective, squared
 
     def __call__(self, kernels: LossKernels, outputs: np.ndarray, leaves: Array, n_nodes: int) -> np.ndarray:
-        """Return `(nodes, outputs, 2)`.
+        """Return `(2 lanes, nodes, outputs)`.
 
         An output's scale depends on its largest term alone. The last call's is nearly always right, and
         where it was not, that output is summed again.
@@ -48,7 +48,7 @@ class LeafSums:
             self._scales[outputs[pending]] = scales = term_scales(largest, self._n_terms)
             result[pending] = to_host(sums) / guess[:, None]
             pending = pending[(scales != guess).any(axis=1)]
-        return result.transpose(1, 0, 2)
+        return np.ascontiguousarray(result.transpose(2, 1, 0))
 
 
 class LeafFitter:
@@ -99,7 +99,7 @@ class LeafFitter:
             else:
                 kernels = self._move(replace(tree, values=values), iteration)
                 sums = self._trial_sums(kernels, tree.outputs, leaves, len(values))
-            gradient, hessian = sums[..., GRADIENT], sums[..., HESSIAN]
+            gradient, hessian = sums[GRADIENT], sums[HESSIAN]
             if step and self._loss.link is Link.SOFTMAX and len(tree.outputs) > 1:
                 hessian = 2 * hessian  # classes that move together curve the loss up to twice as much
             aim = self.penalties.best_values(gradient - hessian * values, hessian)

@@ -23,7 +23,7 @@ class Penalties:
     def best_values(self, gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
         pull, stiffness = np.maximum(np.abs(gradient) - self.reg_alpha, 0), hessian + self.reg_lambda
         size = pull / np.where(stiffness > 0, stiffness, 1)
-        return self.limited(np.where(gradient > 0, 0 - size, size))
+        return self.limited(0 - np.copysign(size, gradient))
 
     def limited(self, values: np.ndarray) -> np.ndarray:
         limit = min(self.max_delta_step, _LARGEST)

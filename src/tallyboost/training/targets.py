@@ -80,7 +80,7 @@ class Targets:
 
     def _prepare_some(self, outputs: slice) -> ValueError | None:
         """The error is returned, so that the first output's wins whichever thread is faster."""
-        columns = self.y.T if self.y.shape[1] == 1 else _transposed(self.y[:, outputs])
+        columns = self.y.T if self.y.shape[1] == 1 else _transposed(self.y[:, outputs], self.target[outputs])
         try:
             for number, output in enumerate(range(outputs.start, outputs.stop)):
                 self._prepare(output, self.weights.tamed(columns[number % len(columns)]))
@@ -139,9 +139,12 @@ class Targets:
             )
 
 
-def _transposed(columns: np.ndarray) -> np.ndarray:
-    """In tiles, which NumPy's own copy is not, so that each cache line is read once."""
-    out = np.empty(columns.shape[::-1], columns.dtype)
+def _transposed(columns: np.ndarray, spare: np.ndarray) -> np.ndarray:
+    """In tiles, which NumPy's own copy is not, so that each cache line is read once.
+
+    The result is `spare` if that has the right type, as touching fresh memory costs more than the copy.
+    """
+    out = spare if spare.dtype == columns.dtype else np.empty(spare.shape, columns.dtype)
     for rows in row_ranges(len(columns), _TRANSPOSED_ROWS):
         out[:, rows] = columns[rows].T
     return out

@@ -133,8 +133,8 @@ class TreeBuilder:
 
     def _sizes(self, sketch: Sketch) -> tuple[np.ndarray, np.ndarray]:
         """Return each searched output's sums of Hessians and of squared gradients."""
-        (sums,) = self._squares(self._gradients.kernels, sketch.searched, self._one_leaf, 1)
-        return sums[:, HESSIAN], sums[:, GRADIENT]
+        sums = self._squares(self._gradients.kernels, sketch.searched, self._one_leaf, 1)
+        return sums[HESSIAN, 0], sums[GRADIENT, 0]
 
     @functools.cached_property
     def _one_leaf(self) -> Array:

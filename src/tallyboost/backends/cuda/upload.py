@@ -11,8 +11,8 @@ from tallyboost.backends.protocol import Blocks
 from tallyboost.backends.threads import ThreadPool
 
 _DEVICE_BLOCK_BYTES = 256 << 20
-_STAGE_BYTES = 32 << 20
-_COPY_BYTES = 2 << 20
+_STAGE_BYTES = 128 << 20  # threads meet at a barrier after each
+_COPY_BYTES = 8 << 20
 
 
 def device_blocks(table: Blocks, threads: ThreadPool) -> Iterator[tuple[slice, Array]]:
