@@ -194,6 +194,12 @@ def test_score_skips_unknown_targets():
     assert model.score(X, labels, weights) == pytest.approx(np.average(right, weights=weights))
 
 
+def test_score_takes_arrays_on_the_gpu(cupy):
+    X, y = make_outputs(2, 200)
+    model, weights = estimator("regression", device="cpu").fit(X, y), np.arange(200.0)
+    assert model.score(*map(cupy.asarray, (X, y, weights))) == model.score(X, y, weights)
+
+
 def test_missing_values_of_a_frame_are_unknown():
     X, y = make_outputs(2, 300)
     y[::4, 0] = np.nan

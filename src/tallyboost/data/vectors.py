@@ -17,15 +17,16 @@ from tallyboost.data.table import host_array
 _LARGEST_WEIGHT = 1e30
 
 
-def read_target(y: Any, n_rows: int, name: str) -> np.ndarray:
+def read_target(y: Any, n_rows: int, name: str, warn: bool = True) -> np.ndarray:
     """Return `y` as a 1-D array of numbers or labels, none missing or infinite, or as a table of numbers."""
     array = _on_host(_dense(y) if sparse.issparse(y) else y, name)
     if array.ndim == 2 and array.shape[1] > 1:
         _check_shape(array[:, 0], n_rows, name)
         return array if array.dtype.kind in "biuf" else _table_of_numbers(array, name)
     if array.ndim == 2 and array.shape[1] == 1:
-        message = "A column-vector y was passed when a 1d array was expected. Its one column is used."
-        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        if warn:
+            message = "A column-vector y was passed when a 1d array was expected. Its one column is used."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
         array = array[:, 0]
     _check_shape(array, n_rows, name)
     if array.dtype.kind == "O":

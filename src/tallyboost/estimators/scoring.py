@@ -9,7 +9,7 @@ from tallyboost.data.vectors import read_target, read_weight
 
 
 def read(y: Any, weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None]:
-    y = read_target(np.ravel(y) if np.shape(y)[1:] == (1,) else y, n_rows, "y")
+    y = read_target(y, n_rows, "y", warn=False)
     y = y.astype(np.float32) if y.dtype == np.float16 else y
     return y, None if weight is None else read_weight(weight, n_rows, "sample_weight")
 
