@@ -1,20 +1,11 @@
 """Fits of many shapes, for `test_contract.py` to run with Numba's bounds checks on."""
 
+import importlib
+import pkgutil
+
 import numpy as np
 
-from tallyboost.backends.cpu import (
-    gradients,
-    histogram,
-    leaves,
-    losses,
-    metrics,
-    partition,
-    predict,
-    sampling,
-    select,
-    splits,
-    wide_histogram,
-)
+from tallyboost.backends import cpu
 from tallyboost.training import plan
 from tests.problems import estimator, make_problem, random_case, random_parameters, random_weights, refusal
 
@@ -40,19 +31,10 @@ for seed in range(108):
         )
         getattr(model, "predict_proba", model.predict)(arguments["X"][:9])
 
-for module in (
-    gradients,
-    histogram,
-    leaves,
-    losses,
-    metrics,
-    partition,
-    predict,
-    sampling,
-    select,
-    splits,
-    wide_histogram,
-):
+for found in pkgutil.iter_modules(cpu.__path__):
+    if found.name == "binning":  # its kernels take tables of any type
+        continue
+    module = importlib.import_module(f"{cpu.__name__}.{found.name}")
     for name, function in vars(module).items():
         if signatures := getattr(getattr(function, "__wrapped__", None), "signatures", None):
             assert len(signatures) == 1, (name, signatures)

@@ -72,17 +72,6 @@ class Custom(Objective):
             )
         return self.loss.n_outputs or usual
 
-    @property
-    def _domain(self) -> str:  # type: ignore[override]
-        return {Link.LOG: "numbers of at least 0", Link.LOGISTIC: "numbers from 0 to 1"}.get(
-            self.link, "numbers"
-        )
-
-    def _admits(self, y: np.ndarray) -> np.ndarray | bool:
-        if self.link is Link.LOGISTIC:
-            return (y >= 0) & (y <= 1)
-        return y >= 0 if self.link is Link.LOG else True
-
 
 def function_name(function: Any) -> str:
     function = getattr(function, "func", function)  # of a functools.partial

@@ -13,10 +13,7 @@ class Logistic(Objective):
     """One logit for each column of `y`, which holds labels of 0 and 1, or probabilities."""
 
     _name, _metric = "log_loss", "logloss"
-    link, _formula, _domain = Link.LOGISTIC, Formula.LOGISTIC, "numbers from 0 to 1"
-
-    def _admits(self, y: np.ndarray) -> np.ndarray:
-        return (y >= 0) & (y <= 1)
+    link, _formula = Link.LOGISTIC, Formula.LOGISTIC
 
 
 class Softmax(Objective):

@@ -33,6 +33,9 @@ class Link(IntEnum):
         return self not in (Link.LOGISTIC, Link.SOFTMAX)
 
 
+_DOMAINS = {Link.LOG: "numbers of at least 0", Link.LOGISTIC: "numbers from 0 to 1"}
+
+
 class Formula(IntEnum):
     """The derivatives that the kernels know. Some take an argument for each output."""
 
@@ -49,7 +52,6 @@ class Formula(IntEnum):
 class Objective(ABC):
     link = Link.IDENTITY
     _formula: Formula
-    _domain = "numbers"
     _has_constant_hessian = False
     _takes_newton_steps = True
     _least_leaf_rows = 5.0
@@ -77,9 +79,15 @@ class Objective(ABC):
         """Return the quantile of each output's residuals that its leaves start from, if they do."""
         return None
 
+    @property
+    def _domain(self) -> str:
+        return _DOMAINS.get(self.link, "numbers")
+
     def _admits(self, y: np.ndarray) -> np.ndarray | bool:
         """Say which of `y` are in the domain, which is an interval."""
-        return True
+        if self.link is Link.LOGISTIC:
+            return (y >= 0) & (y <= 1)
+        return y >= 0 if self.link is Link.LOG else True
 
     def _base_score(self, y: np.ndarray, weights: Weights, margin: np.ndarray | None, output: int) -> float:
         """Return the score that one output's trees add to, given its known targets."""

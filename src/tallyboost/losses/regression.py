@@ -122,11 +122,11 @@ class Tweedie(Objective):
         return {1.0: "poisson", 2.0: "gamma"}.get(self.power, "tweedie")
 
     @property
-    def _domain(self) -> str:  # type: ignore[override]
-        return "numbers above 0" if self.power == 2 else "numbers of at least 0"
+    def _domain(self) -> str:
+        return "numbers above 0" if self.power == 2 else super()._domain
 
-    def _admits(self, y: np.ndarray) -> np.ndarray:
-        return y > 0 if self.power == 2 else y >= 0
+    def _admits(self, y: np.ndarray) -> np.ndarray | bool:
+        return y > 0 if self.power == 2 else super()._admits(y)
 
     def _arguments(self, n_outputs: int) -> np.ndarray:
         return np.full(n_outputs, float(self.power))

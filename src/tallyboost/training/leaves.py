@@ -80,11 +80,10 @@ class LeafFitter:
         return self._n_steps > 1 or self._levels is not None or self._rows.has_gaps
 
     def fit(self, tree: Tree, iteration: int) -> np.ndarray:
-        """Return the values of `tree`'s nodes for its outputs."""
-        tree = replace(tree, values=np.zeros((len(tree.nodes), 0), np.float32), weight=1.0)
-        shape_only = self._backend.forest_of([replace(tree, outputs=tree.outputs[:0])])
+        """Return the values of `tree`'s nodes for its outputs, which it holds as zeros."""
+        tree, values = replace(tree, weight=1.0), tree.values
+        shape_only = self._backend.forest_of([replace(tree, values=values[:, :0], outputs=tree.outputs[:0])])
         leaves = self._backend.find_leaves(shape_only, self._rows.bins).reshape(-1)
-        values = np.zeros((len(tree.nodes), len(tree.outputs)), np.float32)
         if self._levels is not None:
             values = self.penalties.limited(self._quantiles(tree, leaves, self._levels[tree.outputs]))
         return average_upward(tree, self._newton_steps(replace(tree, values=values), leaves, iteration))

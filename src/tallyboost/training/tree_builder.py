@@ -123,10 +123,13 @@ class TreeBuilder:
         nodes, own = grown.nodes, grown.sums[:, : len(sketch.outputs)]
         nodes["feature"] = np.where(grown.gains > 0, self._features.numbers[nodes["feature"]], 0)
         covers = (grown.sums[..., HESSIAN] * recipe.channels["share"]).cumsum(axis=1)[:, -1]
-        values = self._leaves.penalties.best_values(own[..., GRADIENT], own[..., HESSIAN])
-        tree = Tree(nodes, values, grown.gains, covers, weight, sketch.outputs)
+        zeros = np.zeros((len(nodes), len(sketch.outputs)), np.float32)
+        tree = Tree(nodes, zeros, grown.gains, covers, weight, sketch.outputs)
         if self._leaves.is_always_needed or not sketch.is_exact:
-            tree = replace(tree, values=self._leaves.fit(tree, iteration))
+            values = self._leaves.fit(tree, iteration)
+        else:
+            values = self._leaves.penalties.best_values(own[..., GRADIENT], own[..., HESSIAN])
+        tree = replace(tree, values=values)
         if self._work.plan.is_monotone:
             tree = replace(tree, values=make_monotone(tree, self._directions))
         return tree
