@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost import sizes
+
 MOST_BINS = 255
 
 
@@ -150,6 +152,7 @@ _DEVICE = Rule(
     lambda v: isinstance(v, str) and re.fullmatch(r"auto|cpu|cuda(:\d+)?", v) is not None,
     str,
 )
+_SIZE = Rule("a number of bytes or a size such as '4GiB'", lambda v: (sizes.parse(v) or 0) > 0, str)
 _CLASS_WEIGHT = Rule(
     "'balanced' or a dict from label to a weight of at least 0",
     lambda v: (
@@ -356,6 +359,13 @@ class Parameters:
         "resources",
         Rule("a whole number other than 0", lambda v: _is(v, Integral) and v != 0, int).or_none(),
         "CPU threads. None or -1 means every core that the process may use, -2 all but one.",
+    )
+    memory_limit: int | str | None = _parameter(
+        None,
+        "resources",
+        _SIZE.or_none(),
+        "The most that a fit or a prediction allocates on its device, or on each worker's. "
+        "None means what is free.",
     )
     verbose: bool | int = _parameter(
         False,

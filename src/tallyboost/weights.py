@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallyboost import hashing
+from tallyboost.collective import Shard
 from tallyboost.fixed_point import exact_sum
 
 # A rounded gradient times its repeats must fit an int32, with room for thousands of them in a sum.
@@ -17,7 +18,7 @@ _TINY = 2.0**-500
 @dataclass(frozen=True)
 class Weights:
     values: np.ndarray | None
-    """One float32 for each row, or None when all are 1."""
+    """One float32 for each of this worker's rows, or None when all workers' are 1. The rest is over all."""
     n_positive: int
     total: float
     most_repeats: int
@@ -25,22 +26,25 @@ class Weights:
 
     Such weights multiply gradients after rounding, which makes weight 3 exactly three copies.
     """
+    shard: Shard
 
     @classmethod
-    def of(cls, given: np.ndarray | None, n_rows: int) -> "Weights":
+    def of(cls, given: np.ndarray | None, shard: Shard) -> "Weights":
         """Prepare finite, non-negative weights, of which some are positive."""
         if given is None:
-            return cls(None, n_rows, float(n_rows), 1)
+            return cls(None, shard.total_rows, float(shard.total_rows), 1, shard)
         if given.max() < _TINY:  # too small to sum in fixed point
             given = given / _TINY
         mean = exact_sum(given) / np.count_nonzero(given)
         # Regularisers are in units of weight, and would swamp weights that sum to 1.
         values = (given / mean if mean < 1 else given).astype(np.float32)
         if (values == 1).all():
-            return cls.of(None, n_rows)
+            return cls.of(None, shard)
         largest = float(values.max())
         whole = largest <= _MOST_REPEATS and mean <= _MOST_MEAN_REPEATS and (values == np.rint(values)).all()
-        return cls(values, int(np.count_nonzero(values)), exact_sum(values), int(largest) if whole else 0)
+        return cls(
+            values, int(np.count_nonzero(values)), exact_sum(values), int(largest) if whole else 0, shard
+        )
 
     def draws(self, seed: int, purpose: hashing.Purpose, n_rows: int) -> np.ndarray:
         """Return a hash for each row, as if the rows of weight 0 were not there."""
@@ -64,9 +68,15 @@ class Weights:
     def subset(self, chosen: np.ndarray) -> "Weights":
         """Return the weights of the rows that the mask `chosen` marks, on the same scale."""
         if self.values is None:
-            return Weights.of(None, int(np.count_nonzero(chosen)))
+            return Weights.of(None, Shard.whole(int(np.count_nonzero(chosen))))
         values = self.values[chosen]
-        return Weights(values, int(np.count_nonzero(values)), exact_sum(values), self.most_repeats)
+        return Weights(
+            values,
+            int(np.count_nonzero(values)),
+            exact_sum(values),
+            self.most_repeats,
+            Shard.whole(len(values)),
+        )
 
     def mean(self, values: np.ndarray) -> float:
         """Return the weighted mean of `values`, with the same bits in any order of rows."""
@@ -94,12 +104,12 @@ class Weights:
             low, high = values[order[through.searchsorted([rank, min(rank + 1, through[-1]) // 1])]].tolist()
         return low / 2 + high / 2
 
-    def integers(self) -> tuple[np.ndarray | None, float]:
-        """Return the weights as int64 whose sums are exact even in float64, and their scale."""
+    def integers(self, rows: slice | np.ndarray = slice(None)) -> tuple[np.ndarray | None, float]:
+        """Return some rows' weights as int64 whose sums are exact even in float64, and their scale."""
         scale = self.integer_scale
         if self.values is None:
             return None, scale
-        return np.ceil(self.values.astype(np.float64) * scale).astype(np.int64), scale
+        return np.ceil(self.values[rows].astype(np.float64) * scale).astype(np.int64), scale
 
     @property
     def integer_scale(self) -> float:

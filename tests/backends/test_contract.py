@@ -15,11 +15,11 @@ from tallyboost.arrays import to_host
 from tallyboost.backends import open_backend
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
+from tallyboost.collective import Shard
 from tallyboost.losses.log_loss import Logistic, Softmax
 from tallyboost.losses.objective import Link
 from tallyboost.losses.regression import AbsoluteError, Huber, Quantile, SquaredError, Tweedie
 from tallyboost.model.schema import Column, Schema, row_width
-from tallyboost.training.collective import Alone
 from tallyboost.training.features import Features
 from tallyboost.training.plan import Shape, plan_trees
 from tallyboost.training.sketch import Sketch
@@ -35,7 +35,7 @@ def backend(device):
 def set_up(backend, loss, scores, target, weights=None, bins=None):
     """Return a workspace whose channels are the outputs, and rows whose base score is 0."""
     n_outputs, n_rows = scores.shape
-    weights, params = Weights.of(weights, n_rows), tb.TallyRegressor()
+    weights, params = Weights.of(weights, Shard.whole(n_rows)), tb.TallyRegressor()
     bins = np.zeros((n_rows, 1), np.uint8) if bins is None else bins
     n_features = bins.shape[1]
     padded = np.pad(bins, ((0, 0), (0, row_width(n_features) - n_features)))
@@ -49,7 +49,7 @@ def set_up(backend, loss, scores, target, weights=None, bins=None):
     rows = Rows(*map(backend.asarray, arrays), weights, values, bool(np.isnan(target).any()))
     features = Features(Schema((Column("number", np.arange(254.0)),) * n_features, None), params)
     sketch = Sketch(params, loss.link, np.arange(n_outputs), np.ones(n_outputs))
-    shape = Shape.of(rows, n_features, Alone())
+    shape = Shape.of(rows, n_features)
     work = Workspace(backend, plan_trees(params, loss, 1.0, shape, features, [sketch]), n_outputs)
     recipe = sketch.recipe(np.uint64(0), None, n_outputs)
     backend.write(work.features, features.records)

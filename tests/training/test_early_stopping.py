@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tallyboost as tb
+from tallyboost.collective import Shard
 from tallyboost.params import Parameters
 from tallyboost.training.holdout import held_out_rows
 from tallyboost.weights import Weights
@@ -16,7 +17,7 @@ STOPPING = {"n_estimators": 300, "early_stopping_rounds": 5}
 
 
 def held_out(weight=None, classes=None, **parameters):
-    return held_out_rows(Parameters(**parameters), Weights.of(weight, 1000), 1000, classes)
+    return held_out_rows(Parameters(**parameters), Weights.of(weight, Shard.whole(1000)), 1000, classes)
 
 
 @pytest.mark.parametrize(

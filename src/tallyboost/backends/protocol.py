@@ -9,24 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tallyboost.arrays import Array
+from tallyboost.backends.blocks import Ingest
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
 from tallyboost.model.ensemble import Tree, join_trees
-
-UNLISTED_CAPACITY = 1024
-
-
-class Blocks(Protocol):
-    """A table that yields any range of its rows as floats, in any layout, with NaN for missing."""
-
-    n_rows: int
-    n_columns: int
-    dtype: np.dtype
-    on_gpu: bool
-
-    def read(self, rows: slice) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -134,6 +122,14 @@ class Backend(ABC):
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...
 
     @abstractmethod
+    def paged_bins(self, shape: tuple[int, int]) -> Array:
+        """Return uint8 zeros that kernels can use, but that lie outside the device's memory."""
+
+    @abstractmethod
+    def free_bytes(self) -> int:
+        """Return how much more this process can allocate on the device."""
+
+    @abstractmethod
     def asarray(self, array: Array) -> Array:
         """Return `array` on this device, copying it only if it is elsewhere."""
 
@@ -149,18 +145,7 @@ class Backend(ABC):
         return Forest(*map(self.asarray, join_trees(trees)))
 
     @abstractmethod
-    def find_unlisted(
-        self, table: Blocks, columns: np.ndarray, listed: np.ndarray, weights: np.ndarray | None
-    ) -> list[np.ndarray]:
-        """Return values of each of `columns`, in rows of positive weight, that its row of `listed` lacks.
-
-        `listed` is `(columns, BINS)`, sorted and padded with NaN. At least the first
-        `UNLISTED_CAPACITY` finds are returned, with repeats.
-        """
-
-    @abstractmethod
-    def bin_table(self, table: Blocks, cuts: np.ndarray, bins: Array) -> None:
-        """Fill `bins`. `cuts` is `(columns, BINS)` in the table's type, padded with infinity."""
+    def ingest(self) -> Ingest: ...
 
     @abstractmethod
     def take_features(self, bins: Array, features: np.ndarray, out: Array) -> None:

@@ -96,7 +96,9 @@ def _bin(reader: Reader, schema: Schema, backend: Backend) -> BinnedTable:
         if column.has_many_levels:
             values = reader.vectors[position]
             codes[position] = namespace(values).where(values == values, values + 1, 0).astype(np.int32)
-    backend.bin_table(reader, _cut_table(schema.columns, reader.dtype), bins)  # last, as it waits for the GPU
+    backend.ingest().bin_table(
+        reader, _cut_table(schema.columns, reader.dtype), bins
+    )  # last, as it waits for the GPU
     return BinnedTable(schema, bins, codes)
 
 

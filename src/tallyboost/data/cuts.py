@@ -13,7 +13,8 @@ import numpy as np
 
 from tallyboost import hashing
 from tallyboost.arrays import Array, namespace, row_ranges, to_host
-from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend
+from tallyboost.backends.blocks import UNLISTED_CAPACITY
+from tallyboost.backends.protocol import Backend
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.data.reader import Reader
 from tallyboost.model.schema import BINS
@@ -109,7 +110,7 @@ def _add_rare_values(
         listed = np.full((len(pending), BINS), np.nan, reader.dtype)
         for row, column in zip(listed, pending, strict=True):
             row[: len(few_values[column])] = few_values[column]
-        finds = backend.find_unlisted(reader, np.array(pending, np.int32), listed, weights.values)
+        finds = backend.ingest().find_unlisted(reader, np.array(pending, np.int32), listed, weights.values)
         searched, pending = pending, []
         for column, found in zip(searched, finds, strict=True):
             few_values[column] = np.union1d(few_values[column], found)

@@ -1,83 +1,22 @@
-"""Rows with their targets: as given to `fit`, or binned once as a `Dataset`."""
+"""Rows with their targets, binned once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tallyboost import params
-from tallyboost.arrays import Array, on_gpu, to_host
+from tallyboost.arrays import to_host
 from tallyboost.backends import open_backend
-from tallyboost.backends.protocol import Backend
-from tallyboost.data.binning import BinnedTable, apply_bins, learn_bins
+from tallyboost.collective import Shard
+from tallyboost.data.binning import BinnedTable
 from tallyboost.data.describe import categorical_positions
-from tallyboost.data.table import Table, as_table
-from tallyboost.data.vectors import read_margin, read_target, read_weight
-from tallyboost.model.schema import Schema
+from tallyboost.data.examples import Examples
+from tallyboost.model.schema import row_width
 from tallyboost.weights import Weights
 
-
-@dataclass(frozen=True)
-class Examples:
-    """Checked input. `prefix` names it in errors, as in "eval_set[0]'s "."""
-
-    table: Table | BinnedTable
-    y: np.ndarray | None
-    weight: np.ndarray | None
-    margin: Array | None
-    prefix: str = ""
-
-    @classmethod
-    def read(
-        cls,
-        X: Any,
-        y: Any = None,
-        weight: Any = None,
-        margin: Any = None,
-        prefix: str = "",
-        predicting: bool = False,
-    ) -> "Examples":
-        """What is given here takes the place of what a `Dataset` holds."""
-        held = X._examples if isinstance(X, Dataset) else cls(as_table(X, f"{prefix}X"), None, None, None)
-        n_rows = held.table.n_rows
-        return cls(
-            held.table,
-            held.y if y is None else read_target(y, n_rows, f"{prefix}y"),
-            held.weight if weight is None else read_weight(weight, n_rows, f"{prefix}sample_weight"),
-            held.margin
-            if margin is None
-            else read_margin(margin, n_rows, f"{prefix}base_margin", predicting),
-            prefix,
-        )
-
-    @property
-    def target(self) -> np.ndarray:
-        if self.y is None:
-            raise ValueError(f"fit requires y to be passed, but the target {self.prefix}y is None")
-        return self.y
-
-    @property
-    def gpu_array(self) -> Array | None:
-        if isinstance(self.table, Table):
-            return self.table.gpu_array
-        return self.table.bins if on_gpu(self.table.bins) else None
-
-    def aligned(self, names: tuple[str, ...] | None, n_columns: int, expecter: str) -> "Examples":
-        if isinstance(self.table, BinnedTable):
-            return self
-        return replace(self, table=self.table.aligned(names, n_columns, f"{self.prefix}X", expecter))
-
-    def binned_like(self, schema: Schema, backend: Backend) -> BinnedTable:
-        if isinstance(self.table, Table):
-            return apply_bins(self.table, schema, backend)
-        own = self.table.schema
-        if own.columns != schema.columns or (own.names and schema.names and own.names != schema.names):
-            raise ValueError(
-                f"{self.prefix}Dataset has other bins than the training data: "
-                "make it with Dataset(X, y, reference=the_training_dataset), or pass the raw table"
-            )
-        return self.table
+_SCRATCH = 128 << 20
 
 
 class Dataset:
@@ -110,16 +49,16 @@ class Dataset:
         if reference is not None and not isinstance(reference, Dataset):
             raise TypeError(f"reference must be a Dataset, not {type(reference).__name__}")
         given = Examples.read(X, y, sample_weight, base_margin)
-        assert isinstance(given.table, Table)
         with open_backend(device, n_jobs, given.gpu_array) as backend:
             if reference is None:
-                weights = Weights.of(given.weight, given.table.n_rows)
-                table = learn_bins(given.table, weights, max_bin, categorical_features, backend)
+                weights = Weights.of(given.weight, given.shard)
+                schema = given.learn_schema(weights, max_bin, categorical_features, backend, _SCRATCH)
             else:
                 reference._check_agrees(max_bin, categorical_features)
                 schema = reference._table.schema
-                table = given.aligned(*schema.layout, "the reference").binned_like(schema, backend)
-            self._table = replace(table, bins=backend.asarray(table.bins))
+                given = given.aligned(*schema.layout, "the reference")
+            bins = backend.zeros((given.shard.n_rows, row_width(len(schema.columns))), np.uint8)
+            self._table = BinnedTable(schema, bins, given.write_bins(schema, backend, bins, _SCRATCH))
         self._max_bin: int = min(max_bin, params.MOST_BINS) if reference is None else reference._max_bin
         self._vectors = [
             None if array is None else array.copy() for array in (given.y, given.weight, given.margin)
@@ -133,7 +72,7 @@ class Dataset:
     @property
     def _examples(self) -> Examples:
         y, weight, margin = self._vectors
-        return Examples(self._table, y, weight, margin)
+        return Examples(self._table, y, weight, margin, Shard.whole(len(self)))
 
     def _without_margin(self) -> "Dataset":
         twin = Dataset.__new__(Dataset)  # copy.copy would bring the bins to the host

@@ -4,7 +4,7 @@ A training row never sees its own target. Its mean comes from the other folds or
 order, from earlier rows. All other rows get the means of the whole training set.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -12,9 +12,8 @@ from tallyboost import hashing
 from tallyboost.arrays import to_host
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.data import cuts
-from tallyboost.data.binning import BinnedTable
 from tallyboost.fixed_point import to_integers
-from tallyboost.model.schema import Encoding
+from tallyboost.model.schema import Encoding, Schema
 from tallyboost.params import MOST_BINS
 from tallyboost.weights import Weights
 
@@ -25,25 +24,38 @@ MOST_SIGNALS = 8
 """With more classes than this, the means are of random halves of them; with more outputs, of random sums."""
 
 
+def count_encodings(schema: Schema, n_targets: int) -> int:
+    """Return how many `encode_levels` makes for so many classes or columns of y."""
+    return sum(column.has_many_levels for column in schema.columns) * (1 + min(n_targets, MOST_SIGNALS))
+
+
+def least_scratch(schema: Schema, n_rows: int, total_rows: int, n_targets: int) -> int:
+    """Return the least `scratch` that `encode_levels` can keep to."""
+    return 0
+
+
 def encode_levels(
-    table: BinnedTable,
+    schema: Schema,
+    all_codes: Mapping[int, np.ndarray],
     target: np.ndarray,
     weights: Weights,
     n_classes: int | None,
     seed: int,
     time_ordered: bool,
     threads: ThreadPool,
-) -> tuple[tuple[Encoding, ...], list[np.ndarray]]:
-    """Return the encodings for new rows, and the same features' bins for the training rows.
+    scratch: int,
+) -> tuple[tuple[Encoding, ...], Iterator[tuple[slice, np.ndarray]]]:
+    """Return the encodings for new rows, and then the training rows' own bins, a range of rows at a time.
 
-    `target` is `(outputs, rows)`, or with `n_classes` one row of class numbers.
+    `target` is `(outputs, rows)`, or with `n_classes` one row of class numbers. Bins are `(rows, encodings)`.
     """
-    if not table.codes:
-        return (), []
-    folds = (weights.draws(seed, hashing.Purpose.FOLDS, table.n_rows) % np.uint64(FOLDS)).astype(np.int64)
-    sample = cuts.sample_rows(table.n_rows, weights, threads)
-    row_weights = np.ones(table.n_rows) if weights.values is None else weights.values
-    sample_weights = None if (integers := weights.integers()[0]) is None else integers[sample]
+    if not all_codes:
+        return (), iter(())
+    n_rows = weights.shard.n_rows
+    folds = (weights.draws(seed, hashing.Purpose.FOLDS, n_rows) % np.uint64(FOLDS)).astype(np.int64)
+    sample = cuts.sample_rows(n_rows, weights, threads)
+    row_weights = np.ones(n_rows) if weights.values is None else weights.values
+    sample_weights = weights.integers(sample)[0]
     signals = [
         to_integers((signal - weights.mean(signal)) * row_weights)
         for signal in _signals(target, weights, n_classes, seed)
@@ -52,7 +64,7 @@ def encode_levels(
 
     def encode(item: tuple[int, np.ndarray]) -> list[tuple[Encoding, np.ndarray]]:
         column, codes = item
-        n_codes = len(table.schema.columns[column].levels) + 1
+        n_codes = len(schema.columns[column].levels) + 1
         sums = _EarlierRows(codes, n_codes) if time_ordered else _Folds(codes, n_codes, folds)
 
         def feature(by_level: np.ndarray, by_row: np.ndarray) -> tuple[Encoding, np.ndarray]:
@@ -69,9 +81,11 @@ def encode_levels(
             features.append(feature(level_sum / (level_mass + SMOOTHING), row_sum / (row_mass + SMOOTHING)))
         return features
 
-    columns = [(column, to_host(codes)) for column, codes in table.codes.items()]
+    columns = [(column, to_host(codes)) for column, codes in all_codes.items()]
     features = [feature for group in threads.map(encode, columns) for feature in group]
-    return tuple(encoding for encoding, _ in features), [row_bins for _, row_bins in features]
+    return tuple(encoding for encoding, _ in features), iter(
+        [(slice(0, n_rows), np.column_stack([row_bins for _, row_bins in features]))]
+    )
 
 
 def _signals(target: np.ndarray, weights: Weights, n_classes: int | None, seed: int) -> Iterator[np.ndarray]:

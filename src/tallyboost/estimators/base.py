@@ -2,7 +2,7 @@
 
 import os
 from abc import ABCMeta, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -15,17 +15,18 @@ from tallyboost import params
 from tallyboost.arrays import Array
 from tallyboost.backends import open_backend
 from tallyboost.backends.notice import announcing
-from tallyboost.data.dataset import Dataset, Examples
+from tallyboost.data.dataset import Dataset
+from tallyboost.data.examples import Examples
 from tallyboost.estimators import saving
-from tallyboost.estimators.prediction import Prediction
+from tallyboost.estimators.prediction import Answer, Predictor
+from tallyboost.estimators.tasks import Task
 from tallyboost.losses.objective import Objective
 from tallyboost.model import storage
 from tallyboost.model.ensemble import Model
 from tallyboost.training.callbacks import FitState
 from tallyboost.training.fit import fit
-
-Task = tuple[Objective, Examples, dict[str, Examples], dict[str, Any]]
-"""The loss, the training and eval sets with the targets that it takes, and further fitted attributes."""
+from tallyboost.training.memory_plan import MemoryPlan
+from tallyboost.training.planner import plan_without_data
 
 
 class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
@@ -34,6 +35,10 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
     model_: Model
     evals_result_: dict[str, dict[str, list[float]]]
     device_: str
+    memory_: MemoryPlan
+
+    @abstractmethod
+    def _loss_for(self, n_outputs: int) -> Objective: ...
 
     @abstractmethod
     def _task(self, train: Examples, evals: dict[str, Examples]) -> Task: ...
@@ -54,7 +59,7 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         earlier = self.model_ if self._continues else None
         if earlier:
             train = train.aligned(*earlier.schema.layout, type(self).__name__)
-        layout = earlier.schema.layout if earlier else train.table.layout
+        layout = earlier.schema.layout if earlier else train.layout
         evals = {}
         for name, (label, own_X, own_y, weight, margin) in _eval_entries(eval_set).items():
             examples = Examples.read(own_X, own_y, weight, margin, f"eval_set[{label!r}]'s ")
@@ -71,7 +76,11 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
 
             def keep(state: FitState) -> None:
                 self.__dict__.update(
-                    attributes, model_=state.model(), evals_result_=state._history(), device_=backend.name
+                    attributes,
+                    model_=state.model(),
+                    evals_result_=state._history(),
+                    device_=backend.name,
+                    memory_=state._memory,
                 )
 
             fit(backend, self, loss, train, evals, keep, earlier)
@@ -81,14 +90,32 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
     def _continues(self) -> bool:
         return bool(self.warm_start) and self.__sklearn_is_fitted__()
 
-    def _prediction(self, X: Any, base_margin: Any = None) -> Prediction:
+    def plan_memory(
+        self, n_rows: int, n_features: int, n_outputs: int = 1, eval_rows: Sequence[int] = ()
+    ) -> MemoryPlan:
+        """Return what a fit on unweighted arrays of numbers would allocate, with no data and no GPU.
+
+        `n_outputs` is the columns of y, or a classifier's classes. `eval_rows` has the size of each eval set.
+        The plan keeps to `memory_limit` if there is one, and raises a MemoryError if it cannot.
+        """
+        params.check_for_fit(self._declared, self)
+        return plan_without_data(self, self._loss_for, n_rows, n_features, n_outputs, eval_rows)
+
+    def _predictor(self) -> Predictor:
         check_is_fitted(self)
-        params.check(device=self.device, n_jobs=self.n_jobs)
-        return Prediction(self.model_, X, base_margin, self.device, self.n_jobs, type(self).__name__)
+        resources = {name: getattr(self, name) for name in ("device", "n_jobs", "memory_limit")}
+        params.check(**resources)
+        return Predictor(self.model_, getattr(self, "classes_", None), type(self).__name__, **resources)
+
+    def _predict(self, answer: Answer, X: Any, margin: Any = None) -> Array:
+        return self._predictor().predict(answer, X, margin)
+
+    def _staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
+        return self._predictor().staged(answer, X, margin)
 
     def apply(self, X: Any) -> Array:
         """Return the leaf that each row reaches in each tree, as its node number: `(rows, trees)`."""
-        return self._prediction(X).leaves()
+        return self._predict("leaves", X)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the estimator, less any code of yours, to a file that `tallyboost.load` reads anywhere."""

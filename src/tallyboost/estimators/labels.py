@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost.collective import Shard
 from tallyboost.data.vectors import read_weight
 from tallyboost.weights import Weights
 
@@ -61,10 +62,14 @@ def _positions(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def weigh_classes(
-    class_weight: Mapping[Any, float] | str, classes: np.ndarray, y: np.ndarray, weight: np.ndarray | None
+    class_weight: Mapping[Any, float] | str,
+    classes: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray | None,
+    shard: Shard,
 ) -> np.ndarray:
     """Return `weight` times the weight of each row's class."""
-    weights = Weights.of(weight, len(y))  # scaled first, so that weights of 1e-9 still act as 1
+    weights = Weights.of(weight, shard)  # scaled first, so that weights of 1e-9 still act as 1
     if isinstance(class_weight, Mapping):
         labels = classes.tolist()
         unknown = [label for label in class_weight if label not in labels]

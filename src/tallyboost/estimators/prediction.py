@@ -1,18 +1,52 @@
 """Running a model on new rows."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from tallyboost.arrays import Array, as_type, to_host
 from tallyboost.backends import DeviceError, backend_of, open_backend
 from tallyboost.backends.protocol import Backend, Forest
-from tallyboost.data.dataset import Dataset, Examples
+from tallyboost.data.dataset import Dataset
+from tallyboost.data.examples import Examples
 from tallyboost.data.vectors import check_margin_outputs
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model
+from tallyboost.model.schema import row_width
+
+Answer: TypeAlias = Literal["values", "probabilities", "labels", "raw", "leaves"]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    model: Model
+    classes: np.ndarray | None
+    estimator: str
+    device: str
+    n_jobs: int | None
+    memory_limit: int | str | None
+
+    def predict(self, answer: Answer, X: Any, margin: Any = None) -> Array:
+        prediction = Prediction(self.model, X, margin, self.device, self.n_jobs, self.estimator)
+        return (
+            prediction.leaves()
+            if answer == "leaves"
+            else self._finish(answer, prediction, next(prediction.raw_scores()))
+        )
+
+    def staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
+        prediction = Prediction(self.model, X, margin, self.device, self.n_jobs, self.estimator)
+        return (self._finish(answer, prediction, raw) for raw in prediction.raw_scores(staged=True))
+
+    def _finish(self, answer: Answer, prediction: "Prediction", raw: Array) -> Array:
+        if self.classes is None:
+            return prediction.values(raw)
+        if answer == "raw":
+            return prediction.deliver(raw[:, 0] if len(self.classes) > raw.shape[1] else raw)
+        return prediction.labels(raw, self.classes) if answer == "labels" else prediction.probabilities(raw)
 
 
 class Prediction:
@@ -27,7 +61,9 @@ class Prediction:
         self.answers_on_gpu = examples.gpu_array is not None and not isinstance(X, Dataset)
         self.backend = backend = _choose_backend(examples.gpu_array, device, n_jobs)
         with backend:
-            self._bins = examples.binned_like(model.schema, backend).features_for(model.schema, backend)
+            examples.check_bins(model.schema)
+            self._bins = backend.zeros((examples.shard.n_rows, row_width(model.schema.n_features)), np.uint8)
+            examples.write_features(model.schema, backend, self._bins, 128 << 20)
             self._margin = None if examples.margin is None else backend.asarray(examples.margin)
             arrays = (model.tree_starts, model.tree_weights, model.nodes, model.values, model.tree_outputs)
             self._forest = Forest(*map(backend.asarray, arrays))

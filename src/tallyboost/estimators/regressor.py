@@ -1,7 +1,7 @@
 """Regression."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,12 @@ from sklearn.base import RegressorMixin
 
 from tallyboost import params
 from tallyboost.arrays import Array, to_host
-from tallyboost.data.dataset import Examples
-from tallyboost.data.vectors import as_numbers
-from tallyboost.estimators import scoring
-from tallyboost.estimators.base import TallyEstimator, Task
+from tallyboost.data.examples import Examples
+from tallyboost.estimators import scoring, tasks
+from tallyboost.estimators.base import TallyEstimator
 from tallyboost.losses import Quantile
 from tallyboost.losses.choice import for_regression
-from tallyboost.losses.objective import Link
+from tallyboost.losses.objective import Link, Objective
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -23,29 +22,19 @@ class TallyRegressor(RegressorMixin, params.RegressorParameters, TallyEstimator)
     __doc__ = "Gradient-boosted trees for regression.\n\n" + params.describe(params.RegressorParameters)
     _declared = params.RegressorParameters
 
-    def _task(self, train: Examples, evals: dict[str, Examples]) -> Task:
-        def numeric(examples: Examples) -> Examples:
-            y = examples.target
-            return (
-                examples
-                if y.dtype.kind == "f" or y.ndim > 1
-                else replace(examples, y=as_numbers(y, f"{examples.prefix}y"))
-            )
+    def _task(self, train: Examples, evals: dict[str, Examples]) -> tasks.Task:
+        return tasks.regression(self.loss, train, evals)
 
-        return (
-            for_regression(self.loss),
-            numeric(train),
-            {name: numeric(examples) for name, examples in evals.items()},
-            {},
-        )
+    def _loss_for(self, n_outputs: int) -> Objective:
+        return for_regression(self.loss)
 
     def predict(self, X: Any, base_margin: Any = None) -> Array:
         """Return float64 `(rows,)` or `(rows, outputs)`: CuPy for input on a GPU, else NumPy."""
-        return next(self._predictions(X, base_margin, staged=False))
+        return self._predict("values", X, base_margin)
 
     def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
         """Yield the predictions after each round."""
-        return self._predictions(X, base_margin, staged=True)
+        return self._staged("values", X, base_margin)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over outputs and less unknown targets; for several quantiles, pinball D²."""
@@ -54,7 +43,3 @@ class TallyRegressor(RegressorMixin, params.RegressorParameters, TallyEstimator)
         if isinstance(self.loss, Quantile) and self.loss.link is Link.SORTED:
             return scoring.pinball_d2(y, predicted, weight, np.ravel(self.loss.levels))
         return scoring.r2(y, predicted, weight)
-
-    def _predictions(self, X: Any, base_margin: Any, staged: bool) -> Iterator[Array]:
-        prediction = self._prediction(X, base_margin)
-        return (prediction.values(raw) for raw in prediction.raw_scores(staged))

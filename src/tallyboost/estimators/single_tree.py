@@ -8,6 +8,7 @@ import numpy as np
 from tallyboost.arrays import Array, on_gpu, to_host
 from tallyboost.backends import adopt_gpu_array, open_backend
 from tallyboost.data.dataset import Dataset
+from tallyboost.estimators.prediction import Prediction
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.losses import Loss
 from tallyboost.model.ensemble import Model
@@ -38,7 +39,9 @@ class FittedTree:
         """
         if not isinstance(X, Dataset):
             return self._estimator.predict(X)
-        prediction = self._estimator._prediction(X._without_margin())
+        prediction = Prediction(
+            self.model_, X._without_margin(), None, self._estimator.device, self._estimator.n_jobs, "the tree"
+        )
         prediction.answers_on_gpu = self._gpu is not None
         values = prediction.values(next(prediction.raw_scores()))
         if self._gpu is None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost.arrays import Array
+from tallyboost.collective import Shard
 from tallyboost.fixed_point import term_scale
 from tallyboost.metrics.truth import Truth
 from tallyboost.weights import Weights
@@ -58,7 +59,7 @@ def pooled_curve(xp: Any, truth: Truth) -> Curve:
     """One curve for all cells, output after output."""
     negative, positive = map(np.concatenate, zip(*truth.sides(), strict=True))
     repeated = None if truth.weights.values is None else np.tile(truth.weights.values, truth.n_outputs)
-    return Curve(xp, negative, positive, Weights.of(repeated, len(negative)).integers()[0])
+    return Curve(xp, negative, positive, Weights.of(repeated, Shard.whole(len(negative))).integers()[0])
 
 
 class _Side:

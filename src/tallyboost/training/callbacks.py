@@ -9,6 +9,7 @@ import numpy as np
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model, Tree
 from tallyboost.model.schema import Schema
+from tallyboost.training.memory_plan import MemoryPlan
 
 
 @dataclass(eq=False, repr=False)
@@ -27,6 +28,7 @@ class FitState:
     _rounds: list[list[Tree]] = field(default_factory=list)
     _training_metrics: Callable[[int], dict[str, float]] | None = None
     """For showing progress when there is no eval set. It takes the round."""
+    _memory: MemoryPlan | None = None
 
     @property
     def iteration(self) -> int:

@@ -8,26 +8,24 @@ import numpy as np
 from tallyboost.arrays import Array
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
-from tallyboost.data.binning import BinnedTable, learn_bins
-from tallyboost.data.dataset import Examples
-from tallyboost.data.target_means import encode_levels
+from tallyboost.data.examples import Examples
+from tallyboost.data.target_means import count_encodings, encode_levels
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import Metrics, resolve
 from tallyboost.model.ensemble import Model
-from tallyboost.model.schema import Schema
+from tallyboost.model.schema import Schema, row_width
 from tallyboost.params import Parameters, is_monotone
-from tallyboost.training import warm_start
+from tallyboost.training import holdout, warm_start
 from tallyboost.training.boosting import Booster
 from tallyboost.training.callbacks import Callback, EarlyStopping, FitState
-from tallyboost.training.collective import Alone
 from tallyboost.training.evaluation import Evaluator, check_defined, only_defined
 from tallyboost.training.features import Features
-from tallyboost.training.holdout import held_out_rows
 from tallyboost.training.targets import Targets, without_unknown_rows
 from tallyboost.training.tree_builder import TreeBuilder
 from tallyboost.weights import Weights
 
 HELD_OUT = "valid_0"
+_SCRATCH = 128 << 20
 
 
 def fit(
@@ -45,12 +43,11 @@ def fit(
     """
     train = without_unknown_rows(train)
     _check_outputs(params, loss, train, evals, earlier)
-    cut_weights = Weights.of(train.weight, train.table.n_rows)
+    cut_weights = Weights.of(train.weight, train.shard)
     held_out = None
     if params.early_stopping_rounds and not evals:
         has_classes = not loss.link.has_scale and train.target.ndim == 1 and train.target.dtype.kind == "i"
-        held_out = held_out_rows(params, cut_weights, train.table.n_rows, train.y if has_classes else None)
-        train, validation = _split(train, held_out)
+        train, validation, held_out = holdout.split(params, train, has_classes)
         evals = {HELD_OUT: validation}
     targets = Targets(train, loss, backend.threads, earlier.base_score.copy() if earlier else None)
     eval_targets = {name: Targets(e, loss, backend.threads, targets.base_score) for name, e in evals.items()}
@@ -73,7 +70,7 @@ def fit(
         state._training_metrics = Evaluator(
             backend, "train", rows, targets, only_defined(chosen, targets)
         ).measure
-    builder = TreeBuilder(backend, params, targets, features, rows, Alone())
+    builder = TreeBuilder(backend, params, targets, features, rows, train.shard.team)
     del targets, eval_targets, cut_weights
 
     booster = Booster(backend, rows, evaluators, state)
@@ -113,23 +110,23 @@ def _features(
     earlier: Model | None,
 ) -> tuple[Schema, Features, Array]:
     """Return the schema, its features, and the training rows' bins."""
-    table = train.binned_like(earlier.schema, backend) if earlier else train.table
-    if not isinstance(table, BinnedTable):
-        table = learn_bins(table, cut_weights, params.max_bin, params.categorical_features, backend)
+    schema = (
+        earlier.schema
+        if earlier
+        else train.learn_schema(cut_weights, params.max_bin, params.categorical_features, backend, _SCRATCH)
+    )
+    train.check_bins(schema)
     n_classes = targets.n_outputs if targets.loss.link is Link.SOFTMAX else None
     target = targets.target[: targets.y.shape[1]]
-    encodings, encoded = encode_levels(
-        table,
-        target,
-        targets.weights,
-        n_classes,
-        params.random_state or 0,
-        params.time_ordered,
-        backend.threads,
-    )
-    retired = warm_start.retired_encodings(earlier.schema.encodings, encodings) if earlier else ()
-    schema = replace(earlier.schema if earlier else table.schema, encodings=retired + encodings)
-    bins = table.features(backend, [*table.encode(retired, backend), *encoded])
+    n_new = count_encodings(schema, n_classes or len(target))
+    bins = backend.zeros((train.shard.n_rows, row_width(schema.n_features + n_new)), np.uint8)
+    codes = train.write_bins(schema, backend, bins, _SCRATCH)
+    options = (n_classes, params.random_state or 0, params.time_ordered, backend.threads, _SCRATCH)
+    encodings, encoded = encode_levels(schema, codes, target, targets.weights, *options)
+    retired = warm_start.retired_encodings(schema.encodings, encodings)
+    schema = replace(schema, encodings=retired + encodings)
+    for rows, own in encoded:
+        bins[rows, schema.n_features - n_new : schema.n_features] = backend.asarray(own)
     return schema, Features(schema, params, len(retired)), bins
 
 
@@ -147,17 +144,10 @@ def _eval_rows(
         return targets.rows(backend, rows.bins[backend.asarray(held_out)])
     if examples.table is train.table and examples.margin is train.margin:
         return targets.rows(backend, rows.bins, rows.scores)
-    return targets.rows(backend, examples.binned_like(schema, backend).features_for(schema, backend))
-
-
-def _split(examples: Examples, held_out: np.ndarray) -> tuple[Examples, Examples]:
-    """Held-out rows stay in the training table with weight 0, which saves copying the others."""
-    y, weight, margin = (
-        None if v is None else v[held_out] for v in (examples.y, examples.weight, examples.margin)
-    )
-    remaining = np.ones(examples.table.n_rows) if examples.weight is None else examples.weight.copy()
-    remaining[held_out] = 0
-    return replace(examples, weight=remaining), replace(examples, y=y, weight=weight, margin=margin)
+    examples.check_bins(schema)
+    bins = backend.zeros((examples.shard.n_rows, row_width(schema.n_features)), np.uint8)
+    examples.write_features(schema, backend, bins, _SCRATCH)
+    return targets.rows(backend, bins)
 
 
 def _callbacks(params: Parameters, eval_names: list[str], chosen: Metrics) -> list[Callback]:

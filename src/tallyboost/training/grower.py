@@ -9,8 +9,8 @@ from tallyboost.backends import layout
 from tallyboost.backends.layout import NONE
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.collective import Collective
 from tallyboost.model.ensemble import TREE_NODE
-from tallyboost.training.collective import Collective
 from tallyboost.training.node_values import overflow
 
 

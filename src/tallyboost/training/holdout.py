@@ -1,10 +1,30 @@
 """Choosing the rows that early stopping watches when there is no eval set."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tallyboost import hashing
+from tallyboost.data.examples import Examples
 from tallyboost.params import Parameters
 from tallyboost.weights import Weights
+
+
+def split(params: Parameters, examples: Examples, by_class: bool) -> tuple[Examples, Examples, np.ndarray]:
+    """Return the training set, the held-out set less its table, and this worker's held-out rows.
+
+    Held-out rows stay in the training table with weight 0, which saves copying the others.
+    """
+    weights, n_rows = Weights.of(examples.weight, examples.shard), examples.shard.n_rows
+    held_out = held_out_rows(params, weights, n_rows, examples.y if by_class else None)
+    y, weight, margin = (
+        None if v is None else v[held_out] for v in (examples.y, examples.weight, examples.margin)
+    )
+    remaining = np.ones(n_rows) if examples.weight is None else examples.weight.copy()
+    remaining[held_out] = 0
+    shard = examples.shard.subset(np.diff(held_out.searchsorted(examples.shard.starts)))
+    validation = replace(examples, y=y, weight=weight, margin=margin, shard=shard)
+    return replace(examples, weight=remaining), validation, held_out
 
 
 def held_out_rows(

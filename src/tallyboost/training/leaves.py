@@ -11,11 +11,11 @@ import numpy as np
 from tallyboost.arrays import Array, to_host
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.backends.protocol import Backend, LossKernels
+from tallyboost.collective import Collective
 from tallyboost.fixed_point import term_scales
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.model.ensemble import Tree
 from tallyboost.params import Parameters
-from tallyboost.training.collective import Collective
 from tallyboost.training.gradients import Gradients
 from tallyboost.training.node_values import Penalties, average_upward, overflow
 from tallyboost.training.user_view import UserView
@@ -40,7 +40,7 @@ class LeafSums:
         while len(pending):
             guess = self._scales[outputs[pending]]
             largest, sums = kernels.sum_by_leaf(outputs[pending], leaves, n_nodes, guess, self._squared)
-            self._collective.all_reduce(largest, "max")
+            self._collective.all_reduce(largest, operation="max")
             self._collective.all_reduce(sums)
             largest = to_host(largest).view(np.float64)
             if not np.isfinite(largest).all():

@@ -14,7 +14,6 @@ from tallyboost.losses.objective import Objective
 from tallyboost.losses.regression import SquaredError
 from tallyboost.model.schema import BINS
 from tallyboost.params import Parameters
-from tallyboost.training.collective import Collective
 from tallyboost.training.features import Features
 from tallyboost.training.sketch import Sketch
 
@@ -42,22 +41,12 @@ class Shape:
     """Some rows have weights or gaps."""
 
     @classmethod
-    def of(cls, rows: Rows, n_features: int, collective: Collective) -> "Shape":
+    def of(cls, rows: Rows, n_features: int) -> "Shape":
         weights = rows.weights
         repeats = int(weights.total) if weights.most_repeats else weights.n_positive
         is_uneven = weights.values is not None or rows.has_gaps
-        totals = np.array([len(rows.bins), repeats, round(min(weights.total, 2**40)), is_uneven])
-        collective.all_reduce(totals)
-        total_rows, total_repeats, total_weight, n_uneven = totals.tolist()
-        return cls(
-            len(rows.bins),
-            n_features,
-            collective.first_row,
-            total_rows,
-            total_repeats,
-            total_weight,
-            n_uneven > 0,
-        )
+        totals = (weights.shard.total_rows, repeats, round(min(weights.total, 2**40)))
+        return cls(len(rows.bins), n_features, 0, *totals, is_uneven)
 
 
 def plan_trees(

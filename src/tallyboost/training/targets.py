@@ -8,7 +8,7 @@ from tallyboost.arrays import Array, read_only, row_ranges
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.backends.workspace import Rows
-from tallyboost.data.dataset import Examples
+from tallyboost.data.examples import Examples
 from tallyboost.data.vectors import check_margin_outputs
 from tallyboost.losses.custom import Custom
 from tallyboost.losses.log_loss import log_priors
@@ -30,7 +30,7 @@ class Targets:
         """As given, `(rows, columns)`. For a classifier, class numbers."""
         self.given_weights, self.margin, self.prefix = examples.weight, examples.margin, examples.prefix
         n_rows, n_columns = self.y.shape
-        self.loss, self.weights = loss, Weights.of(examples.weight, n_rows)
+        self.loss, self.weights = loss, Weights.of(examples.weight, examples.shard)
         self.n_outputs = n_outputs = loss._n_outputs(n_columns)
         check_margin_outputs(self.margin, n_outputs, f"{self.prefix}base_margin")
         self.matches_outputs = (

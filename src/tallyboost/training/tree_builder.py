@@ -10,10 +10,10 @@ from tallyboost.arrays import Array, to_host
 from tallyboost.backends.layout import GRADIENT, GROUP_KEY, HESSIAN, SKETCH_KEY, TREE_KEY
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.collective import Collective
 from tallyboost.model.ensemble import Tree
 from tallyboost.params import Parameters
 from tallyboost.training import row_sampling
-from tallyboost.training.collective import Collective
 from tallyboost.training.features import Features, TreeFeatures
 from tallyboost.training.gradients import Gradients
 from tallyboost.training.grower import Grower, GrownTree
@@ -39,7 +39,7 @@ class TreeBuilder:
     ) -> None:
         self._backend, self._params, self._rows, self._collective = backend, params, rows, collective
         loss, view = targets.loss, UserView(backend, targets)
-        self._shape = shape = Shape.of(rows, len(features.usable), collective)
+        self._shape = shape = Shape.of(rows, len(features.usable))
         self._gradients, self._fresh_for = Gradients(backend, loss, rows, view), -1
         self._squares = LeafSums(targets.n_outputs, shape.total_repeats, collective, squared=True)
         groups = output_groups(params, targets.n_outputs)
@@ -112,7 +112,7 @@ class TreeBuilder:
             self._pairs.thin_out(
                 key, row_sampling.chances(to_host(counts), self._params.subsample), self._kept
             )
-        self._collective.all_reduce(largest, "max")
+        self._collective.all_reduce(largest, operation="max")
         self._pairs.sum_magnitudes()
         self._collective.all_reduce(sums)
         self._pairs.quantize(float(self._shape.total_repeats))

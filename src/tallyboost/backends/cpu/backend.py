@@ -3,16 +3,16 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tallyboost.arrays import Array, aligned_zeros, read_only, row_ranges, to_host
-from tallyboost.backends.cpu import binning, metrics, predict, sampling
+from tallyboost import paging
+from tallyboost.arrays import Array, aligned_zeros, read_only, to_host
+from tallyboost.backends.cpu import metrics, predict, sampling
+from tallyboost.backends.cpu.ingest import CpuIngest
 from tallyboost.backends.cpu.passes import CpuLossKernels, CpuPairKernels
 from tallyboost.backends.cpu.schedule import CpuTreeKernels, kernel_weights, tasks
-from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend, Blocks, Forest
+from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
-
-_BLOCK_CELLS = 1 << 20
 
 
 class CpuBackend(Backend):
@@ -21,6 +21,12 @@ class CpuBackend(Backend):
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         return aligned_zeros(shape, dtype)
+
+    def paged_bins(self, shape: tuple[int, int]) -> np.ndarray:
+        return paging.temporary_bytes(shape[0] * shape[1]).reshape(shape)
+
+    def free_bytes(self) -> int:
+        return 1 << 34
 
     def asarray(self, array: Array) -> np.ndarray:
         return to_host(array)
@@ -31,25 +37,8 @@ class CpuBackend(Backend):
     def write(self, array: np.ndarray, values: np.ndarray) -> None:
         array[: len(values)] = values
 
-    def find_unlisted(
-        self, table: Blocks, columns: np.ndarray, listed: np.ndarray, weights: np.ndarray | None
-    ) -> list[np.ndarray]:
-        found = np.empty((self.threads.size, len(columns), UNLISTED_CAPACITY), table.dtype)
-        n_found = np.zeros(found.shape[:2], np.int64)
-
-        def search(rows: slice, thread: int) -> None:
-            block, counts = read_only(table.read(rows)), kernel_weights(weights)[rows]
-            binning.find_unlisted(block, columns, listed, counts, found[thread], n_found[thread])
-
-        self.threads.run(search, row_ranges(table.n_rows, _BLOCK_CELLS // table.n_columns))
-        filled = np.arange(UNLISTED_CAPACITY) < n_found[..., None]
-        return [found[:, j][filled[:, j]] for j in range(len(columns))]
-
-    def bin_table(self, table: Blocks, cuts: np.ndarray, bins: np.ndarray) -> None:
-        self.threads.run(
-            lambda rows, _: binning.bin_block(read_only(table.read(rows)), cuts, bins[rows]),
-            row_ranges(table.n_rows, _BLOCK_CELLS // table.n_columns),
-        )
+    def ingest(self) -> CpuIngest:
+        return CpuIngest(self.threads)
 
     def take_features(self, bins: np.ndarray, features: np.ndarray, out: np.ndarray) -> None:
         listed = features.astype(np.uint32)

@@ -8,18 +8,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tallyboost.arrays import Array, beside, on_gpu
-from tallyboost.backends.cuda.geometry import BINNING_BYTES, BLOCK
+from tallyboost.backends.cuda.geometry import BLOCK
+from tallyboost.backends.cuda.ingest import CudaIngest
 from tallyboost.backends.cuda.launch import Launcher
 from tallyboost.backends.cuda.passes import CudaLossKernels, CudaPairKernels
 from tallyboost.backends.cuda.schedule import CudaTreeKernels
-from tallyboost.backends.cuda.upload import device_blocks
-from tallyboost.backends.protocol import UNLISTED_CAPACITY, Backend, Blocks, Forest
+from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
 from tallyboost.model.ensemble import Tree, join_trees
-
-_BINNING_ROWS = 1024  # for each block, to pay for loading its cuts
 
 
 class CudaBackend(Backend):
@@ -45,6 +43,12 @@ class CudaBackend(Backend):
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         dtype = np.dtype(dtype)
         return cupy.zeros((*shape, dtype.itemsize), np.uint8) if dtype.names else cupy.zeros(shape, dtype)
+
+    def paged_bins(self, shape: tuple[int, int]) -> Array:
+        return self.zeros(shape, np.uint8)
+
+    def free_bytes(self) -> int:
+        return 1 << 34
 
     def asarray(self, array: Array) -> Array:
         if not on_gpu(array):
@@ -77,27 +81,8 @@ class CudaBackend(Backend):
         pieces = (packed[end - part.nbytes : end] for part, end in zip(parts, ends, strict=True))
         return Forest(*(piece.view(p.dtype).reshape(p.shape) for piece, p in zip(pieces, parts, strict=True)))
 
-    def find_unlisted(
-        self, table: Blocks, columns: np.ndarray, listed: np.ndarray, weights: np.ndarray | None
-    ) -> list[np.ndarray]:
-        found = cupy.zeros((len(columns), UNLISTED_CAPACITY), table.dtype)
-        n_found = cupy.zeros(len(columns), np.uint32)
-        lists = (self.asarray(columns), np.int32(len(columns)), self.asarray(listed))
-        for rows, block in device_blocks(table, self.threads):
-            counts = None if weights is None else self.asarray(weights[rows])
-            grid = self._launcher.blocks(len(block) * len(columns))
-            name = f"binning.find_unlisted_{table.dtype}"
-            self._launcher.bind(name, grid, *_strided(block), *lists, counts, found, n_found)()
-        return [values[:count] for values, count in zip(found.get(), n_found.get(), strict=True)]
-
-    def bin_table(self, table: Blocks, cuts: np.ndarray, bins: Array) -> None:
-        n_groups = -(-table.n_columns * table.dtype.itemsize // BINNING_BYTES)
-        columns = (np.int32(table.n_columns), self.asarray(cuts), np.int32(bins.shape[1]))
-        for rows, block in device_blocks(table, self.threads):
-            grid = (n_groups, self._launcher.blocks(len(block), _BINNING_ROWS))
-            self._launcher.bind(f"binning.bin_{table.dtype}", grid, *_strided(block), *columns, bins[rows])()
-        if table.on_gpu:
-            cupy.cuda.get_current_stream().synchronize()  # a Dataset may go on to another stream
+    def ingest(self) -> CudaIngest:
+        return CudaIngest(self._launcher, self.asarray, self.threads)
 
     def take_features(self, bins: Array, features: np.ndarray, out: Array) -> None:
         listed = (self.asarray(features.astype(np.int32)), np.int32(len(features)))
@@ -147,10 +132,6 @@ class CudaBackend(Backend):
 def _plain(array: np.ndarray) -> np.ndarray:
     array = np.ascontiguousarray(array)
     return array[..., None].view(np.uint8) if array.dtype.names else array
-
-
-def _strided(block: Array) -> tuple[Any, ...]:
-    return block, *(np.int64(stride // block.itemsize) for stride in block.strides), np.int32(len(block))
 
 
 def _walk(forest: Forest, bins: Array) -> tuple[Any, ...]:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from tallyboost import fixed_point, hashing, portable
-from tallyboost.backends import layout, protocol
+from tallyboost.backends import blocks, layout
 from tallyboost.backends.cuda import geometry
 from tallyboost.losses.objective import Formula, Link
 from tallyboost.metrics.terms import Term
 from tallyboost.model import ensemble, schema
 
-_MODULES = (fixed_point, hashing, layout, portable, protocol, geometry, ensemble, schema)
+_MODULES = (fixed_point, hashing, layout, portable, blocks, geometry, ensemble, schema)
 _TYPES = {"i4": "int", "u4": "u32", "i8": "i64", "u8": "u64", "f4": "float", "f8": "double"}
 
 

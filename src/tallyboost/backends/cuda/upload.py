@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 
 from tallyboost.arrays import Array, row_ranges
-from tallyboost.backends.protocol import Blocks
+from tallyboost.backends.blocks import Blocks
 from tallyboost.backends.threads import ThreadPool
 
 _DEVICE_BLOCK_BYTES = 256 << 20

@@ -1,0 +1,66 @@
+"""From the targets as given to a loss, and targets in the form that it takes."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tallyboost.data.examples import Examples
+from tallyboost.data.vectors import as_numbers
+from tallyboost.estimators.labels import class_numbers, find_classes, has_soft_labels, weigh_classes
+from tallyboost.losses.choice import for_classes, for_regression
+from tallyboost.losses.objective import Objective
+
+Task = tuple[Objective, Examples, dict[str, Examples], dict[str, Any]]
+"""The loss, the training and eval sets with the targets that it takes, and further fitted attributes."""
+
+
+def regression(loss: Any, train: Examples, evals: dict[str, Examples]) -> Task:
+    def numeric(examples: Examples) -> Examples:
+        y = examples.target
+        return (
+            examples
+            if y.dtype.kind == "f" or y.ndim > 1
+            else replace(examples, y=as_numbers(y, f"{examples.prefix}y"))
+        )
+
+    return (
+        for_regression(loss),
+        numeric(train),
+        {name: numeric(examples) for name, examples in evals.items()},
+        {},
+    )
+
+
+def classification(
+    loss: Any, class_weight: Any, classes: np.ndarray | None, train: Examples, evals: dict[str, Examples]
+) -> Task:
+    if train.target.ndim > 1:
+        return _multilabel(loss, class_weight, train, evals)
+    is_soft = has_soft_labels(train.target)
+    if classes is None:  # else a warm start has them
+        classes = np.arange(2) if is_soft else find_classes(train.target, train.weight)
+
+    def numbered(examples: Examples) -> Examples:
+        y = examples.target
+        if y.ndim > 1 or (classes.tolist() == [0, 1] and has_soft_labels(y)):
+            return examples
+        return replace(examples, y=class_numbers(y, examples.weight, classes, f"{examples.prefix}y"))
+
+    train = numbered(train)
+    if class_weight is not None:
+        if is_soft:
+            raise ValueError("class_weight needs each row to have one class, but y holds probabilities")
+        train = replace(
+            train, weight=weigh_classes(class_weight, classes, train.target, train.weight, train.shard)
+        )
+    evals = {name: numbered(examples) for name, examples in evals.items()}
+    return for_classes(loss, len(classes)), train, evals, {"classes_": classes}
+
+
+def _multilabel(loss: Any, class_weight: Any, train: Examples, evals: dict[str, Examples]) -> Task:
+    if class_weight is not None:
+        raise ValueError(
+            "class_weight needs each row to have one class, but y is multilabel: use sample_weight"
+        )
+    return for_classes(loss, 2), train, evals, {"classes_": np.arange(train.target.shape[1])}
