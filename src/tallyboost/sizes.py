@@ -1,4 +1,4 @@
-"""Numbers of bytes, as people write them."""
+"""Numbers of bytes, as people write them, and the error for too many."""
 
 import math
 import re
@@ -6,6 +6,10 @@ from fractions import Fraction
 from numbers import Real
 
 _PREFIXES = "KMGT"
+
+
+class MemoryLimitError(MemoryError, ValueError):
+    """The work does not fit, under the limit that was named or in the memory that is free."""
 
 
 def parse(size: object) -> int | None:

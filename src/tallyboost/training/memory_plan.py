@@ -5,10 +5,6 @@ from dataclasses import dataclass
 from tallyboost import sizes
 
 
-class MemoryLimitError(MemoryError, ValueError):
-    """The work does not fit, under the limit that was named or in the memory that is free."""
-
-
 @dataclass(frozen=True, repr=False)
 class MemoryPlan:
     """The bytes that a fit takes on its training device. It prints as a table."""
