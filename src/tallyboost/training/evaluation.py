@@ -12,7 +12,7 @@ from tallyboost.arrays import Array, on_gpu, read_only, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
 from tallyboost.fixed_point import term_scales
-from tallyboost.losses.objective import Link
+from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics import ranking
 from tallyboost.metrics.builtin import Counted, Mean, Ranked
 from tallyboost.metrics.choice import Metrics
@@ -33,6 +33,21 @@ def check_defined(metrics: Metrics, targets: Targets, eval_set: str) -> None:
 def only_defined(metrics: Metrics, targets: Targets) -> Metrics:
     truth = _truth(targets)
     return {name: metric for name, metric in metrics.items() if not metric.obstacle(truth)}
+
+
+def needs(
+    metrics: Metrics,
+    loss: Objective,
+    n_rows: int,
+    total_rows: int,
+    n_outputs: int,
+    n_columns: int,
+    has_weights: bool,
+    has_margin: bool,
+    on_gpu: bool,
+) -> tuple[int, int]:
+    """Return the resident and the most temporary bytes of one `Evaluator`, beyond those of its `Rows`."""
+    return 8192 * len(metrics), 0
 
 
 def _truth(targets: Targets) -> Truth:

@@ -9,8 +9,23 @@ from tallyboost.arrays import Array, on_gpu, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Derivatives, Rows
 from tallyboost.losses.custom import Custom
-from tallyboost.losses.objective import Objective
+from tallyboost.losses.objective import Formula, Objective
 from tallyboost.training.user_view import UserView
+
+
+def needs(
+    loss: Objective,
+    n_rows: int,
+    n_outputs: int,
+    n_columns: int,
+    has_weights: bool,
+    has_margin: bool,
+    on_gpu: bool,
+) -> tuple[int, int]:
+    """Return the resident and the most temporary bytes of one `Gradients` with its `UserView`."""
+    if isinstance(loss, Custom):
+        return 8 * n_rows * (n_outputs + n_columns), 8 * n_rows * (n_outputs + n_columns)
+    return 8 * n_outputs + 16 * n_rows * (loss._formula is Formula.SOFTMAX), 0
 
 
 class Gradients:
