@@ -1,10 +1,13 @@
 """Writing a file so that readers see the old contents or the new, never a part."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -23,5 +26,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         if target.exists():
             temporary.chmod(target.stat().st_mode)
         os.replace(temporary, target)
+    except OSError as error:
+        if error.errno in _NO_ROOM:  # these name no file, or the temporary one
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise
     finally:
         temporary.unlink(missing_ok=True)

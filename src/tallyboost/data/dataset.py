@@ -1,22 +1,21 @@
 """Rows with their targets, binned once."""
 
-from collections.abc import Sequence
+import importlib
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tallyboost import params
-from tallyboost.arrays import to_host
 from tallyboost.backends import open_backend
 from tallyboost.collective import Shard
+from tallyboost.data import storage
 from tallyboost.data.binning import BinnedTable
+from tallyboost.data.building import build
 from tallyboost.data.describe import categorical_positions
 from tallyboost.data.examples import Examples
-from tallyboost.model.schema import row_width
-from tallyboost.weights import Weights
-
-_SCRATCH = 128 << 20
 
 
 class Dataset:
@@ -26,9 +25,20 @@ class Dataset:
     `max_bin`, `categorical_features`, `device` and `n_jobs` mean what they do for the estimators.
     An eval set needs the training set's bins: pass that set as `reference`.
     Cuts follow the weights given here, and not a later fit's `sample_weight` or `class_weight`.
+
+    `memory_limit` bounds what the Dataset takes on `device`, and is by default half of what is free.
+    Bins that do not fit are paged: from a temporary file on the CPU, and from host memory on a GPU.
     """
 
-    _table: BinnedTable
+    _examples: Examples
+    _max_bin: int
+
+    def __new__(cls, *arguments: Any, **options: Any) -> "Dataset":
+        X = arguments[0] if arguments else options.get("X")
+        if cls is Dataset and type(X).__module__.startswith("dask"):
+            # By name, as that package is built on this one.
+            return object.__new__(importlib.import_module("tallyboost.distributed.dataset").DaskDataset)
+        return object.__new__(cls)
 
     def __init__(
         self,
@@ -42,42 +52,77 @@ class Dataset:
         *,
         device: str = "auto",
         n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
     ) -> None:
-        params.check(max_bin=max_bin, categorical_features=categorical_features, device=device, n_jobs=n_jobs)
         if isinstance(X, Dataset):
             raise TypeError("X is a Dataset already: pass it to fit, with a new y or weights if needed")
-        if reference is not None and not isinstance(reference, Dataset):
-            raise TypeError(f"reference must be a Dataset, not {type(reference).__name__}")
-        given = Examples.read(X, y, sample_weight, base_margin)
-        with open_backend(device, n_jobs, given.gpu_array) as backend:
-            if reference is None:
-                weights = Weights.of(given.weight, given.shard)
-                schema = given.learn_schema(weights, max_bin, categorical_features, backend, _SCRATCH)
-            else:
-                reference._check_agrees(max_bin, categorical_features)
-                schema = reference._table.schema
-                given = given.aligned(*schema.layout, "the reference")
-            bins = backend.zeros((given.shard.n_rows, row_width(len(schema.columns))), np.uint8)
-            self._table = BinnedTable(schema, bins, given.write_bins(schema, backend, bins, _SCRATCH))
-        self._max_bin: int = min(max_bin, params.MOST_BINS) if reference is None else reference._max_bin
-        self._vectors = [
-            None if array is None else array.copy() for array in (given.y, given.weight, given.margin)
-        ]
+
+        def read() -> Examples:
+            given = Examples.read(X, y, sample_weight, base_margin)
+            return replace(
+                given,
+                y=_owned(given.y, y),
+                weight=_owned(given.weight, sample_weight),
+                margin=_owned(given.margin, base_margin),
+            )
+
+        built = Dataset._built(read, max_bin, categorical_features, reference, device, n_jobs, memory_limit)
+        self._examples, self._max_bin = built._examples, built._max_bin
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Check a file that `save` wrote, and map it into memory: its rows are read as they are used."""
+        return cls._of(*storage.read(path))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that `Dataset.open` reads anywhere. Only a whole new file replaces an old one."""
+        storage.write(path, self._examples, self._max_bin)
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of rows and columns."""
         return self._table.n_rows, len(self._table.schema.columns)
 
-    @property
-    def _examples(self) -> Examples:
-        y, weight, margin = self._vectors
-        return Examples(self._table, y, weight, margin, Shard.whole(len(self)))
+    @classmethod
+    def _of(cls, examples: Examples, max_bin: int) -> Self:
+        dataset = object.__new__(cls)
+        dataset._examples, dataset._max_bin = examples, max_bin
+        return dataset
 
-    def _without_margin(self) -> "Dataset":
-        twin = Dataset.__new__(Dataset)  # copy.copy would bring the bins to the host
-        twin.__dict__.update(self.__dict__, _vectors=[*self._vectors[:2], None])
-        return twin
+    @classmethod
+    def _built(
+        cls,
+        read: Callable[[], Examples],
+        max_bin: int,
+        categorical_features: Sequence[str | int] | None,
+        reference: "Dataset | None",
+        device: str,
+        n_jobs: int | None,
+        memory_limit: int | str | None,
+    ) -> Self:
+        """Check the options, and only then `read` the rows, whose vectors and shard the Dataset keeps."""
+        params.check(max_bin=max_bin, categorical_features=categorical_features)
+        params.check(device=device, n_jobs=n_jobs, memory_limit=memory_limit)
+        max_bin, schema = min(int(max_bin), params.MOST_BINS), None
+        if reference is not None:
+            if not isinstance(reference, Dataset):
+                raise TypeError(f"reference must be a Dataset, not {type(reference).__name__}")
+            reference._check_agrees(max_bin, categorical_features)
+            max_bin, schema = reference._max_bin, reference._table.schema
+        given = read() if schema is None else read().aligned(*schema.layout, "the reference")
+        with open_backend(device, n_jobs, given.gpu_array) as backend:
+            return cls._of(
+                build(given, schema, max_bin, categorical_features, backend, memory_limit), max_bin
+            )
+
+    @property
+    def _table(self) -> BinnedTable:
+        table = self._examples.binned
+        assert table is not None
+        return table
+
+    def _without_margin(self) -> Self:
+        return self._of(replace(self._examples, margin=None), self._max_bin)
 
     def _check_agrees(self, max_bin: int, categorical_features: Sequence[str | int] | None) -> None:
         """Refuse binning parameters that come too late to have an effect."""
@@ -92,8 +137,19 @@ class Dataset:
                 )
 
     def __getstate__(self) -> dict[str, Any]:
-        codes = {column: to_host(codes) for column, codes in self._table.codes.items()}
-        return {**self.__dict__, "_table": replace(self._table, bins=to_host(self._table.bins), codes=codes)}
+        y = self._examples.y
+        if y is not None and y.dtype.kind in "OT":  # these may be any objects, which a file does not hold
+            return {"contents": storage.to_bytes(replace(self._examples, y=None), self._max_bin), "labels": y}
+        return {"contents": storage.to_bytes(self._examples, self._max_bin)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "contents" in state:
+            examples, self._max_bin = storage.from_bytes(state["contents"], "the pickled Dataset")
+            self._examples = replace(examples, y=state.get("labels", examples.y))
+        else:  # from before the file format
+            table, (y, weight, margin) = state["_table"], state["_vectors"]
+            self._examples = Examples(table, y, weight, margin, Shard.whole(table.n_rows))
+            self._max_bin = int(state["_max_bin"])
 
     def __len__(self) -> int:
         return self._table.n_rows
@@ -103,3 +159,11 @@ class Dataset:
 
     def __repr__(self) -> str:
         return "<Dataset: {:,} rows, {:,} columns>".format(*self.shape)
+
+
+def _owned(vector: np.ndarray | None, given: Any) -> np.ndarray | None:
+    """Return a copy of `vector`, unless reading it from `given` is known to have made one."""
+    if vector is None or isinstance(given, list):
+        return vector
+    is_new = isinstance(given, np.ndarray) and not np.may_share_memory(vector, given)
+    return vector if is_new else vector.copy()

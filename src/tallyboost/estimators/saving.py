@@ -9,8 +9,8 @@ import numpy as np
 from tallyboost import params
 from tallyboost.losses import Huber, Quantile, Tweedie
 from tallyboost.losses.custom import function_name
+from tallyboost.model.container import require
 from tallyboost.model.ensemble import Model
-from tallyboost.model.storage import require
 
 _LOSSES: dict[str, Any] = {"Huber": Huber, "Quantile": Quantile, "Tweedie": Tweedie}
 _LABEL_TYPES = (str, int, float)

@@ -3,55 +3,39 @@
 Nothing in a file is trusted: kernels walk trees without bounds checks, so every index is checked here.
 """
 
-import hashlib
-import json
-import math
 import os
-import struct
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from tallyboost.files import replacing
+from tallyboost.model.container import Arrays, Format, decode_schema, describe_schema, require, schema_arrays
 from tallyboost.model.ensemble import ARRAY_NAMES, NO_OUTPUT, TREE_NODE, Model
-from tallyboost.model.schema import BINS, Column, Encoding, Kind, Schema
 
 MAGIC = b"\x89TALLY\r\n"
 VERSION = 2
 _LINKS = ("identity", "logistic", "softmax", "log", "sorted")
-_PREFIX = struct.Struct("<8sIQQ")  # magic, version, bytes of header, bytes of arrays
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class ModelFileError(ValueError):
     """A file is not a whole, valid model."""
 
 
+_FORMAT = Format("model", MAGIC, VERSION, ModelFileError)
+
+
 def to_bytes(model: Model, estimator: dict[str, Any]) -> bytes:
-    schema = model.schema
     header = {
         "link": model.link,
         "n_outputs": model.n_outputs,
         "n_trees": model.n_trees,
         "n_nodes": len(model.nodes),
         "n_leaf_values": model.values.shape[1],
-        "names": schema.names,
-        "columns": [
-            {"kind": c.kind, "origin": c.origin, "levels": c.levels, "n_cuts": len(c.cuts)}
-            for c in schema.columns
-        ],
-        "encodings": [encoding.column for encoding in schema.encodings],
+        **describe_schema(model.schema),
         "estimator": estimator,
     }
-    arrays = [
-        *(column.cuts for column in schema.columns),
-        *(encoding.level_bins for encoding in schema.encodings),
-        *(getattr(model, name) for name in ARRAY_NAMES),
-    ]
-    text = json.dumps(header, separators=(",", ":")).encode()
-    body = b"".join(array.tobytes() for array in arrays)
-    contents = _PREFIX.pack(MAGIC, VERSION, len(text), len(body)) + text + body
-    return contents + hashlib.sha256(contents).digest()
+    arrays = [*schema_arrays(model.schema), *(getattr(model, name) for name in ARRAY_NAMES)]
+    return b"".join(_FORMAT.encode(header, arrays))
 
 
 def write(path: str | os.PathLike[str], model: Model, estimator: dict[str, Any]) -> None:
@@ -68,32 +52,11 @@ def read(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
 
 
 def from_bytes(contents: bytes, name: str) -> tuple[Model, dict[str, Any]]:
-    if not MAGIC.startswith(contents[: len(MAGIC)]):
-        raise ModelFileError(f"{name} is not a tallyboost model file, or its start is corrupt")
-    if len(contents) < _PREFIX.size:
-        raise ModelFileError(f"{name} is truncated: it has only {len(contents)} bytes")
-    _, version, n_text, n_body = _PREFIX.unpack_from(contents)
-    if not 1 <= version <= VERSION:
-        raise ModelFileError(
-            f"{name} has format version {version}, and this tallyboost reads up to {VERSION}: "
-            "either it needs a newer tallyboost, or it is corrupt"
-        )
-    end = _PREFIX.size + n_text + n_body
-    if len(contents) != end + _CHECKSUM_BYTES:
-        raise ModelFileError(
-            f"{name} is truncated or corrupt: it has {len(contents):,} bytes of {end + _CHECKSUM_BYTES:,}"
-        )
-    view = memoryview(contents)
-    if hashlib.sha256(view[:end]).digest() != contents[end:]:
-        raise ModelFileError(f"{name} is corrupt: its checksum does not match")
-    try:
-        header = json.loads(contents[_PREFIX.size : end - n_body])
-        model = _decode(header, _Arrays(view[end - n_body : end]), version)
+    with _FORMAT.decoding(np.frombuffer(contents, np.uint8), name) as (header, arrays, version):
+        model = _decode(header, arrays, version)
         _check_trees(model)
         _check_rounds(model)
         return model, header["estimator"]
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise ModelFileError(f"{name} is corrupt: {error}") from error
 
 
 def unpickle(contents: bytes) -> Model:
@@ -101,35 +64,8 @@ def unpickle(contents: bytes) -> Model:
     return from_bytes(contents, "the pickled model")[0]
 
 
-def require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
-
-
-class _Arrays:
-    def __init__(self, body: memoryview) -> None:
-        self.rest = body
-
-    def take(self, dtype: Any, *shape: int) -> np.ndarray:
-        require(all(type(n) is int and n >= 0 for n in shape), "a count is not a whole number")
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        require(size <= len(self.rest), "its arrays are shorter than its header says")
-        taken, self.rest = self.rest[:size], self.rest[size:]
-        return np.frombuffer(taken, dtype).reshape(shape).copy()
-
-
-def _decode(header: dict[str, Any], arrays: _Arrays, version: int) -> Model:
-    columns = tuple(_decode_column(entry, arrays) for entry in header["columns"])
-    require(columns, "it has no columns")
-    names = None if header["names"] is None else tuple(header["names"])
-    if names is not None:
-        require(all(isinstance(name, str) for name in names), "a column's name is not text")
-        require(len(set(names)) == len(names) == len(columns), "its names do not match its columns")
-    encodings = []
-    for position in header["encodings"]:
-        require(0 <= position < len(columns), "an encoding's column is out of range")
-        require(columns[position].has_many_levels, "an encoding's column has too few levels")
-        encodings.append(Encoding(position, arrays.take("u1", len(columns[position].levels) + 1)))
+def _decode(header: dict[str, Any], arrays: Arrays, version: int) -> Model:
+    schema = decode_schema(header, arrays)
     link, n_outputs, n_trees, n_nodes = (header[key] for key in ("link", "n_outputs", "n_trees", "n_nodes"))
     require(link in _LINKS, f"its link {link!r} is unknown")
     width = header["n_leaf_values"] if version > 1 else n_outputs
@@ -137,7 +73,7 @@ def _decode(header: dict[str, Any], arrays: _Arrays, version: int) -> Model:
     # Version 1 stores no tree_outputs, and `Model` fills in trees x outputs: no more than the values.
     require(n_trees <= n_nodes, "it has more trees than nodes")
     model = Model(
-        Schema(columns, names, tuple(encodings)),
+        schema,
         link,
         base_score=arrays.take("<f8", n_outputs),
         tree_starts=arrays.take("<i8", n_trees + 1),
@@ -148,24 +84,8 @@ def _decode(header: dict[str, Any], arrays: _Arrays, version: int) -> Model:
         covers=arrays.take("<f8", n_nodes),
         tree_outputs=arrays.take("<i4", n_trees, width) if version > 1 else np.empty(0, np.int32),
     )
-    require(not arrays.rest, "its arrays are longer than its header says")
+    arrays.finish()
     return model
-
-
-def _decode_column(entry: dict[str, Any], arrays: _Arrays) -> Column:
-    column = Column(
-        entry["kind"], arrays.take("<f8", entry["n_cuts"]), entry["origin"], tuple(entry["levels"])
-    )
-    require(column.kind in get_args(Kind), f"the kind of column {column.kind!r} is unknown")
-    require(type(column.origin) is int and abs(column.origin) <= 2**64, "a column's origin is out of range")
-    require(
-        all(isinstance(level, str | int | float) for level in column.levels),
-        "a level is not text or a number",
-    )
-    require(bool(column.levels) == (column.kind == "category"), "a column's levels do not match its kind")
-    require(len(column.cuts) <= BINS - 2, "a column has too many cuts")
-    require((column.cuts < np.append(column.cuts[1:], np.inf)).all(), "a column's cuts are not in order")
-    return column
 
 
 def _check_trees(model: Model) -> None:

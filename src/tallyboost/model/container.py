@@ -1,0 +1,165 @@
+"""What model files and dataset files share: a prefix, a JSON header, arrays, a checksum, and the schema."""
+
+import hashlib
+import json
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+
+from tallyboost import paging
+from tallyboost.arrays import Array, row_ranges, to_host
+from tallyboost.model.schema import BINS, Column, Encoding, Kind, Schema
+
+_PREFIX = struct.Struct("<8sIQQ")  # magic, version, bytes of header, bytes of arrays
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_BLOCK_BYTES = 2 << 20
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def blocks(array: Array) -> Iterator[np.ndarray]:
+    """Yield an array's rows on the host, a few at a time. What was mapped from a file leaves memory again."""
+    for rows in row_ranges(len(array), _BLOCK_BYTES * len(array) // max(array.nbytes, 1)):
+        block = to_host(array[rows])
+        yield block
+        paging.release(block)
+
+
+class Arrays:
+    """A file's arrays, to be taken in order."""
+
+    def __init__(self, body: np.ndarray, alignment: int) -> None:
+        self._rest, self._alignment = body, alignment
+
+    def view(self, dtype: Any, *shape: int) -> np.ndarray:
+        require(all(type(n) is int and n >= 0 for n in shape), "a count is not a whole number")
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        padded = size + -size % self._alignment
+        require(padded <= len(self._rest), "its arrays are shorter than its header says")
+        taken, self._rest = self._rest[:size], self._rest[padded:]
+        return taken.view(dtype).reshape(shape)
+
+    def take(self, dtype: Any, *shape: int) -> np.ndarray:
+        return self.view(dtype, *shape).copy()
+
+    def finish(self) -> None:
+        require(not len(self._rest), "its arrays are longer than its header says")
+
+
+@dataclass(frozen=True)
+class Format:
+    noun: str
+    magic: bytes
+    version: int
+    error: type[ValueError]
+    alignment: int = 1
+    """Each array begins at a multiple of this many bytes."""
+
+    def encode(self, header: dict[str, Any], arrays: Sequence[Array]) -> Iterator[bytes]:
+        """Yield a file's contents in small pieces."""
+        checksum = hashlib.sha256()
+        for piece in self._pieces(header, arrays):
+            checksum.update(piece)
+            yield piece
+        yield checksum.digest()
+
+    def _pieces(self, header: dict[str, Any], arrays: Sequence[Array]) -> Iterator[bytes]:
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-(_PREFIX.size + len(text)) % self.alignment)
+        n_body = sum(array.nbytes + -array.nbytes % self.alignment for array in arrays)
+        yield _PREFIX.pack(self.magic, self.version, len(text), n_body) + text
+        for array in arrays:
+            for block in blocks(array):
+                yield block.astype(block.dtype.newbyteorder("<"), copy=False).tobytes()
+            yield bytes(-array.nbytes % self.alignment)
+
+    @contextmanager
+    def decoding(self, contents: np.ndarray, name: str) -> Iterator[tuple[dict[str, Any], Arrays, int]]:
+        """Yield a whole file's header, arrays and version. Errors in the block mean that it is corrupt."""
+        version, start, end = self._verify(contents, name)
+        try:
+            require(start % self.alignment == 0, "its arrays are not aligned")
+            header = json.loads(contents[_PREFIX.size : start].tobytes())
+            yield header, Arrays(contents[start:end], self.alignment), version
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise self.error(f"{name} is corrupt: {error}") from error
+
+    def _verify(self, contents: np.ndarray, name: str) -> tuple[int, int, int]:
+        """Return the version, and where the arrays start and end."""
+        prefix = contents[: _PREFIX.size].tobytes()
+        if not self.magic.startswith(prefix[: len(self.magic)]):
+            raise self.error(f"{name} is not a tallyboost {self.noun} file, or its start is corrupt")
+        if len(prefix) < _PREFIX.size:
+            raise self.error(f"{name} is truncated: it has only {len(contents)} bytes")
+        _, version, n_text, n_body = _PREFIX.unpack(prefix)
+        if not 1 <= version <= self.version:
+            raise self.error(
+                f"{name} has format version {version}, and this tallyboost reads up to {self.version}: "
+                "either it needs a newer tallyboost, or it is corrupt"
+            )
+        end = _PREFIX.size + n_text + n_body
+        if len(contents) != end + _CHECKSUM_BYTES:
+            raise self.error(
+                f"{name} is truncated or corrupt: it has {len(contents):,} bytes of {end + _CHECKSUM_BYTES:,}"
+            )
+        checksum = hashlib.sha256()
+        for block in blocks(contents[:end]):
+            checksum.update(block.data)
+        if checksum.digest() != contents[end:].tobytes():
+            raise self.error(f"{name} is corrupt: its checksum does not match")
+        return version, end - n_body, end
+
+
+def describe_schema(schema: Schema) -> dict[str, Any]:
+    """Return the schema's entries in a header."""
+    return {
+        "names": schema.names,
+        "columns": [
+            {"kind": c.kind, "origin": c.origin, "levels": c.levels, "n_cuts": len(c.cuts)}
+            for c in schema.columns
+        ],
+        "encodings": [encoding.column for encoding in schema.encodings],
+    }
+
+
+def schema_arrays(schema: Schema) -> list[np.ndarray]:
+    return [*(column.cuts for column in schema.columns), *(e.level_bins for e in schema.encodings)]
+
+
+def decode_schema(header: dict[str, Any], arrays: Arrays) -> Schema:
+    columns = tuple(_decode_column(entry, arrays) for entry in header["columns"])
+    require(columns, "it has no columns")
+    names = None if header["names"] is None else tuple(header["names"])
+    if names is not None:
+        require(all(isinstance(name, str) for name in names), "a column's name is not text")
+        require(len(set(names)) == len(names) == len(columns), "its names do not match its columns")
+    encodings = []
+    for position in header["encodings"]:
+        require(0 <= position < len(columns), "an encoding's column is out of range")
+        require(columns[position].has_many_levels, "an encoding's column has too few levels")
+        encodings.append(Encoding(position, arrays.take("u1", len(columns[position].levels) + 1)))
+    return Schema(columns, names, tuple(encodings))
+
+
+def _decode_column(entry: dict[str, Any], arrays: Arrays) -> Column:
+    column = Column(
+        entry["kind"], arrays.take("<f8", entry["n_cuts"]), entry["origin"], tuple(entry["levels"])
+    )
+    require(column.kind in get_args(Kind), f"the kind of column {column.kind!r} is unknown")
+    require(type(column.origin) is int and abs(column.origin) <= 2**64, "a column's origin is out of range")
+    require(
+        all(isinstance(level, str | int | float) for level in column.levels),
+        "a level is not text or a number",
+    )
+    require(bool(column.levels) == (column.kind == "category"), "a column's levels do not match its kind")
+    require(len(column.cuts) <= BINS - 2, "a column has too many cuts")
+    require((column.cuts < np.append(column.cuts[1:], np.inf)).all(), "a column's cuts are not in order")
+    return column
