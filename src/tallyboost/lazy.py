@@ -1,0 +1,20 @@
+"""Recognising Dask's collections without importing Dask."""
+
+from typing import Any
+
+
+def is_lazy(data: Any) -> bool:
+    """Say whether `data` is a Dask collection, or wraps one as xarray can."""
+    if not hasattr(type(data), "__dask_graph__"):
+        return False
+    return hasattr(type(data), "npartitions") or data.__dask_graph__() is not None
+
+
+def refuse_lazy(data: Any, name: str) -> None:
+    """NumPy would compute a collection without a word, and bring all its rows to this process."""
+    if is_lazy(data):
+        raise TypeError(
+            f"{name} is a Dask collection, but this call works in one process. Only fit, Dataset, predict, "
+            "predict_proba, decision_function and apply work on a cluster, when X is a Dask array or frame. "
+            f"If {name} is small, call its compute() first"
+        )
