@@ -179,11 +179,18 @@ class Backend(ABC):
 
     @abstractmethod
     def sum_terms(
-        self, term: Term, rows: Rows, compared: tuple[Array, Array] | None, arguments: Array, scales: Array
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each output's largest weighted term, and the int64 sum of those times its scale, rounded.
+        self,
+        term: Term,
+        rows: Rows,
+        compared: tuple[slice, Array, Array] | None,
+        arguments: Array,
+        scales: Array,
+        counts: Array,
+    ) -> None:
+        """Add some rows' weighted terms to `counts`, int64 `(2, sums)`, without waiting for the device.
 
-        `arguments` and `scales` are float64 on this device, one for each sum. `compared` is the values and
-        `y`, float64 `(sums or 1, rows)`; without it, they are the scores and targets of `rows`, which do not
-        serve the terms that need predictions. Unknown cells add nothing.
+        It holds the bits of each largest term, then the sums of the terms times their scales, rounded.
+        `arguments` and `scales` are float64 on this device, one for each sum. `compared` is a range of rows
+        with its values and `y`, float64 `(sums or 1, rows)`; without it, they are all the scores and targets
+        of `rows`, which do not serve the terms that need predictions. Unknown cells add nothing.
         """

@@ -12,8 +12,8 @@ import numpy as np
 from tallyboost.arrays import Array
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.losses.regression import Huber, Quantile, Tweedie
-from tallyboost.metrics.ranking import Curve
-from tallyboost.metrics.terms import Term
+from tallyboost.metrics.ranking import Curve, count_sides
+from tallyboost.metrics.terms import Sum, Term
 from tallyboost.metrics.truth import Truth
 
 Average = Literal["micro", "macro"] | None
@@ -38,9 +38,10 @@ class BuiltIn:
         """Say why the metric is not defined for these targets, if it is not."""
         if not truth.totals.any():
             return "needs known targets, but y is NaN in every row that has weight"
-        if self.domain and (cell := truth.first_outside(self.domain.admits)):
-            position = cell[0] if truth.y.shape[1] == 1 else f"{cell[0]}, {cell[1]}"
-            return f"needs y to hold {self.domain.description}, but y[{position}] is {truth.y[cell]:g}"
+        if self.domain and (fault := _first_outside(self.domain, truth)):
+            row, column, value = fault
+            position = row if truth.y.shape[1] == 1 else f"{row}, {column}"
+            return f"needs y to hold {self.domain.description}, but y[{position}] is {value:g}"
         return None
 
 
@@ -53,7 +54,10 @@ class Mean(BuiltIn):
     """One for all outputs, or one for each."""
     finish: Callable[[np.ndarray, Truth], np.ndarray] = lambda means, _: means
 
-    def of_sums(self, sums: np.ndarray, truth: Truth) -> float:
+    def sums(self, link: Link, n_outputs: int) -> tuple[Sum, ...]:
+        return (Sum(self.term, self.arguments),)
+
+    def of_sums(self, truth: Truth, sums: np.ndarray) -> float:
         if self.term.spans_outputs:
             return float(sums[0] / truth.row_total)
         return float(self.finish(_ratios(sums, truth.totals), truth)[truth.totals > 0].mean())
@@ -67,16 +71,23 @@ class Counted(BuiltIn):
     """1 gives precision, 0 recall, and a half F1."""
     average: Average
 
-    def by_class(self, truth: Truth) -> bool:
+    def _by_class(self, link: Link, n_outputs: int) -> bool:
         """Say whether all classes are counted, or only each label's positive one."""
-        return truth.link is Link.SOFTMAX or (truth.n_outputs == 1 and self.average is not None)
+        return link is Link.SOFTMAX or (n_outputs == 1 and self.average is not None)
 
-    def of_sums(self, found: np.ndarray, predicted: np.ndarray, truth: Truth) -> float:
-        actual = truth.class_totals if self.by_class(truth) else truth.label_totals
+    def sums(self, link: Link, n_outputs: int) -> tuple[Sum, ...]:
+        if not self._by_class(link, n_outputs):
+            return Sum(Term.LABEL_FOUND), Sum(Term.LABEL_PREDICTED)
+        classes = tuple(range(max(n_outputs, 2)))
+        return Sum(Term.CLASS_FOUND, classes), Sum(Term.CLASS_PREDICTED, classes)
+
+    def of_sums(self, truth: Truth, found: np.ndarray, predicted: np.ndarray) -> float:
+        by_class = self._by_class(truth.link, truth.n_outputs)
+        actual = truth.class_totals if by_class else truth.label_totals
         blend = self.share_of_predicted * predicted + (1 - self.share_of_predicted) * actual
         if self.average == "micro":
             return float(_ratios(found.sum(keepdims=True), blend.sum(keepdims=True))[0])
-        defined = predicted + actual > 0 if self.by_class(truth) else truth.totals > 0
+        defined = predicted + actual > 0 if by_class else truth.totals > 0
         return float(_ratios(found, blend)[defined].mean())
 
 
@@ -84,20 +95,28 @@ class Counted(BuiltIn):
 class Ranked(BuiltIn):
     """Depends only on the order of each output's predictions."""
 
-    of_curve: Callable[[Curve, Array], Array]
+    of_curve: Callable[[Curve], Array]
     average: Average
 
-    def pools(self, truth: Truth) -> bool:
+    def pools(self, n_outputs: int) -> bool:
         """Say whether all outputs' cells are ranked together."""
-        return self.average == "micro" and truth.n_outputs > 1
+        return self.average == "micro" and n_outputs > 1
 
     def obstacle(self, truth: Truth) -> str | None:
         if reason := super().obstacle(truth):
             return reason
-        present = np.array([[side.any() for side in sides] for sides in truth.sides()])
-        if present.any(axis=0).all() if self.pools(truth) else present.all(axis=1).any():
+        counts = count_sides(truth)
+        truth.weights.shard.team.all_reduce(counts)
+        if counts.any(axis=0).all() if self.pools(truth.n_outputs) else counts.all(axis=1).any():
             return None
         return "needs both classes, but y has only one" + (" in each column" if truth.y.shape[1] > 1 else "")
+
+
+def _first_outside(domain: Domain, truth: Truth) -> tuple[int, int, float] | None:
+    """Return the row, the column and the value of the whole set's first cell that is not admitted."""
+    shard, cell = truth.weights.shard, truth.first_outside(domain.admits)
+    own = cell and (int(shard.numbers(cell[0])), cell[1], float(truth.y[cell]))
+    return min(filter(None, shard.team.all_gather(own)), default=None)
 
 
 def _ratios(above: np.ndarray, below: np.ndarray) -> np.ndarray:

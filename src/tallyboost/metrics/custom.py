@@ -57,6 +57,11 @@ class OwnMetric:
         self._function, self._weight_parameter = metric.function, _weight_parameter(metric.function)
 
     def obstacle(self, truth: Truth) -> str | None:
+        if truth.weights.shard.team.size > 1:
+            return (
+                "is a function of your own, whose values on several workers cannot be combined: "
+                "use a built-in metric, or fit in one process"
+            )
         if self._weight_parameter is None and truth.weights.values is not None:
             return "takes no weights, but the rows have some: give its function a third parameter"
         return None

@@ -1,6 +1,9 @@
 """What the back ends can sum over rows."""
 
 from enum import IntEnum
+from typing import NamedTuple
+
+from tallyboost.losses.objective import Link
 
 
 class Term(IntEnum):
@@ -34,3 +37,17 @@ class Term(IntEnum):
     @property
     def spans_outputs(self) -> bool:
         return self >= Term.LOGISTIC_HIT
+
+    @property
+    def reads_classes(self) -> bool:
+        return self in (Term.CLASS_PREDICTED, Term.CLASS_FOUND)
+
+    def reads_predictions(self, link: Link) -> bool:
+        """Say whether the value is a prediction that the scores cannot stand in for."""
+        return self <= Term.DEVIANCE and not (self <= Term.PINBALL_LOSS and link is Link.IDENTITY)
+
+
+class Sum(NamedTuple):
+    term: Term
+    arguments: tuple[float, ...] = (0.0,)
+    """One for all outputs, or one for each result."""

@@ -10,6 +10,7 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Derivatives, Rows
 from tallyboost.losses.custom import Custom
 from tallyboost.losses.objective import Formula, Objective
+from tallyboost.training import ranges, user_view
 from tallyboost.training.user_view import UserView
 
 
@@ -23,9 +24,14 @@ def needs(
     on_gpu: bool,
 ) -> tuple[int, int]:
     """Return the resident and the most temporary bytes of one `Gradients` with its `UserView`."""
-    if isinstance(loss, Custom):
-        return 8 * n_rows * (n_outputs + n_columns), 8 * n_rows * (n_outputs + n_columns)
-    return 8 * n_outputs + 16 * n_rows * (loss._formula is Formula.SOFTMAX), 0
+    resident = 1536 + 16 * n_outputs + 16 * n_rows * (loss._formula is Formula.SOFTMAX)
+    if not isinstance(loss, Custom):
+        return resident, 0
+    ignored = n_outputs if n_columns > 1 else has_weights
+    resident += user_view.resident_bytes(loss.link, n_rows, n_outputs, has_margin)
+    resident += n_rows * (8 * n_outputs + 8 * n_columns + ignored)
+    handed = 8 * n_rows * (n_outputs + n_columns * on_gpu)  # the scores, and on a GPU a copy of y
+    return resident, handed + ranges.most_bytes(n_rows, (n_outputs, n_columns), 8 if on_gpu else 4, on_gpu)
 
 
 class Gradients:
@@ -47,15 +53,29 @@ class _OwnLoss:
     def __init__(self, backend: Backend, loss: Custom, rows: Rows, view: UserView) -> None:
         self._backend, self._loss, self._scores, self._view = backend, loss, rows.scores, view
         self.gradient, self.hessian = (backend.zeros(rows.scores.shape, np.float32) for _ in range(2))
-        self._ignored = None
-        if rows.weights.n_positive < len(rows.bins):
-            self._ignored = rows.weight_values == 0
+        self._shard, self._ignored = rows.weights.shard, None
         if rows.has_gaps and len(rows.target) == len(rows.scores):
-            unknown = backend.xp.isnan(rows.target)
-            self._ignored = unknown if self._ignored is None else unknown | self._ignored
+            self._ignored = backend.xp.isnan(rows.target)
+        if rows.weight_values is not None and rows.weights.n_positive < self._shard.total_rows:
+            weightless = (rows.weight_values == 0)[None]
+            if self._ignored is None:
+                self._ignored = weightless
+            else:
+                self._ignored |= weightless
 
     def call(self, iteration: int) -> None:
         where = f"the loss {self._loss._name!r} in round {iteration}"
+        is_nonzero = np.zeros(2, np.int64)  # any gradient, and any Hessian
+        if self._scores.size:  # few functions expect no rows
+            self._fill(where)
+            is_nonzero[:] = self._check(where)
+        self._shard.team.all_reduce(is_nonzero, operation="max")
+        if is_nonzero[0] and not is_nonzero[1]:
+            raise ValueError(
+                f"{where} returned a Hessian of 0 for every row: return 1 for plain gradient steps"
+            )
+
+    def _fill(self, where: str) -> None:
         score = self._view.raw_scores(self._scores)
         try:
             result = self._loss.function(self._view.y, score)
@@ -69,9 +89,6 @@ class _OwnLoss:
         self._store(result[0], self.gradient, score.shape, f"{where} returned a gradient")
         hessian_shape = score.shape if _as_array(result[1]).ndim else ()  # one number serves all rows
         self._store(result[1], self.hessian, hessian_shape, f"{where} returned a Hessian")
-        for array in (self.gradient, self.hessian) if self._ignored is not None else ():
-            array[...] = self._backend.xp.where(self._ignored, np.float32(0), array)
-        self._check(where)
 
     def _store(self, values: Any, out: Array, shape: tuple[int, ...], what: str) -> None:
         values = _as_array(values)
@@ -79,10 +96,16 @@ class _OwnLoss:
             raise ValueError(f"{what} of shape {values.shape}, but it must have the scores' shape {shape}")
         if values.dtype.kind not in "biuf":
             raise TypeError(f"{what} of {values.dtype}, but it must hold real numbers")
-        with np.errstate(over="ignore"):
-            out[...] = self._backend.asarray(values.reshape(values.shape or 1)).T
+        # A GPU takes memory for what comes from the host, and both devices for leaving cells out.
+        takes_memory = self._ignored is not None or on_gpu(values) != on_gpu(out)
+        for rows in ranges.ranges_of(out) if takes_memory else [slice(None)]:
+            with np.errstate(over="ignore"):
+                out[:, rows] = self._backend.asarray(values[rows] if shape else values.reshape(1)).T
+            if self._ignored is not None:
+                out[:, rows] = self._backend.xp.where(self._ignored[:, rows], np.float32(0), out[:, rows])
 
-    def _check(self, where: str) -> None:
+    def _check(self, where: str) -> tuple[bool, bool]:
+        """Refuse faulty values, and say whether any gradient and any Hessian is not 0."""
         extremes = [find() for array in (self.gradient, self.hessian) for find in (array.min, array.max)]
         least_g, most_g, least_h, most_h = to_host(self._backend.xp.stack(extremes)).tolist()
         if not -np.inf < least_g <= most_g < np.inf:
@@ -91,14 +114,11 @@ class _OwnLoss:
             fault, array = "a non-finite Hessian (or one beyond float32)", to_host(self.hessian)
         elif least_h < 0:
             fault, array = "a negative Hessian", to_host(self.hessian)
-        elif most_h == 0 and (least_g or most_g):
-            raise ValueError(
-                f"{where} returned a Hessian of 0 for every row: return 1 for plain gradient steps"
-            )
         else:
-            return
-        row, output = np.argwhere((array < 0 if np.isfinite(array).all() else ~np.isfinite(array)).T)[0]
-        position = f"row {row}" if len(array) == 1 else f"row {row}, output {output}"
+            return bool(least_g or most_g), most_h > 0
+        faulty = array < 0 if np.isfinite(array).all() else ~np.isfinite(array)
+        row, output = divmod(int(faulty.T.argmax()), len(array))
+        position = f"row {self._shard.numbers(row)}" + (f", output {output}" if len(array) > 1 else "")
         raise ValueError(f"{where} returned {fault}: {array[output, row]:g} in {position}")
 
 

@@ -4,10 +4,21 @@ from functools import cached_property
 
 import numpy as np
 
-from tallyboost.arrays import Array, as_type, on_gpu, read_only
+from tallyboost.arrays import Array, on_gpu, read_only
 from tallyboost.backends.protocol import Backend
 from tallyboost.losses.objective import Link
+from tallyboost.training import ranges
 from tallyboost.training.targets import Targets
+
+
+def resident_bytes(link: Link, n_rows: int, n_outputs: int, has_margin: bool) -> int:
+    """Return what a view holds besides `y` and `weight`, which take 8 bytes a cell once asked for."""
+    return ranges.SMALL_ARRAYS + 8 * n_outputs * (1 + n_rows * (has_margin and link.is_linear))
+
+
+def y_type(link: Link) -> type[np.generic]:
+    """The class numbers of a softmax are integers."""
+    return np.int64 if link is Link.SOFTMAX else np.float64
 
 
 class UserView:
@@ -21,40 +32,44 @@ class UserView:
 
     @property
     def y(self) -> Array:
-        """float64, but int64 for the class numbers of a softmax."""
         return _protected(_by_row(self._y))
 
     @property
     def weight(self) -> Array | None:
-        return None if self._given_weights is None else _protected(self._weight)
+        return None if self._given_weights is None else _protected(self._weight[0])
 
     def raw_scores(self, scores: Array) -> Array:
         return _protected(_by_row(self._raw(scores)), shared=False)
 
     def predictions(self, scores: Array) -> Array:
         """For a classifier, probabilities: of class 1 if there are two."""
-        return _protected(_by_row(self._backend.apply_link(self._link, self._raw(scores).T).T), shared=False)
+        if self._link is Link.IDENTITY:
+            return self.raw_scores(scores)
+        backend = self._backend
+        predictions = backend.xp.empty(scores.shape[::-1])
+        for rows in ranges.ranges_of(scores):
+            predictions[rows] = backend.apply_link(self._link, self._raw(scores, rows).T)
+        return _protected(_by_row(predictions.T), shared=False)
 
-    def _raw(self, scores: Array) -> Array:
-        raw = scores + self._base_score
+    def _raw(self, scores: Array, rows: slice = slice(None)) -> Array:
+        raw = scores[:, rows] + self._base_score
         if self._given_margin is not None:
-            raw += self._margin
+            raw += self._margin[:, rows]
         return raw
 
     @cached_property
     def _y(self) -> Array:
-        y = as_type(
-            self._backend.asarray(self._given_y), np.int64 if self._link is Link.SOFTMAX else np.float64
-        )
-        return self._backend.xp.ascontiguousarray(y.T)
+        return ranges.by_column(self._backend, self._given_y, y_type(self._link))
 
     @cached_property
     def _weight(self) -> Array:
-        return self._backend.asarray(self._given_weights)
+        assert self._given_weights is not None
+        return ranges.by_column(self._backend, self._given_weights[:, None])
 
     @cached_property
     def _margin(self) -> Array:
-        return self._backend.xp.ascontiguousarray(self._backend.asarray(self._given_margin).T)
+        assert self._given_margin is not None
+        return ranges.by_column(self._backend, self._given_margin)
 
 
 def _by_row(array: Array) -> Array:

@@ -83,20 +83,29 @@ class CpuBackend(Backend):
         return out
 
     def sum_terms(
-        self, term: Term, rows: Rows, compared: tuple[Array, Array] | None, arguments: Array, scales: Array
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self,
+        term: Term,
+        rows: Rows,
+        compared: tuple[slice, Array, Array] | None,
+        arguments: Array,
+        scales: Array,
+        counts: Array,
+    ) -> None:
+        part, *given = compared or (slice(0, rows.scores.shape[1]),)
         kernel = metrics.sum_over_predictions if compared else metrics.sum_over_scores
-        arrays = tuple(map(read_only, compared)) if compared else (rows.scores, rows.base_score, rows.target)
-        inputs = (int(term), *arrays, rows.has_gaps, kernel_weights(rows.weight_values), arguments, scales)
+        arrays = tuple(map(read_only, given)) or (rows.scores, rows.base_score, rows.target)
+        weights = kernel_weights(rows.weight_values)[part]
+        inputs = (int(term), *arrays, rows.has_gaps, weights, arguments, scales)
 
         def sum_some(task: slice) -> np.ndarray:
-            result = np.zeros((2, len(scales)), np.int64)
-            kernel(*inputs, task.start, task.stop, result)
-            return result
+            own = np.zeros_like(counts)
+            kernel(*inputs, task.start, task.stop, own)
+            return own
 
         cost = len(rows.scores) * (1 if term <= Term.RELATIVE_ERROR else 5)
-        parts = np.array(self.threads.map(sum_some, tasks(self.threads, len(rows.bins), cost)))
-        return parts[:, 0].max(axis=0).view(np.float64), parts[:, 1].sum(axis=0)
+        for largest, sums in self.threads.map(sum_some, tasks(self.threads, part.stop - part.start, cost)):
+            np.maximum(counts[0], largest, out=counts[0])
+            counts[1] += sums
 
 
 def _words(forest: Forest) -> np.ndarray:

@@ -116,17 +116,22 @@ class CudaBackend(Backend):
         return out
 
     def sum_terms(
-        self, term: Term, rows: Rows, compared: tuple[Array, Array] | None, arguments: Array, scales: Array
-    ) -> tuple[np.ndarray, np.ndarray]:
-        n_sums = len(scales)
-        result = cupy.zeros((2, n_sums), np.int64)
-        grid = (-(-self._launcher.blocks(len(rows.bins) * n_sums) // n_sums), n_sums)
-        sizes = map(np.int32, (term, *rows.scores.shape))
-        inputs = (rows.scores, rows.base_score, rows.target, rows.weight_values, *(compared or (None, None)))
-        n_given = map(np.int32, map(len, compared) if compared else (0, 0))
-        self._launcher.bind("metrics.sum_terms", grid, *sizes, *inputs, *n_given, arguments, scales, result)()
-        largest_bits, totals = result.get()
-        return largest_bits.view(np.float64), totals
+        self,
+        term: Term,
+        rows: Rows,
+        compared: tuple[slice, Array, Array] | None,
+        arguments: Array,
+        scales: Array,
+        counts: Array,
+    ) -> None:
+        part, *given = compared or (slice(0, rows.scores.shape[1]), None, None)
+        n_rows, n_sums = part.stop - part.start, len(scales)
+        grid = (-(-self._launcher.blocks(n_rows * n_sums) // n_sums), n_sums)
+        sizes = map(np.int32, (term, len(rows.scores), n_rows))
+        weights = None if rows.weight_values is None else rows.weight_values[part]
+        inputs = (rows.scores, rows.base_score, rows.target, weights, *given)
+        n_given = (np.int32(0 if array is None else len(array)) for array in given)
+        self._launcher.bind("metrics.sum_terms", grid, *sizes, *inputs, *n_given, arguments, scales, counts)()
 
 
 def _plain(array: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
 // Summing a metric's terms in fixed point, by the arithmetic of cpu/metrics.py. blockIdx.y is the sum.
 //
 // scores, target         (outputs, rows); class numbers are (1, rows). NaN in the target is not known.
-// given_values, given_y  the same shapes or (1, rows), to take their place; else null
+// given_values, given_y  (outputs or 1, rows) of one range of rows, to take their place; else null
 // weights                null where all are 1
-// result (2, sums)       the bits of the largest weighted terms, then the sums. It starts at zero.
+// result (2, sums)       the bits of the largest weighted terms, then the sums, which this adds to.
 #include "common.cuh"
 #include "portable.cuh"
 

@@ -1,0 +1,195 @@
+"""Sorting a set's rows by score, for the metrics that need their order. Each worker sorts all workers'."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tallyboost.arrays import Array, on_gpu, row_ranges, to_host
+from tallyboost.backends.protocol import Backend
+from tallyboost.backends.workspace import Rows
+from tallyboost.collective import Collective
+from tallyboost.losses.objective import Link
+from tallyboost.metrics.builtin import Ranked
+from tallyboost.metrics.ranking import Curve, Side, count_sides
+from tallyboost.metrics.truth import Truth
+from tallyboost.training import ranges
+
+_GATHERED_KEYS = 1 << 18  # at a time, from all workers together
+_RANGE_BYTES = 40  # for each row, whether its key is being made or looked up
+
+Keys = Callable[[int, slice], Array]
+"""Integers in the order of one output's predictions, for a range of rows."""
+
+
+def needs(
+    metrics: Sequence[Ranked],
+    link: Link,
+    n_rows: int,
+    total_rows: int,
+    n_outputs: int,
+    has_weights: bool,
+    on_gpu: bool,
+) -> tuple[int, int]:
+    """Return the resident and the most temporary bytes of a `Ranker`."""
+    if not metrics:
+        return 0, 0
+    pools = any(metric.pools(n_outputs) for metric in metrics)
+    n_keys, key_bytes = total_rows * (n_outputs if pools else 1), 8 if pools or link is Link.SOFTMAX else 4
+    resident = (8 * n_rows + 1024) * n_outputs if ranges.is_kept(n_rows, n_outputs, on_gpu) else 0
+    per_key = key_bytes + (4 + 8 + 8 if has_weights else 0)  # a weight, its place, and the weight before it
+    if on_gpu:  # Thrust sorts into a second buffer, with tables beside it; argsort first copies the keys
+        per_key = (3 * key_bytes + 4 + 2 * 8 if has_weights else 2 * key_bytes) + 1
+    temporary = n_keys * per_key + ranges.most_bytes(n_keys, (1,), _RANGE_BYTES, on_gpu)
+    temporary += 16 * n_rows * (link is Link.SOFTMAX) + 16 * len(metrics) * n_outputs
+    return resident + 1024 + 512 * n_outputs, temporary
+
+
+class Ranker:
+    """Holds one curve at a time, which serves every metric that wants it."""
+
+    def __init__(self, backend: Backend, metrics: Mapping[str, Ranked], rows: Rows, truth: Truth) -> None:
+        self._backend, self._rows, self._link = backend, rows, truth.link
+        self._pooled = {name: metric for name, metric in metrics.items() if metric.pools(truth.n_outputs)}
+        self._by_output = {name: metric for name, metric in metrics.items() if name not in self._pooled}
+        self._team, self._parts = rows.weights.shard.team, ranges.ranges_of(rows.scores[0])
+        self._counts = count_sides(truth)
+        self._most_counts = self._counts.copy()
+        self._team.all_reduce(self._counts)
+        self._team.all_reduce(self._most_counts, operation="max")
+        self._is_kept = ranges.is_kept(len(truth.y), truth.n_outputs, on_gpu(rows.scores))
+        self._kept: dict[int, list[Array]] = {}
+        self._totals: dict[tuple[range, int], int] = {}
+
+    def measure(self) -> dict[str, float]:
+        """Outputs that lack a class have no curve of their own."""
+        probabilities = self._softmax_keys() if self._link is Link.SOFTMAX else self._logistic_keys
+        values: dict[str, float] = {}
+        if self._by_output:
+            # A label's scores have the order of its probabilities. A class's do not.
+            keys = probabilities if self._link is Link.SOFTMAX else self._score_keys
+            outputs = np.flatnonzero(self._counts.all(axis=1)).tolist()
+            values |= self._average(self._by_output, [range(k, k + 1) for k in outputs], keys)
+        if self._pooled:
+            values |= self._average(self._pooled, [range(len(self._counts))], probabilities)
+        return values
+
+    def _average(self, metrics: Mapping[str, Ranked], groups: list[range], keys: Keys) -> dict[str, float]:
+        """Each group of outputs makes one curve."""
+        values = self._backend.xp.empty((len(metrics), len(groups)))
+        for position, outputs in enumerate(groups):
+            curve = self._curve(outputs, keys)
+            for number, metric in enumerate(metrics.values()):
+                values[number, position] = metric.of_curve(curve)
+            del curve
+        return {name: float(own.mean()) for name, own in zip(metrics, to_host(values), strict=True)}
+
+    def _curve(self, outputs: range, keys: Keys) -> Curve:
+        weights, own = self._rows.weight_values, slice(outputs.start, outputs.stop)
+        key_type = np.int64 if self._link is Link.SOFTMAX or len(outputs) > 1 else np.int32
+        piles = [
+            _Pile(self._backend, count, key_type, weights is not None)
+            for count in self._counts[own].sum(axis=0).tolist()
+        ]
+        for output in outputs:
+            for part in self._parts:
+                self._deal(piles, keys(output, part), output, part)
+        sides = []
+        for label, pile in enumerate(piles):
+            if self._team.size > 1:
+                pile.gather(self._team, int(self._most_counts[own, label].sum()))
+            before = pile.sort(self._weight_scale(len(outputs)))
+            if (outputs, label) not in self._totals:  # once, as reading it stalls a GPU
+                self._totals[outputs, label] = len(pile.keys) if before is None else int(before[-1])
+            sides.append(Side(pile.keys, before, self._totals[outputs, label]))
+        return Curve(sides[0], sides[1], ranges.ranges_of(sides[1].keys))
+
+    def _deal(self, piles: list["_Pile"], keys: Array, output: int, part: slice) -> None:
+        weights = self._rows.weight_values
+        for pile, rows in zip(piles, self._sides(output, part), strict=True):
+            pile.append(keys[rows], None if weights is None else weights[part][rows])
+
+    def _sides(self, output: int, part: slice) -> list[Array]:
+        """Return the positions, within `part`, of the negative and of the positive rows."""
+        if output in self._kept:
+            return self._kept[output]
+        target, weights = self._rows.target, self._rows.weight_values
+        y = target[0, part] == output if self._link is Link.SOFTMAX else target[output, part]
+        has_weight = True if weights is None else weights[part].view(np.int32) > 0  # tiny ones too, in CuPy
+        sides = [self._backend.xp.flatnonzero((y == label) & has_weight) for label in (0, 1)]
+        if self._is_kept:
+            self._kept[output] = sides
+        return sides
+
+    def _weight_scale(self, n_outputs: int) -> float:
+        weights = self._rows.weights
+        return replace(weights, total=weights.total * n_outputs).integer_scale
+
+    def _score_keys(self, output: int, part: slice) -> Array:
+        """CuPy's float comparisons flush tiny values to zero."""
+        bits = self._rows.scores[output, part].view(np.int32)
+        return self._backend.xp.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+
+    def _logistic_keys(self, output: int, part: slice) -> Array:
+        return self._linked(Link.LOGISTIC, self._raw(output, part)).view(np.int64)
+
+    def _softmax_keys(self) -> Keys:
+        """The arithmetic is `apply_link`'s, taken apart so that one class needs no other's probabilities."""
+        xp, (n_classes, n_rows) = self._backend.xp, self._rows.scores.shape
+        tops, totals = xp.full(n_rows, -np.inf), xp.zeros(n_rows)
+
+        def odds(output: int, part: slice) -> Array:
+            return self._linked(Link.LOG, self._raw(output, part) - tops[part])
+
+        for part in self._parts:
+            for output in range(n_classes):
+                xp.maximum(tops[part], self._raw(output, part), out=tops[part])
+            for output in range(n_classes):
+                xp.add(totals[part], odds(output, part), out=totals[part])
+        return lambda output, part: (odds(output, part) / totals[part]).view(np.int64)
+
+    def _raw(self, output: int, part: slice) -> Array:
+        return self._rows.scores[output, part] + self._rows.base_score[output : output + 1]
+
+    def _linked(self, link: Link, raw: Array) -> Array:
+        return self._backend.apply_link(link, raw.reshape(-1, 1)).reshape(-1)
+
+
+class _Pile:
+    """One side's keys and float32 weights, with room for all workers'."""
+
+    def __init__(self, backend: Backend, size: int, key_type: type, has_weights: bool) -> None:
+        self._backend, self._filled = backend, 0
+        self.keys = backend.xp.empty(size, key_type)
+        self._weights = backend.xp.empty(size, np.float32) if has_weights else None
+
+    def append(self, keys: Array, weights: Array | None) -> None:
+        own = slice(self._filled, self._filled + len(keys))
+        self.keys[own], self._filled = keys, own.stop
+        if self._weights is not None:
+            self._weights[own] = weights
+
+    def gather(self, team: Collective, most_own: int) -> None:
+        """Append the other workers' piles, of which none is above `most_own`."""
+        own = [array[: self._filled] for array in (self.keys, self._weights) if array is not None]
+        for part in row_ranges(most_own, _GATHERED_KEYS // team.size):
+            for rank, (keys, *weights) in enumerate(team.all_gather([to_host(array[part]) for array in own])):
+                if rank != team.rank and len(keys):
+                    upload = self._backend.asarray
+                    self.append(upload(keys), upload(weights[0]) if weights else None)
+
+    def sort(self, weight_scale: float) -> Array | None:
+        """Sort `keys`, and return `Side.before`, with weights rounded as by `Weights.integers`."""
+        xp, weights, self._weights = self._backend.xp, self._weights, None
+        if weights is None:
+            self.keys.sort()
+            return None
+        order = xp.argsort(self.keys)
+        self.keys = self.keys[order]
+        before = xp.zeros(len(order) + 1, np.int64)
+        for part in ranges.ranges_of(order):
+            whole = xp.ceil(weights[order[part]].astype(np.float64) * weight_scale).astype(np.int64)
+            xp.maximum(whole, 1, out=whole)  # CuPy takes the tiniest weights for 0
+            xp.add(whole.cumsum(), before[part.start], out=before[1:][part])
+            del whole
+        return before

@@ -1,0 +1,168 @@
+"""Exact sums of metrics' terms over a set's rows, on all workers."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from tallyboost.arrays import Array, on_gpu, to_host
+from tallyboost.backends.protocol import Backend
+from tallyboost.backends.workspace import Rows
+from tallyboost.fixed_point import term_scales
+from tallyboost.losses.objective import Link
+from tallyboost.metrics.terms import Sum
+from tallyboost.training import ranges
+
+_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
+
+
+def needs(
+    sums: Iterable[Sum],
+    link: Link,
+    n_rows: int,
+    n_outputs: int,
+    n_columns: int,
+    has_margin: bool,
+    on_gpu: bool,
+) -> tuple[int, int]:
+    """Return the resident and the most temporary bytes of a `TermSums`."""
+    terms = [each.term for each in sums]
+    resident = len(terms) * (2048 + 32 * max(n_outputs, 2))
+    temporary = ranges.SMALL_ARRAYS + len(terms) * 128 * n_outputs
+    if any(term.reads_predictions(link) for term in terms) and ranges.is_kept(n_rows, n_outputs, on_gpu):
+        resident += 1024 + 8 * n_rows * (n_columns + n_outputs * (has_margin and link.is_linear))
+    if any(term.reads_predictions(link) or term.reads_classes for term in terms):
+        temporary += ranges.most_bytes(n_rows, (n_outputs,), ranges.link_bytes(link, on_gpu), on_gpu)
+    return resident, temporary
+
+
+class TermSums:
+    """`y` and `margin` are the set's own, `(rows, columns)` on the host."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        sums: Iterable[Sum],
+        rows: Rows,
+        link: Link,
+        y: np.ndarray,
+        margin: np.ndarray | None,
+    ) -> None:
+        self._backend, self._rows, self._link = backend, rows, link
+        n_outputs, n_rows = rows.scores.shape
+        self._tallies = {each: _Tally(backend, each, n_outputs) for each in sums}
+        is_kept = ranges.is_kept(n_rows, n_outputs, on_gpu(rows.scores))
+        self._y = _Given(backend, y, is_kept)
+        self._margin = _Given(backend, margin, is_kept) if margin is not None and link.is_linear else None
+
+    def measure(self) -> dict[Sum, np.ndarray]:
+        """Each result's scale depends on its largest term alone.
+
+        The last round's is nearly always right, and else the pass is repeated.
+        """
+        pending, weights = list(self._tallies.values()), self._rows.weights
+        while pending:
+            self._add_all(pending)
+            found = [to_host(tally.counts) for tally in pending]
+            weights.shard.team.all_reduce(*(largest for largest, _ in found), operation="max")
+            weights.shard.team.all_reduce(*(totals for _, totals in found))
+            pending = [
+                tally
+                for tally, (largest, totals) in zip(pending, found, strict=True)
+                if not tally.settle(largest.view(np.float64), totals, weights.n_positive)
+            ]
+        return {each: tally.result for each, tally in self._tallies.items()}
+
+    def _add_all(self, tallies: list["_Tally"]) -> None:
+        of_predictions, of_classes = [], []
+        for tally in tallies:
+            tally.counts.fill(0)
+            if tally.term.reads_predictions(self._link):
+                of_predictions.append(tally)
+            elif tally.term.reads_classes:
+                of_classes.append(tally)
+            elif self._rows.scores.size:
+                tally.add(self._rows, None)
+        for own, compare in ((of_predictions, self._predictions), (of_classes, self._classes)):
+            for part in ranges.ranges_of(self._rows.scores) if own else ():
+                self._add_range(own, compare, part)
+
+    def _add_range(
+        self, tallies: list["_Tally"], compare: Callable[[slice], tuple[Array, Array]], part: slice
+    ) -> None:
+        values, y = compare(part)
+        for tally in tallies:
+            tally.add(self._rows, (part, values, y))
+
+    def _predictions(self, part: slice) -> tuple[Array, Array]:
+        backend = self._backend
+        values = backend.xp.ascontiguousarray(backend.apply_link(self._link, self._raw(part).T).T)
+        return values, self._target(part) if self._target_is_y else self._y[part]
+
+    def _classes(self, part: slice) -> tuple[Array, Array]:
+        classes = self._raw(part).argmax(axis=0) if self._link is Link.SOFTMAX else self._raw(part) > 0
+        return classes.astype(np.float64).reshape(1, -1), self._target(part)
+
+    def _raw(self, part: slice) -> Array:
+        raw = self._rows.scores[:, part] + self._rows.base_score[:, None]
+        if self._margin:
+            raw += self._margin[part]
+        return raw
+
+    def _target(self, part: slice) -> Array:
+        return self._rows.target[:, part].astype(np.float64, "C")
+
+    @cached_property
+    def _target_is_y(self) -> bool:
+        """Labels and counts lose nothing as float32, so they need not come from the host again."""
+        y = self._y.on_host
+        return not self._link.is_linear and all(_fits_float32(y[part]) for part in ranges.ranges_of(y.T))
+
+
+class _Tally:
+    """One term's sums, in fixed point."""
+
+    result: np.ndarray
+
+    def __init__(self, backend: Backend, wanted: Sum, n_outputs: int) -> None:
+        self._backend, self.term = backend, wanted.term
+        n_sums = 1 if wanted.term.spans_outputs else max(n_outputs, len(wanted.arguments))
+        self._arguments = backend.asarray(np.resize(wanted.arguments, n_sums).astype(np.float64))
+        self._scales = np.ones(n_sums)
+        self._device_scales = backend.asarray(self._scales.copy())
+        self.counts = backend.zeros((2, n_sums), np.int64)
+
+    def add(self, rows: Rows, compared: tuple[slice, Array, Array] | None) -> None:
+        self._backend.sum_terms(self.term, rows, compared, self._arguments, self._device_scales, self.counts)
+
+    def settle(self, largest: np.ndarray, totals: np.ndarray, n_terms: int) -> bool:
+        """Say whether the scales were right. If not, they are now."""
+        finite = np.isfinite(largest)
+        scales = np.where(finite, term_scales(largest, n_terms), self._scales)
+        if (scales == self._scales).all():
+            self.result = np.where(finite, totals / scales, largest)
+            return True
+        self._scales = scales
+        self._backend.write(self._device_scales, scales)
+        return False
+
+
+class _Given:
+    """Ranges of a host array, as float64 `(columns, rows)` on the device."""
+
+    def __init__(self, backend: Backend, on_host: np.ndarray, is_kept: bool) -> None:
+        self._backend, self.on_host, self._is_kept = backend, on_host, is_kept
+
+    def __getitem__(self, part: slice) -> Array:
+        return self._whole if self._is_kept else ranges.by_column(self._backend, self.on_host[part])
+
+    @cached_property
+    def _whole(self) -> Array:
+        return ranges.by_column(self._backend, self.on_host)
+
+
+def _fits_float32(y: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        narrow = y.astype(np.float32)
+    narrow[np.abs(narrow) < _SMALLEST_NORMAL] = 0  # as CuPy would read them
+    return bool(((narrow == y) | np.isnan(narrow)).all())
