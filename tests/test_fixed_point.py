@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 
 from tallyboost import hashing
-from tallyboost.fixed_point import exact_sum
+from tallyboost.fixed_point import from_words, sum_in_words, term_scales
+
+
+def exact_sum(values, repeats=None):
+    scales = term_scales(values.max(keepdims=True), 1)
+    return from_words(sum_in_words(values[None].copy(), scales, repeats), scales)[0]
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1, 1e200])

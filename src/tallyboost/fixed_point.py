@@ -11,8 +11,6 @@ alone would let one outlier round most gradients to zero.
 
 import numpy as np
 
-from tallyboost.arrays import row_ranges
-
 MEAN_BITS = 17
 MAX_BITS = 30
 MAGNITUDE_BITS = 24
@@ -23,8 +21,7 @@ ROUNDER = 1.5 * 2.0**52
 
 _TERM_BITS = 50
 _TERMS_PER_WORD = 1 << 62 - _TERM_BITS
-_ROUNDER_BITS = np.float64(ROUNDER).view(np.int64)
-_CHUNK_ROWS = 1 << 17
+_LOW_WORD = 0xFFFFFFFF
 
 
 def term_scales(largest: np.ndarray, n_terms: int) -> np.ndarray:
@@ -41,27 +38,27 @@ def term_scale(largest: float, n_terms: int) -> float:
     return float(term_scales(np.array(largest), n_terms))
 
 
-def to_integers(values: np.ndarray) -> tuple[np.ndarray, float]:
-    """Round `values` to int64 so that no sum of them overflows; return them and their scale."""
-    scale = term_scale(float(np.abs(values).max(initial=0)), len(values))
-    return np.rint(values.astype(np.float64) * scale).astype(np.int64), scale
+def sum_in_words(terms: np.ndarray, scales: np.ndarray, repeats: np.ndarray | None = None) -> np.ndarray:
+    """Sum each line of float64 `terms`, which is overwritten, in steps of one over its `term_scales(_, 1)`.
+
+    Each term counts `repeats` (at most 2**10) times. The result is int64, `(2, lines)`: high and low words,
+    which can be added to those of other terms in any order.
+    """
+    rounders = (ROUNDER / scales)[:, None]
+    terms += rounders
+    bits, offsets = terms.view(np.int64), rounders.view(np.int64)
+    if repeats is None:  # the sums wrap around, and back again once the offsets are taken off
+        starts = np.arange(0, bits.shape[1], _TERMS_PER_WORD)
+        sums = np.add.reduceat(bits, starts, axis=1) if len(starts) > 1 else bits.sum(axis=1, keepdims=True)
+        sums -= offsets * np.minimum(bits.shape[1] - starts, _TERMS_PER_WORD)
+    else:
+        sums = np.subtract(bits, offsets, out=bits)
+        sums *= repeats.astype(np.int64)
+    high = (sums >> 32).sum(axis=1)
+    low = sums.sum(axis=1) - (high << 32)
+    return np.array([high + (low >> 32), low & _LOW_WORD])
 
 
-def exact_sum(values: np.ndarray, repeats: np.ndarray | None = None, origin: float = 0.0) -> float:
-    """Sum `values` less `origin`, each `repeats` (at most 2**10) times, with the same bits in any order."""
-    if not len(values):
-        return 0.0
-    scale = term_scale(max(float(values.max()) - origin, origin - float(values.min())), 1)
-    total, scratch = 0, np.empty(min(len(values), _CHUNK_ROWS))
-    for rows in row_ranges(len(values), _CHUNK_ROWS):
-        scaled = np.subtract(values[rows], origin, out=scratch[: rows.stop - rows.start], dtype=np.float64)
-        scaled *= scale
-        scaled += ROUNDER
-        terms = scaled.view(np.int64)
-        terms -= _ROUNDER_BITS
-        if repeats is None:
-            total += sum(np.add.reduceat(terms, np.arange(0, len(terms), _TERMS_PER_WORD)).tolist())
-        else:
-            terms *= repeats[rows].astype(np.int64)
-            total += (int((terms >> 32).sum()) << 32) + int((terms & 0xFFFFFFFF).sum())
-    return total / scale
+def from_words(words: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Return the float64 nearest to each sum of `sum_in_words`."""
+    return np.array([float((high << 32) + low) for high, low in words.T.tolist()]) / scales

@@ -1,18 +1,20 @@
 """Row weights, which act as repeated rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from tallyboost import hashing
-from tallyboost.collective import Shard
-from tallyboost.fixed_point import exact_sum
+from tallyboost.arrays import row_ranges
+from tallyboost.collective import Collective, Shard
+from tallyboost.fixed_point import from_words, sum_in_words, term_scales
 
 # A rounded gradient times its repeats must fit an int32, with room for thousands of them in a sum.
 _MOST_REPEATS = 1024
 _MOST_MEAN_REPEATS = 16
 _TINY = 2.0**-500
+_TILE_ROWS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -29,93 +31,120 @@ class Weights:
     shard: Shard
 
     @classmethod
-    def of(cls, given: np.ndarray | None, shard: Shard) -> "Weights":
-        """Prepare finite, non-negative weights, of which some are positive."""
+    def of(cls, given: np.ndarray | None, shard: Shard, name: str = "sample_weight") -> "Weights":
+        """Prepare finite, non-negative weights of any type. All workers take part."""
         if given is None:
             return cls(None, shard.total_rows, float(shard.total_rows), 1, shard)
-        if given.max() < _TINY:  # too small to sum in fixed point
-            given = given / _TINY
-        mean = exact_sum(given) / np.count_nonzero(given)
-        # Regularisers are in units of weight, and would swamp weights that sum to 1.
-        values = (given / mean if mean < 1 else given).astype(np.float32)
-        if (values == 1).all():
-            return cls.of(None, shard)
-        largest = float(values.max())
-        whole = largest <= _MOST_REPEATS and mean <= _MOST_MEAN_REPEATS and (values == np.rint(values)).all()
-        return cls(
-            values, int(np.count_nonzero(values)), exact_sum(values), int(largest) if whole else 0, shard
-        )
+        team, tiles = shard.team, row_ranges(len(given), _TILE_ROWS)
+        check_some_positive(given, team, name)
+        largest, n_positive = _largest_and_count(given, team)
+        unit = _TINY if largest < _TINY else 1.0  # else too small to sum in fixed point
 
-    def draws(self, seed: int, purpose: hashing.Purpose, n_rows: int) -> np.ndarray:
-        """Return a hash for each row, as if the rows of weight 0 were not there."""
-        draws = hashing.draws(seed, purpose, 0, self.n_positive)
-        return draws if self.values is None or len(draws) == n_rows else draws[(self.values > 0).cumsum() - 1]
+        def read(rows: slice) -> np.ndarray:
+            return given[rows].astype(np.float64) if unit == 1 else given[rows] / unit
 
-    def positive(self, array: np.ndarray) -> np.ndarray:
-        """Return the entries of `array` for rows that count."""
-        if self.values is None or self.n_positive == len(array):
-            return array
-        return array[self.values > 0]
-
-    def tamed(self, array: np.ndarray) -> np.ndarray:
-        """Give rows of weight 0 the entry of a row that counts, so that they cannot overflow anything."""
-        if self.values is None or self.n_positive == len(array):
-            return array
-        array = array.copy()
-        array[self.values == 0] = array[self.values.argmax()]
-        return array
-
-    def subset(self, chosen: np.ndarray) -> "Weights":
-        """Return the weights of the rows that the mask `chosen` marks, on the same scale."""
-        if self.values is None:
-            return Weights.of(None, Shard.whole(int(np.count_nonzero(chosen))))
-        values = self.values[chosen]
-        return Weights(
-            values,
-            int(np.count_nonzero(values)),
-            exact_sum(values),
-            self.most_repeats,
-            Shard.whole(len(values)),
-        )
-
-    def mean(self, values: np.ndarray) -> float:
-        """Return the weighted mean of `values`, with the same bits in any order of rows."""
-        if self.values is None and values.dtype.kind in "bi" and values.itemsize == 1:  # labels: just count
-            least = int(values.min())
-            return least + (int(values.sum(dtype=np.int64)) - least * len(values)) / self.total
-        values = self.positive(values)
-        origin = float(values.min())  # so that a large common offset costs no precision
-        weights = None if self.values is None else self.positive(self.values)
-        if weights is None or self.most_repeats:
-            return origin + exact_sum(values, weights, origin) / self.total
-        return origin + exact_sum(np.subtract(values, origin, dtype=np.float64) * weights) / self.total
-
-    def quantile(self, values: np.ndarray, level: float) -> float:
-        """Return the constant with the least pinball loss; where there is a range of them, its middle."""
-        integers, _ = self.integers()
-        if integers is None:
-            rank = level * len(values)
-            bounds = [math.ceil(rank) - 1, min(math.floor(rank), len(values) - 1)]
-            low, high = np.partition(values, bounds)[bounds].tolist()
+        mean = _exact_sum(read, tiles, largest / unit, team) / n_positive
+        if mean < 1:  # regularisers are in units of weight, and would swamp weights that sum to 1
+            values = np.empty(len(given), np.float32)
+            for rows in tiles:
+                values[rows] = read(rows) / mean
         else:
-            order = np.argsort(values)
-            through = integers[order].cumsum()
-            rank = level * through[-1]
-            low, high = values[order[through.searchsorted([rank, min(rank + 1, through[-1]) // 1])]].tolist()
-        return low / 2 + high / 2
+            values = np.require(given, np.float32, ["C", "A", "W"])  # as kernels are compiled for
+        largest, n_positive = _largest_and_count(values, team)
+        total = _exact_sum(lambda rows: values[rows].astype(np.float64), tiles, largest, team)
+        is_small = largest <= _MOST_REPEATS and mean <= _MOST_MEAN_REPEATS
+        is_whole = is_small and all(
+            team.all_gather(all((values[rows] == np.rint(values[rows])).all() for rows in tiles))
+        )
+        if is_whole and largest == 1 and n_positive == shard.total_rows:
+            return cls.of(None, shard)
+        return cls(values, n_positive, total, int(largest) if is_whole else 0, shard)
+
+    @property
+    def has_zeros(self) -> bool:
+        return self.n_positive < self.shard.total_rows
+
+    def positive(self, array: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        """Of `array`, which has an entry for each of `rows`, return those for the rows that count."""
+        return array if self.values is None or not self.has_zeros else array[self.values[rows] > 0]
+
+    def counted(self, rows: slice) -> slice | np.ndarray:
+        """Return an index of those of `rows` that count."""
+        if self.values is None or not self.has_zeros:
+            return rows
+        return np.flatnonzero(self.values[rows] > 0) + rows.start
+
+    def ranked_tiles(self, size: int) -> list[tuple[slice, range]]:
+        """Cut this worker's rows into ranges, and number those that count as if there were no others.
+
+        The numbers are in the whole set, so all workers take part. No range spans two parts.
+        """
+        parts = self.shard.parts()
+        counted = self.shard.subset([self._count(part) for part in parts]) if self.has_zeros else self.shard
+        tiles = []
+        for part, rank in zip(parts, counted.firsts.tolist(), strict=True):
+            for start in range(part.start, part.stop, size):
+                rows = slice(start, min(start + size, part.stop))
+                tiles.append((rows, range(rank, rank := rank + self._count(rows))))
+        return tiles
+
+    def _count(self, rows: slice) -> int:
+        return rows.stop - rows.start if self.values is None else _count_positive(self.values[rows])
 
     def integers(self, rows: slice | np.ndarray = slice(None)) -> tuple[np.ndarray | None, float]:
         """Return some rows' weights as int64 whose sums are exact even in float64, and their scale."""
         scale = self.integer_scale
         if self.values is None:
             return None, scale
-        return np.ceil(self.values[rows].astype(np.float64) * scale).astype(np.int64), scale
+        scaled = np.multiply(self.values[rows], scale, dtype=np.float64)
+        return np.ceil(scaled, out=scaled).astype(np.int64), scale
 
     @property
     def integer_scale(self) -> float:
-        return 1.0 if self.most_repeats else math.ldexp(1.0, 51 - math.frexp(self.total)[1])
+        return self.integer_scale_for(self.total)
+
+    def integer_scale_for(self, total: float) -> float:
+        """Return the `integer_scale` of some of the rows, whose weights sum to `total`."""
+        return 1.0 if self.most_repeats else math.ldexp(1.0, 51 - math.frexp(total)[1])
 
     def group_totals(self, groups: np.ndarray, n_groups: int) -> np.ndarray:
-        """Return the weight of each group, given each row's group number."""
-        integers, scale = self.integers()
-        return np.bincount(groups, integers, n_groups) / scale
+        """Return the weight of each group over all workers. Rows of weight 0 may have any group number."""
+        totals = np.zeros(n_groups, np.int64)
+        for tile in row_ranges(len(groups), max(_TILE_ROWS // 2, n_groups)):
+            rows = self.counted(tile)
+            totals += np.bincount(groups[rows].astype(np.intp), self.integers(rows)[0], n_groups).astype(int)
+        self.shard.team.all_reduce(totals)
+        return totals / self.integer_scale
+
+
+def check_some_positive(given: np.ndarray | None, team: Collective, name: str = "sample_weight") -> None:
+    """Refuse weights that are zero in every row of every worker."""
+    if given is not None and not any(team.all_gather(bool(given.max(initial=0) > 0))):
+        raise ValueError(f"{name} is zero for every row: at least one weight must be positive")
+
+
+def editable(given: np.ndarray | None, n_rows: int) -> np.ndarray:
+    """Return weights in which to write zeros. Ones are float32, to serve as `Weights.values` too."""
+    return np.ones(n_rows, np.float32) if given is None else given.copy()
+
+
+def _count_positive(values: np.ndarray) -> int:
+    """NumPy counts booleans many times faster than floats."""
+    return sum(int(np.count_nonzero(values[rows] > 0)) for rows in row_ranges(len(values), 8 * _TILE_ROWS))
+
+
+def _largest_and_count(values: np.ndarray, team: Collective) -> tuple[float, int]:
+    largest, counts = zip(
+        *team.all_gather((float(values.max(initial=0)), _count_positive(values))), strict=True
+    )
+    return max(largest), sum(counts)
+
+
+def _exact_sum(
+    read: Callable[[slice], np.ndarray], tiles: list[slice], largest: float, team: Collective
+) -> float:
+    scales, words = term_scales(np.array([largest]), 1), np.zeros((2, 1), np.int64)
+    for rows in tiles:
+        words += sum_in_words(read(rows)[None], scales)
+    team.all_reduce(words)
+    return float(from_words(words, scales)[0])

@@ -17,7 +17,7 @@ STOPPING = {"n_estimators": 300, "early_stopping_rounds": 5}
 
 
 def held_out(weight=None, classes=None, **parameters):
-    return held_out_rows(Parameters(**parameters), Weights.of(weight, Shard.whole(1000)), 1000, classes)
+    return held_out_rows(Parameters(**parameters), Weights.of(weight, Shard.whole(1000)), classes)
 
 
 @pytest.mark.parametrize(

@@ -5,33 +5,59 @@ order, from earlier rows. All other rows get the means of the whole training set
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from tallyboost import hashing
-from tallyboost.arrays import to_host
+from tallyboost.arrays import row_ranges
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.data import cuts
-from tallyboost.fixed_point import to_integers
+from tallyboost.data.level_sums import FOLDS, WORDS_PER_SUM, EarlierRows, Levels, LevelSums, OtherFolds, Seen
+from tallyboost.data.target_signals import Terms, count_terms
 from tallyboost.model.schema import Encoding, Schema
 from tallyboost.params import MOST_BINS
+from tallyboost.tiles import LEAST_BUDGET, Tiling
 from tallyboost.weights import Weights
 
-FOLDS = 5
 SMOOTHING = 20.0
 """Each level's mean is pulled to the overall mean by this much weight."""
-MOST_SIGNALS = 8
-"""With more classes than this, the means are of random halves of them; with more outputs, of random sums."""
+_FEWEST_TILE_ROWS = 1 << 12
+_MOST_TILE_ROWS = 1 << 16
 
 
 def count_encodings(schema: Schema, n_targets: int) -> int:
     """Return how many `encode_levels` makes for so many classes or columns of y."""
-    return sum(column.has_many_levels for column in schema.columns) * (1 + min(n_targets, MOST_SIGNALS))
+    return sum(column.has_many_levels for column in schema.columns) * count_terms(n_targets)
 
 
 def least_scratch(schema: Schema, n_rows: int, total_rows: int, n_targets: int) -> int:
     """Return the least `scratch` that `encode_levels` can keep to."""
-    return 0
+    if not count_encodings(schema, n_targets):
+        return 0
+    needs = _Needs.of(schema, n_rows, total_rows, n_targets)
+    return needs.shared + needs.thread
+
+
+@dataclass(frozen=True)
+class _Needs:
+    """Bytes: whatever the threads, for each thread at least, and for each row of a thread's tile."""
+
+    shared: int
+    thread: int
+    row: int
+
+    @classmethod
+    def of(cls, schema: Schema, n_rows: int, total_rows: int, n_targets: int) -> "_Needs":
+        n_codes = [len(column.levels) + 1 for column in schema.columns if column.has_many_levels]
+        n_terms, n_encodings = count_terms(n_targets), count_encodings(schema, n_targets)
+        sample = min(total_rows, cuts.SAMPLE_ROWS * 17 // 16)  # its size is random
+        sums = sum(n_codes) * n_terms * (8 * WORDS_PER_SUM + 1)
+        own_sample = min(sample, n_rows) * 8 * (n_encodings + 1)
+        folds_and_tiles = n_rows + n_rows // 8
+        row = 48 * n_terms + 96 + 2 * n_encodings
+        thread = max(56 * sample, 32 * max(n_codes), row * _FEWEST_TILE_ROWS, LEAST_BUDGET)
+        return cls(sums + own_sample + 8 * sample + folds_and_tiles + LEAST_BUDGET // 4, thread, row)
 
 
 def encode_levels(
@@ -48,92 +74,94 @@ def encode_levels(
     """Return the encodings for new rows, and then the training rows' own bins, a range of rows at a time.
 
     `target` is `(outputs, rows)`, or with `n_classes` one row of class numbers. Bins are `(rows, encodings)`.
+    All workers take part, also in going through the ranges to their end.
     """
     if not all_codes:
         return (), iter(())
-    n_rows = weights.shard.n_rows
-    folds = (weights.draws(seed, hashing.Purpose.FOLDS, n_rows) % np.uint64(FOLDS)).astype(np.int64)
-    sample = cuts.sample_rows(n_rows, weights, threads)
-    row_weights = np.ones(n_rows) if weights.values is None else weights.values
-    sample_weights = weights.integers(sample)[0]
-    signals = [
-        to_integers((signal - weights.mean(signal)) * row_weights)
-        for signal in _signals(target, weights, n_classes, seed)
-    ]
-    masses, mass_scale = to_integers(row_weights)
-
-    def encode(item: tuple[int, np.ndarray]) -> list[tuple[Encoding, np.ndarray]]:
-        column, codes = item
-        n_codes = len(schema.columns[column].levels) + 1
-        sums = _EarlierRows(codes, n_codes) if time_ordered else _Folds(codes, n_codes, folds)
-
-        def feature(by_level: np.ndarray, by_row: np.ndarray) -> tuple[Encoding, np.ndarray]:
-            by_row = np.where(row_weights > 0, by_row, by_level[codes])
-            found = cuts.place_cuts(*cuts.tally(by_row[sample], sample_weights), MOST_BINS)
-            level_bins, row_bins = ((found.searchsorted(v) + 1).astype(np.uint8) for v in (by_level, by_row))
-            return Encoding(column, level_bins), row_bins
-
-        level_mass, row_mass = (total / mass_scale for total in sums(masses))
-        # A training row sees all folds but one, so the whole set's weights are scaled to match.
-        features = [feature(level_mass * (1 if time_ordered else 1 - 1 / FOLDS), row_mass)]
-        for signal, scale in signals:
-            level_sum, row_sum = (total / scale for total in sums(signal))
-            features.append(feature(level_sum / (level_mass + SMOOTHING), row_sum / (row_mass + SMOOTHING)))
-        return features
-
-    columns = [(column, to_host(codes)) for column, codes in all_codes.items()]
-    features = [feature for group in threads.map(encode, columns) for feature in group]
-    return tuple(encoding for encoding, _ in features), iter(
-        [(slice(0, n_rows), np.column_stack([row_bins for _, row_bins in features]))]
+    shard = weights.shard
+    needs = _Needs.of(schema, shard.n_rows, shard.total_rows, n_classes or len(target))
+    spare = max(scratch - needs.shared, needs.thread)
+    n_threads = min(threads.size, spare // needs.thread)
+    tile_rows = min(spare // n_threads // needs.row, _MOST_TILE_ROWS)
+    sample = cuts.sample_rows(shard.n_rows, weights, threads)
+    terms = Terms(target, weights, n_classes, seed, Tiling(threads, spare))
+    bounds = np.cumsum([0, *(len(schema.columns[column].levels) + 1 for column in all_codes)]).tolist()
+    levels = Levels(list(all_codes.values()), bounds, terms, threads, n_threads, tile_rows)
+    sums = EarlierRows(levels, shard) if time_ordered else OtherFolds(levels, weights, seed)
+    found = _place_cuts(_sampled_features(levels, sums, sample), weights, sample, levels)
+    # A training row sees all folds but one, so the whole set's weights are scaled to match.
+    share = 1 if time_ordered else 1 - 1 / FOLDS
+    encodings = tuple(
+        Encoding(column, _bins(values * (1 if term else share), found[position * len(terms) + term]))
+        for position, column in enumerate(all_codes)
+        for term, values in enumerate(_features(sums.totals[:, levels.of(position)], terms))
     )
+    return encodings, _row_bins(levels, sums, found, encodings, weights)
 
 
-def _signals(target: np.ndarray, weights: Weights, n_classes: int | None, seed: int) -> Iterator[np.ndarray]:
-    bits = hashing.draws(seed, hashing.Purpose.CLASS_SKETCH, 0, n_classes or len(target))
-    if n_classes:
-        return _class_signals(target[0].astype(np.int64), n_classes, bits)
-    if len(target) == 1:
-        return iter(target.astype(np.float64))
-    signs = np.where(bits & np.uint64(1), 1.0, -1.0)
-    groups = (range(first, len(target), MOST_SIGNALS) for first in range(min(len(target), MOST_SIGNALS)))
-    return (np.asarray(sum(signs[k] * _standardized(target[k], weights) for k in group)) for group in groups)
+def _features(sums: np.ndarray, terms: Terms) -> Iterator[np.ndarray]:
+    """Yield the weight, and then each signal's smoothed mean."""
+    mass = sums[0] / terms.scales[0]
+    yield mass
+    for total, scale in zip(sums[1:], terms.scales[1:], strict=True):
+        yield total / scale / (mass + SMOOTHING)
 
 
-def _standardized(values: np.ndarray, weights: Weights) -> np.ndarray:
-    """Unknown values count as average."""
-    known = ~np.isnan(values)
-    if not (own_weights := weights.subset(known)).n_positive:
-        return np.zeros(len(values))
-    centred = np.where(known, values.astype(np.float64) - own_weights.mean(values[known]), 0)
-    return centred / (np.sqrt(weights.mean(centred * centred)) or 1)
+def _bins(values: np.ndarray, found: np.ndarray) -> np.ndarray:
+    return found.searchsorted(values).astype(np.uint8) + np.uint8(1)
 
 
-def _class_signals(classes: np.ndarray, n_classes: int, bits: np.ndarray) -> Iterator[np.ndarray]:
-    for signal in range(min(n_classes, MOST_SIGNALS)):
-        members = np.arange(n_classes) == signal if n_classes <= MOST_SIGNALS else (bits >> signal) & 1
-        yield members.astype(np.float64)[classes]
+def _sampled_features(levels: Levels, sums: LevelSums, sample: np.ndarray) -> np.ndarray:
+    """Return `(encodings, rows of the sample)`."""
+    features = np.empty((len(levels.codes) * len(levels.terms), len(sample)))
+
+    def record(rows: slice, seen: Seen, column: int) -> None:
+        own = slice(*sample.searchsorted(np.array([rows.start, rows.stop], sample.dtype)))
+        values = _features(seen(column, sample[own] - rows.start), levels.terms)
+        for encoding, feature in enumerate(values, column * len(levels.terms)):
+            features[encoding, own] = feature
+
+    for rows, seen in sums.sweep():
+        levels.for_each_column(partial(record, rows, seen))
+    return features
 
 
-class _Folds:
-    def __init__(self, codes: np.ndarray, n_codes: int, folds: np.ndarray) -> None:
-        self._codes, self._n_codes, self._cells = codes, n_codes, codes.astype(np.int64) * FOLDS + folds
+def _place_cuts(
+    features: np.ndarray, weights: Weights, sample: np.ndarray, levels: Levels
+) -> list[np.ndarray]:
+    team, integers = weights.shard.team, weights.integers(sample)[0]
+    integers = None if integers is None else np.concatenate(team.all_gather(integers))
 
-    def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sum for each level, and for each row that of its level's rows in other folds."""
-        by_cell = np.zeros(self._n_codes * FOLDS, np.int64)
-        np.add.at(by_cell, self._cells, values)
-        by_level = by_cell.reshape(-1, FOLDS).sum(axis=1)
-        return by_level, by_level[self._codes] - by_cell[self._cells]
+    def place(values: np.ndarray) -> np.ndarray:
+        return cuts.place_cuts(*cuts.tally(values, integers), MOST_BINS)
+
+    return [
+        found
+        for group in row_ranges(len(features), levels.n_threads)
+        for found in levels.threads.map(
+            place, [np.concatenate(team.all_gather(own)) for own in features[group]]
+        )
+    ]
 
 
-class _EarlierRows:
-    def __init__(self, codes: np.ndarray, n_codes: int) -> None:
-        self._codes, self._order = codes, np.argsort(codes, kind="stable")
-        self._bounds = codes[self._order].searchsorted(np.arange(n_codes + 1))
+def _row_bins(
+    levels: Levels,
+    sums: LevelSums,
+    found: list[np.ndarray],
+    encodings: tuple[Encoding, ...],
+    weights: Weights,
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Rows of weight 0 are binned as new rows are."""
 
-    def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sum for each level, and for each row that of its level's earlier rows."""
-        before = np.concatenate([[0], values[self._order].cumsum()])
-        by_row = np.empty_like(values)
-        by_row[self._order] = before[:-1]
-        return np.diff(before[self._bounds]), by_row - before[self._bounds][self._codes]
+    def write(bins: np.ndarray, rows: slice, seen: Seen, column: int) -> None:
+        absent = np.flatnonzero([] if weights.values is None else weights.values[rows] == 0)
+        codes = levels.codes[column][rows][absent]
+        values = _features(seen(column, slice(None)), levels.terms)
+        for encoding, feature in enumerate(values, column * len(levels.terms)):
+            bins[:, encoding] = _bins(feature, found[encoding])
+            bins[absent, encoding] = encodings[encoding].level_bins[codes]
+
+    for rows, seen in sums.sweep():
+        bins = np.empty((rows.stop - rows.start, len(encodings)), np.uint8)
+        levels.for_each_column(partial(write, bins, rows, seen))
+        yield rows, bins

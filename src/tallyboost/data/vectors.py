@@ -1,25 +1,32 @@
-"""Reading and checking what comes with each row: its target, weight and base margin."""
+"""Reading and checking what comes with each row: its target, weight and base margin.
+
+Arrays of numbers keep their type and are not copied. They may be one batch of a set, so they may be empty.
+"""
 
 import warnings
 from contextlib import suppress
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from tallyboost.arrays import Array, as_type, beside, to_host
+from tallyboost.arrays import Array, beside, row_ranges, to_host
 from tallyboost.backends import adopt_gpu_array
 from tallyboost.data.columns import is_missing
 from tallyboost.data.frames import library_of
 from tallyboost.data.table import host_array
 
 _LARGEST_WEIGHT = 1e30
+_OBJECT_ROWS = 1 << 15
 
 
 def read_target(y: Any, n_rows: int, name: str, warn: bool = True) -> np.ndarray:
     """Return `y` as a 1-D array of numbers or labels, none missing or infinite, or as a table of numbers."""
-    array = _on_host(_dense(y) if sparse.issparse(y) else y, name)
+    array = _shared_text(y)
+    if array is None:
+        array = _on_host(_dense(y) if sparse.issparse(y) else y, name)
     if array.ndim == 2 and array.shape[1] > 1:
         _check_shape(array[:, 0], n_rows, name)
         return array if array.dtype.kind in "biuf" else _table_of_numbers(array, name)
@@ -36,6 +43,28 @@ def read_target(y: Any, n_rows: int, name: str, warn: bool = True) -> np.ndarray
     if array.dtype.kind in "mM":
         _refuse(np.isnat(array), name, "NaT")
     return array
+
+
+def _shared_text(y: Any) -> np.ndarray | None:
+    """Return a series of text as references to few strings, where NumPy would make one for each row."""
+    series = nw.from_native(y, series_only=True, pass_through=True) if not library_of(y) else y
+    if isinstance(series, nw.Series):
+        if series.dtype not in (nw.String, nw.Categorical, nw.Enum) or series.null_count():
+            return None
+        if series.dtype == nw.Categorical and not all(isinstance(v, str) for v in series.head(1).to_list()):
+            return None  # an Arrow dictionary may hold any type
+    elif library_of(y) != "pandas" or getattr(getattr(y, "dtype", None), "type", None) is not str:
+        return None
+    labels = np.empty(len(series), object)
+    for rows in row_ranges(len(labels), _OBJECT_ROWS):
+        if isinstance(series, nw.Series):
+            text = series[rows].cast(nw.String)
+            levels = text.unique().to_list()
+            codes = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32).to_numpy()
+        else:
+            codes, levels = getattr(series, "array", series)[rows].factorize()
+        labels[rows] = np.array([*levels, None], object)[codes]  # pandas codes a missing value as -1
+    return labels
 
 
 def _dense(matrix: Any) -> np.ndarray:
@@ -56,37 +85,40 @@ def _table_of_numbers(array: np.ndarray, name: str) -> np.ndarray:
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
-    objects = array.tolist()
-    try:
-        distinct = set(objects)
-    except TypeError as error:
-        raise ValueError(f"{name} must hold one number or label for each row ({error})") from None
-    if any(map(is_missing, distinct)):
-        _refuse(np.array([is_missing(item) for item in objects]), name, "NaN or a missing value")
-    array = array if isinstance(objects[0], str) else host_array(objects, name)
-    _check_shape(array, len(objects), name)  # tuples would have become a second axis
-    return array
+    for rows in row_ranges(len(array), _OBJECT_ROWS):
+        try:
+            distinct = set(array[rows].tolist())
+        except TypeError as error:
+            raise ValueError(f"{name} must hold one number or label for each row ({error})") from None
+        if any(map(is_missing, distinct)):
+            _refuse(np.fromiter(map(is_missing, array), bool), name, "NaN or a missing value")
+    if not len(array) or isinstance(array[0], str):
+        return array
+    narrowed = host_array(array.tolist(), name)
+    _check_shape(narrowed, len(array), name)  # tuples would have become a second axis
+    return narrowed
 
 
 def read_weight(weight: Any, n_rows: int, name: str) -> np.ndarray:
+    """All may be zero here: `weights.check_some_positive` judges the whole set."""
     array = _on_host(weight, name)
     _check_shape(array, n_rows, name)
     array = as_numbers(array, name)
-    _refuse(array < 0, name, "a negative weight")
-    _refuse(array > _LARGEST_WEIGHT, name, f"a weight above {_LARGEST_WEIGHT:g}")
-    if not array.any():
-        raise ValueError(f"{name} is zero for every row: at least one weight must be positive")
+    if array.min(initial=0) < 0:
+        _refuse(array < 0, name, "a negative weight")
+    if float(array.max(initial=0)) > _LARGEST_WEIGHT:
+        _refuse(array > np.float64(_LARGEST_WEIGHT), name, f"a weight above {_LARGEST_WEIGHT:g}")
     return array
 
 
 def read_margin(margin: Any, n_rows: int, name: str, keep_on_gpu: bool = False) -> Array:
-    """Return the margin as float64, `(rows, outputs)`."""
+    """Return the margin as `(rows, outputs)`."""
     array = adopt_gpu_array(margin) if keep_on_gpu else None
     array = _on_host(margin, name) if array is None else array
-    if array.ndim not in (1, 2) or len(array) != n_rows or not array.size:
+    if array.ndim not in (1, 2) or len(array) != n_rows or 0 in array.shape[1:]:
         raise ValueError(f"{name} has shape {array.shape}, but X has {n_rows:,} rows")
     with beside(array):
-        return as_numbers(array, name).reshape(n_rows, -1)
+        return as_numbers(array[:, None] if array.ndim == 1 else array, name)
 
 
 def check_margin_outputs(margin: Array | None, n_outputs: int, name: str) -> None:
@@ -97,13 +129,16 @@ def check_margin_outputs(margin: Array | None, n_outputs: int, name: str) -> Non
 
 
 def as_numbers(array: Array, name: str) -> Array:
+    """Return finite booleans, integers or floats of at most 64 bits."""
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} must hold numbers, not dates or durations")
-    try:
-        array = as_type(array, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers: {error}") from None
-    _check_finite(array, name)
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        try:
+            array = array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must hold numbers: {error}") from None
+    if array.dtype.kind == "f":
+        _check_finite(array, name)
     return array
 
 
@@ -131,7 +166,7 @@ def _check_shape(array: np.ndarray, n_rows: int, name: str) -> None:
 
 
 def _check_finite(array: Array, name: str) -> None:
-    if not -np.inf < float(array.min()) <= float(array.max()) < np.inf:
+    if array.size and not -np.inf < float(array.min()) <= float(array.max()) < np.inf:
         _refuse(np.isnan(to_host(array)), name, "NaN")
         _refuse(np.isinf(to_host(array)), name, "an infinite value (infinity)")
 

@@ -1,34 +1,43 @@
-"""Class labels: finding them, numbering them and weighting them."""
+"""Class labels: finding them, numbering them and weighting them.
+
+All workers take part in whatever is given a team or a shard.
+"""
 
 from collections.abc import Mapping
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
-from tallyboost.collective import Shard
+from tallyboost.arrays import row_ranges
+from tallyboost.collective import Collective, Shard
 from tallyboost.data.vectors import read_weight
-from tallyboost.weights import Weights
+from tallyboost.weights import Weights, check_some_positive
 
 _FIRST_ROWS = 4096
+_TILE_ROWS = 1 << 14
 _FEW_CLASSES = 8
 
 
-def has_soft_labels(y: np.ndarray) -> bool:
+def has_soft_labels(y: np.ndarray, team: Collective) -> bool:
     """Say whether `y` holds probabilities of class 1, not all of them 0 or 1."""
-    return y.dtype.kind == "f" and bool(((y > 0) & (y < 1)).any() and y.min() >= 0 and y.max() <= 1)
+    is_bounded = not len(y) or (y.dtype.kind in "biuf" and y.min() >= 0 and y.max() <= 1)
+    tiles = row_ranges(len(y), 8 * _TILE_ROWS) if is_bounded and y.dtype.kind == "f" else []
+    is_soft = any(((y[rows] > 0) & (y[rows] < 1)).any() for rows in tiles)
+    bounded, soft = zip(*team.all_gather((is_bounded, is_soft)), strict=True)
+    return all(bounded) and any(soft)
 
 
-def find_classes(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+def find_classes(y: np.ndarray, weight: np.ndarray | None, team: Collective) -> np.ndarray:
     """Return the sorted labels of the rows that count."""
-    y = y if weight is None else y[weight > 0]
-    if y.dtype.kind == "O":
-        try:
-            return np.array(sorted(set(y.tolist())), object)
-        except TypeError as error:
-            raise ValueError(f"Unknown label type: y mixes labels that have no order ({error})") from None
-    classes = np.unique(y[:_FIRST_ROWS])  # sorting all of y would take longer than many trees
-    classes = np.union1d(classes, y[_positions(y, classes) < 0])
-    if classes.dtype.kind == "f" and (classes != np.floor(classes)).any():
+    found = [classes for classes in team.all_gather(_own_classes(y, weight)) if len(classes)]
+    if len({classes.dtype.kind in "biuf" for classes in found}) > 1:  # NumPy would turn the numbers to text
+        found = [classes.astype(object) for classes in found]
+    try:
+        classes = np.unique(np.concatenate(found))
+    except TypeError as error:
+        raise ValueError(f"Unknown label type: y mixes labels that have no order ({error})") from None
+    if _is_continuous(classes):
         raise ValueError(
             "Unknown label type: y is continuous. Use TallyRegressor, "
             "or give whole numbers, text, or probabilities from 0 to 1"
@@ -36,22 +45,57 @@ def find_classes(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     return classes
 
 
+def _own_classes(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    """Sorting all of y would take longer than many trees, so only labels not seen before are sorted."""
+    tiles = (
+        y[rows] if weight is None else y[rows][weight[rows] > 0] for rows in row_ranges(len(y), _TILE_ROWS)
+    )
+    if y.dtype.kind == "O":
+        distinct: set[Any] = set()
+        for labels in tiles:
+            distinct.update(labels.tolist())
+        return np.fromiter(distinct, object)
+    classes = y[:0]
+    for labels in tiles:
+        classes = classes if len(classes) else np.unique(labels[:_FIRST_ROWS])
+        if len(new := labels[_positions(labels, classes) < 0]):
+            classes = np.union1d(classes, new)
+            if _is_continuous(new):
+                break
+    return classes
+
+
+def _is_continuous(labels: np.ndarray) -> bool:
+    return labels.dtype.kind == "f" and bool((labels != np.floor(labels)).any())
+
+
 def class_numbers(y: np.ndarray, weight: np.ndarray | None, classes: np.ndarray, name: str) -> np.ndarray:
-    positions = _positions(y, classes)
-    unknown = positions < 0 if weight is None else (positions < 0) & (weight > 0)
-    if unknown.any():
-        raise ValueError(
-            f"{name} has the label {y[unknown][:1].tolist()[0]!r}, "
-            f"which is not among the training labels {classes[:20].tolist()}"
-        )
-    return np.maximum(positions, 0, out=positions)
+    """Return them in the smallest signed type. A row of weight 0 may have any label."""
+    numbers = np.empty(len(y), np.min_scalar_type(-len(classes)))
+    for rows in row_ranges(len(y), _TILE_ROWS):
+        positions = _positions(y[rows], classes)
+        if positions.min() < 0:
+            unknown = positions < 0 if weight is None else (positions < 0) & (weight[rows] > 0)
+            if unknown.any():
+                raise ValueError(
+                    f"{name} has the label {y[rows][unknown][:1].tolist()[0]!r}, "
+                    f"which is not among the training labels {classes[:20].tolist()}"
+                )
+            np.maximum(positions, 0, out=positions)
+        numbers[rows] = positions
+    return numbers
 
 
 def _positions(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return each label's position in `classes`, or -1."""
     if y.dtype.kind not in "biuf" or classes.dtype.kind not in "biuf":
         known = {label: position for position, label in enumerate(classes.tolist())}
-        return np.array([known.get(label, -1) for label in y.tolist()], np.int32)
+        labels = (
+            y
+            if y.dtype.kind == "O"
+            else chain.from_iterable(y[rows].tolist() for rows in row_ranges(len(y), 512))
+        )
+        return np.fromiter(map(known.get, labels, repeat(-1)), np.int32, len(y))
     if len(classes) <= _FEW_CLASSES:
         positions = np.full(len(y), -1, np.int8)
         for position, label in enumerate(classes):
@@ -68,7 +112,7 @@ def weigh_classes(
     weight: np.ndarray | None,
     shard: Shard,
 ) -> np.ndarray:
-    """Return `weight` times the weight of each row's class."""
+    """Return `weight` times the weight of each row's class, as float64."""
     weights = Weights.of(weight, shard)  # scaled first, so that weights of 1e-9 still act as 1
     if isinstance(class_weight, Mapping):
         labels = classes.tolist()
@@ -80,5 +124,8 @@ def weigh_classes(
     else:
         totals = weights.group_totals(y, len(classes))  # a warm start's rows may lack a class
         factors = weights.total / (np.count_nonzero(totals) * np.where(totals > 0, totals, 1))
-    weighted = factors[y] if weights.values is None else factors[y] * weights.values
-    return read_weight(weighted, len(y), "sample_weight times class_weight")
+    weighted, name = np.empty(len(y)), "sample_weight times class_weight"
+    for rows in row_ranges(len(y), _TILE_ROWS):
+        weighted[rows] = factors[y[rows]] * (1 if weights.values is None else weights.values[rows])
+    check_some_positive(read_weight(weighted, len(y), name), shard.team, name)
+    return weighted

@@ -10,6 +10,7 @@ from tallyboost.data.vectors import as_numbers
 from tallyboost.estimators.labels import class_numbers, find_classes, has_soft_labels, weigh_classes
 from tallyboost.losses.choice import for_classes, for_regression
 from tallyboost.losses.objective import Objective
+from tallyboost.weights import check_some_positive
 
 Task = tuple[Objective, Examples, dict[str, Examples], dict[str, Any]]
 """The loss, the training and eval sets with the targets that it takes, and further fitted attributes."""
@@ -20,7 +21,7 @@ def regression(loss: Any, train: Examples, evals: dict[str, Examples]) -> Task:
         y = examples.target
         return (
             examples
-            if y.dtype.kind == "f" or y.ndim > 1
+            if y.dtype.kind in "biuf" or y.ndim > 1
             else replace(examples, y=as_numbers(y, f"{examples.prefix}y"))
         )
 
@@ -37,14 +38,18 @@ def classification(
 ) -> Task:
     if train.target.ndim > 1:
         return _multilabel(loss, class_weight, train, evals)
-    is_soft = has_soft_labels(train.target)
+    team = train.shard.team
+    check_some_positive(train.weight, team)
+    is_soft = has_soft_labels(train.target, team)
     if classes is None:  # else a warm start has them
-        classes = np.arange(2) if is_soft else find_classes(train.target, train.weight)
+        classes = np.arange(2) if is_soft else find_classes(train.target, train.weight, team)
 
     def numbered(examples: Examples) -> Examples:
         y = examples.target
-        if y.ndim > 1 or (classes.tolist() == [0, 1] and has_soft_labels(y)):
+        if y.ndim > 1:
             return examples
+        if classes.tolist() == [0, 1] and has_soft_labels(y, team):  # one worker's may all be integers
+            return examples if y.dtype.kind == "f" else replace(examples, y=y.astype(np.float64))
         return replace(examples, y=class_numbers(y, examples.weight, classes, f"{examples.prefix}y"))
 
     train = numbered(train)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tallyboost.arrays import Array
+from tallyboost.arrays import Array, read_only
 from tallyboost.losses.objective import Formula, Link, Objective
 
 _REGRESSION_LINKS = ("identity", "log", "logistic", "sorted")
@@ -34,7 +34,10 @@ class Loss:
         raise NotImplementedError(f"{type(self).__name__} must define gradients(self, y, score)")
 
     def base_score(self, y: np.ndarray, weight: np.ndarray | None) -> ArrayLike | None:
-        """Return the raw score that trees add to, one or one for each output. None predicts y's mean."""
+        """Return the raw score that trees add to, one or one for each output. None predicts y's mean.
+
+        It gets all of `y`, so a fit on several workers refuses a loss that defines it.
+        """
         return None
 
 
@@ -59,6 +62,25 @@ class Custom(Objective):
     @property
     def _name(self) -> str:
         return self._label
+
+    @property
+    def has_own_base_score(self) -> bool:
+        return getattr(self.loss.base_score, "__func__", None) is not Loss.base_score
+
+    def own_base_score(self, y: np.ndarray, weight: np.ndarray | None, n_outputs: int) -> np.ndarray | None:
+        """Ask the user's loss. `y` is `(rows, columns)`."""
+        if y.shape[1] == 1:
+            is_whole_target = self._usual.link is Link.IDENTITY and y.dtype.kind != "f"
+            y = y[:, 0].astype(np.float64) if is_whole_target else y[:, 0]
+        weight = None if weight is None else read_only(weight.astype(np.float64, copy=False))
+        if (given := self.loss.base_score(read_only(y), weight)) is None:
+            return None
+        scores = np.asarray(given, np.float64)
+        if scores.shape not in ((), (1,), (n_outputs,)) or not np.isfinite(scores).all():
+            raise ValueError(
+                f"{self._name}.base_score must return one finite number, or {n_outputs}, not {given!r}"
+            )
+        return np.full(n_outputs, scores)
 
     @property
     def _metric(self) -> str:

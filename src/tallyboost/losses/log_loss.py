@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from tallyboost import portable
-from tallyboost.losses.objective import Formula, Link, Objective
+from tallyboost.losses.objective import Formula, Link, Objective, logarithms
 from tallyboost.weights import Weights
 
 _SMALLEST_PRIOR = 1e-12
@@ -30,5 +29,4 @@ class Softmax(Objective):
 
 
 def log_priors(y: np.ndarray, weights: Weights, n_classes: int) -> np.ndarray:
-    shares = np.maximum(weights.group_totals(y, n_classes) / weights.total, _SMALLEST_PRIOR)
-    return np.array([portable.log(share) for share in shares.tolist()])
+    return logarithms(np.maximum(weights.group_totals(y, n_classes) / weights.total, _SMALLEST_PRIOR))

@@ -6,10 +6,9 @@ from enum import IntEnum
 import numpy as np
 
 from tallyboost import portable
-from tallyboost.weights import Weights
+from tallyboost.column_statistics import Columns, difference
 
 _LEAST_LEAF_CURVATURE = 0.1
-_SMALLEST_SPREAD = 1e-36
 
 
 class Link(IntEnum):
@@ -89,13 +88,13 @@ class Objective(ABC):
             return (y >= 0) & (y <= 1)
         return y >= 0 if self.link is Link.LOG else True
 
-    def _base_score(self, y: np.ndarray, weights: Weights, margin: np.ndarray | None, output: int) -> float:
-        """Return the score that one output's trees add to, given its known targets."""
+    def _base_scores(self, y: Columns, margin: np.ndarray | None) -> np.ndarray:
+        """Return the score that each output's trees add to. With a linear link, `y` is less the margin."""
         if self.link is Link.LOG:
-            return log_rate(y, weights, margin, power=1.0)
-        if self.link is Link.LOGISTIC:
-            return 0.0 if margin is not None else _log_odds(y, weights)  # a margin is the user's own prior
-        return weights.mean(residuals(y, margin))
+            return log_rates(y, margin, power=1.0)
+        if self.link is Link.LOGISTIC:  # a margin is the user's own prior
+            return _log_odds(y) if margin is None else np.zeros(y.n_columns)
+        return y.means()
 
     def _least_leaf_weight(self, total_weight: float, typical_hessian: float) -> float:
         """The default `min_child_weight`. It is less in a table so small that it could hardly be split."""
@@ -104,27 +103,31 @@ class Objective(ABC):
         return min(total_weight // 20, self._least_leaf_rows) * typical_hessian
 
 
-def residuals(y: np.ndarray, margin: np.ndarray | None) -> np.ndarray:
-    y = y if margin is None else y - margin
-    if 0 < (spread := float(y.max()) - float(y.min())) < _SMALLEST_SPREAD:
-        raise ValueError(f"y varies by only {spread:.3g}, and the limit is {_SMALLEST_SPREAD:g}: rescale it")
-    return y
-
-
-def log_rate(y: np.ndarray, weights: Weights, margin: np.ndarray | None, power: float) -> float:
-    """Return the constant with the least Tweedie deviance."""
+def log_rates(y: Columns, margin: np.ndarray | None, power: float) -> np.ndarray:
+    """Return the constants with the least Tweedie deviance."""
     if margin is None:
-        return portable.log(weights.mean(y) or _half_a_row(weights))
-    centre = weights.mean(margin)
-    observed = weights.mean(y * portable.exp((1 - power) * (margin - centre))) or _half_a_row(weights)
-    return portable.log(observed / weights.mean(portable.exp((2 - power) * (margin - centre)))) - centre
+        return logarithms(_positive_means(y))
+    known_margin = y.derive(lambda cells, own: np.where(cells == cells, own, np.float64(np.nan)), margin)
+    centres = known_margin.means()
+    observed = y.derive(
+        lambda cells, own, centre: cells * portable.exp((1 - power) * difference(own, centre)),
+        margin,
+        centres,
+    )
+    expected = known_margin.derive(lambda own, centre: portable.exp((2 - power) * (own - centre)), centres)
+    return logarithms(_positive_means(observed) / expected.means()) - centres
 
 
-def _log_odds(y: np.ndarray, weights: Weights) -> float:
-    yes, no = (weights.mean(share) or _half_a_row(weights) for share in (y, np.int8(1) - y))
-    return portable.log(yes) - portable.log(no)
+def logarithms(values: np.ndarray) -> np.ndarray:
+    return np.array([portable.log(value) for value in values.tolist()])
 
 
-def _half_a_row(weights: Weights) -> float:
-    """The share given to what was never seen, which keeps its logarithm finite."""
-    return 0.5 / (weights.total + 1)
+def _log_odds(y: Columns) -> np.ndarray:
+    others = y.derive(lambda cells: np.int8(1) - cells)
+    return logarithms(_positive_means(y)) - logarithms(_positive_means(others))
+
+
+def _positive_means(y: Columns) -> np.ndarray:
+    """What was never seen gets the share of half a row, which keeps its logarithm finite."""
+    means = y.means()
+    return np.where(means == 0, 0.5 / (y.totals + 1), means)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost.losses.objective import Formula, Link, Objective, log_rate, residuals
-from tallyboost.weights import Weights
+from tallyboost.column_statistics import Columns, difference
+from tallyboost.losses.objective import Formula, Link, Objective, log_rates
 
 
 def _is_number(value: Any) -> bool:
@@ -64,9 +64,8 @@ class Quantile(Objective):
 
     _levels = _arguments
 
-    def _base_score(self, y: np.ndarray, weights: Weights, margin: np.ndarray | None, output: int) -> float:
-        levels = np.ravel(self.levels)
-        return weights.quantile(residuals(y, margin), levels[output % len(levels)])
+    def _base_scores(self, y: Columns, margin: np.ndarray | None) -> np.ndarray:
+        return y.quantiles(self._arguments(y.n_columns))
 
 
 class AbsoluteError(Quantile):
@@ -98,10 +97,12 @@ class Huber(Objective):
     def _levels(self, n_outputs: int) -> np.ndarray:
         return np.full(n_outputs, 0.5)
 
-    def _base_score(self, y: np.ndarray, weights: Weights, margin: np.ndarray | None, output: int) -> float:
-        y = residuals(y, margin)
-        median = weights.quantile(y, 0.5)
-        return median + weights.mean(np.clip(y - np.float64(median), -self.delta, self.delta))
+    def _base_scores(self, y: Columns, margin: np.ndarray | None) -> np.ndarray:
+        medians = y.quantiles(self._levels(y.n_columns))
+        steps = y.derive(
+            lambda cells, median: difference(cells, median).clip(-self.delta, self.delta), medians
+        )
+        return medians + steps.means()
 
 
 @dataclass(frozen=True)
@@ -131,5 +132,5 @@ class Tweedie(Objective):
     def _arguments(self, n_outputs: int) -> np.ndarray:
         return np.full(n_outputs, float(self.power))
 
-    def _base_score(self, y: np.ndarray, weights: Weights, margin: np.ndarray | None, output: int) -> float:
-        return log_rate(y, weights, margin, self.power)
+    def _base_scores(self, y: Columns, margin: np.ndarray | None) -> np.ndarray:
+        return log_rates(y, margin, self.power)

@@ -1,51 +1,89 @@
 """Choosing the rows that early stopping watches when there is no eval set."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from tallyboost import hashing
 from tallyboost.data.examples import Examples
-from tallyboost.params import Parameters
-from tallyboost.weights import Weights
+from tallyboost.params import ClassifierParameters, Parameters
+from tallyboost.selection import Selection
+from tallyboost.weights import Weights, editable
+
+_TILE_ROWS = 1 << 13
 
 
 def split(params: Parameters, examples: Examples, by_class: bool) -> tuple[Examples, Examples, np.ndarray]:
-    """Return the training set, the held-out set less its table, and this worker's held-out rows.
+    """Return the training set, the held-out set less its table, and this worker's held-out rows as int32.
 
     Held-out rows stay in the training table with weight 0, which saves copying the others.
+    All workers take part.
     """
-    weights, n_rows = Weights.of(examples.weight, examples.shard), examples.shard.n_rows
-    held_out = held_out_rows(params, weights, n_rows, examples.y if by_class else None)
+    classes = examples.y if by_class and isinstance(params, ClassifierParameters) else None
+    held_out = held_out_rows(params, Weights.of(examples.weight, examples.shard), classes)
     y, weight, margin = (
         None if v is None else v[held_out] for v in (examples.y, examples.weight, examples.margin)
     )
-    remaining = np.ones(n_rows) if examples.weight is None else examples.weight.copy()
+    remaining = editable(examples.weight, examples.shard.n_rows)
     remaining[held_out] = 0
-    shard = examples.shard.subset(np.diff(held_out.searchsorted(examples.shard.starts)))
+    shard = examples.shard.subset(np.diff(held_out.searchsorted(examples.shard.starts.astype(np.int32))))
     validation = replace(examples, y=y, weight=weight, margin=margin, shard=shard)
     return replace(examples, weight=remaining), validation, held_out
 
 
-def held_out_rows(
-    params: Parameters, weights: Weights, n_rows: int, classes: np.ndarray | None
-) -> np.ndarray:
+def held_out_rows(params: Parameters, weights: Weights, classes: np.ndarray | None) -> np.ndarray:
     """Return the last rows if they are in time order, else a random share of each class."""
-    rows = weights.positive(np.arange(n_rows))
+    tiles, fraction = weights.ranked_tiles(_TILE_ROWS), params.validation_fraction
+    marks: Iterator[np.ndarray]
     if params.time_ordered:
-        held_out = rows[len(rows) - _count(len(rows), params.validation_fraction) :]
+        count = _count(weights.n_positive, fraction)
+        marks = (np.arange(ranks.start, ranks.stop) >= weights.n_positive - count for _, ranks in tiles)
     else:
-        draws = weights.draws(params.random_state or 0, hashing.Purpose.VALIDATION, n_rows)
-        strata = [rows] if classes is None else [rows[classes[rows] == label] for label in np.unique(classes)]
-        counts = [_count(len(stratum), params.validation_fraction) for stratum in strata]
-        chosen = [s[np.argpartition(draws[s], n)[:n]] for s, n in zip(strata, counts, strict=True) if n]
-        held_out = np.sort(np.concatenate([rows[:0], *chosen]))
-    if not len(held_out):
+        count, marks = _least_draws(weights, tiles, classes, fraction, params.random_state or 0)
+    if not count:
         raise ValueError(
-            f"early_stopping_rounds needs rows to hold out, and {len(rows)} sample(s) are too few: "
+            f"early_stopping_rounds needs rows to hold out, and {weights.n_positive} sample(s) are too few: "
             "pass an eval_set"
         )
-    return held_out
+    chosen = (
+        weights.positive(np.arange(rows.start, rows.stop, dtype=np.int32), rows)[own]
+        for (rows, _), own in zip(tiles, marks, strict=True)
+    )
+    return np.concatenate([np.empty(0, np.int32), *chosen])
+
+
+def _least_draws(
+    weights: Weights, tiles: list[tuple[slice, range]], classes: np.ndarray | None, fraction: float, seed: int
+) -> tuple[int, Iterator[np.ndarray]]:
+    """Choose each class's rows with the least draws. Return how many, and marks for each tile's ranks."""
+
+    def draws() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for rows, ranks in tiles:
+            strata = np.zeros(len(ranks), int) if classes is None else weights.positive(classes[rows], rows)
+            keys = hashing.draws(seed, hashing.Purpose.VALIDATION, ranks.start, ranks.stop)
+            yield strata.astype(np.intp, copy=False), keys
+
+    sizes = [weights.n_positive] if classes is None else _class_sizes(weights, tiles, classes)
+    counts = np.array([_count(size, fraction) for size in sizes])
+    selection = Selection(counts, weights.shard.team)
+    while not selection.is_done:
+        lows, highs = selection.lows, selection.highs
+        for strata, keys in draws():
+            found = (keys >= lows[strata]) & (keys <= highs[strata])
+            selection.count(strata[found], keys[found], None)
+        selection.narrow()
+    limits, is_split = selection.highs, counts > 0
+    return int(counts.sum()), ((keys <= limits[strata]) & is_split[strata] for strata, keys in draws())
+
+
+def _class_sizes(weights: Weights, tiles: list[tuple[slice, range]], classes: np.ndarray) -> list[int]:
+    team = weights.shard.team
+    sizes = np.zeros(max(team.all_gather(int(classes.max(initial=0)))) + 1, np.int64)
+    for rows, _ in tiles:
+        sizes += np.bincount(weights.positive(classes[rows], rows), minlength=len(sizes))
+    team.all_reduce(sizes)
+    return sizes.tolist()
 
 
 def _count(n_rows: int, fraction: float) -> int:

@@ -4,33 +4,41 @@ from dataclasses import replace
 
 import numpy as np
 
-from tallyboost.arrays import Array, read_only, row_ranges
+from tallyboost.arrays import Array, row_ranges
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.backends.workspace import Rows
+from tallyboost.column_statistics import Columns, difference, is_unknown
 from tallyboost.data.examples import Examples
 from tallyboost.data.vectors import check_margin_outputs
 from tallyboost.losses.custom import Custom
 from tallyboost.losses.log_loss import log_priors
 from tallyboost.losses.objective import Link, Objective
-from tallyboost.weights import Weights
+from tallyboost.tiles import LEAST_BUDGET, Tiling
+from tallyboost.weights import Weights, check_some_positive, editable
 
 _LARGEST_SCORE = 1e30
-_COLUMNS_PER_TASK = 16  # one cache line of each row
-_TRANSPOSED_ROWS = 2048
+_SMALLEST_SPREAD = 1e-36
+_TILE_ROWS = 1 << 15
+
+
+def temporary_bytes(n_rows: int, n_columns: int) -> int:
+    """Return the most that preparing a worker's targets, labels or held-out rows takes for a while."""
+    return n_rows * max(12, 4 * n_columns) + LEAST_BUDGET
 
 
 class Targets:
-    """Without `base_score`, this is the training set, which decides it."""
+    """Without `base_score`, this is the training set, which decides it. All workers take part."""
 
     def __init__(
         self, examples: Examples, loss: Objective, threads: ThreadPool, base_score: np.ndarray | None = None
     ) -> None:
-        self.y = examples.target.reshape(len(examples.target), -1)
+        self.y = examples.target[:, None] if examples.target.ndim == 1 else examples.target
         """As given, `(rows, columns)`. For a classifier, class numbers."""
         self.given_weights, self.margin, self.prefix = examples.weight, examples.margin, examples.prefix
         n_rows, n_columns = self.y.shape
-        self.loss, self.weights = loss, Weights.of(examples.weight, examples.shard)
+        self.loss = loss
+        self.weights = Weights.of(examples.weight, examples.shard, f"{self.prefix}sample_weight")
         self.n_outputs = n_outputs = loss._n_outputs(n_columns)
         check_margin_outputs(self.margin, n_outputs, f"{self.prefix}base_margin")
         self.matches_outputs = (
@@ -38,129 +46,131 @@ class Targets:
         )
         """False where only a user's loss knows what the outputs have to do with `y`."""
         self.has_gaps = False
+        """On any worker."""
         self.coverage = np.ones(n_outputs)
         """The share of the weight for which each output is known; 0 if splits can learn nothing of it."""
 
-        if base_score is None and isinstance(loss, Custom):
+        if base_score is None and isinstance(loss, Custom) and loss.has_own_base_score:
             base_score = self._own_base_score(loss)
-        self._finds_base = base_score is None
         self.base_score = np.zeros(n_outputs) if base_score is None else base_score
         n_targets = n_outputs if self.matches_outputs and loss.link is not Link.SOFTMAX else n_columns
         self.target = np.empty((n_targets, n_rows), np.float32)
         if loss.link is Link.SOFTMAX:
             self.target[0] = self.y[:, 0]
-            if self._finds_base and self.margin is None:  # a margin is the user's own prior
+            if base_score is None and self.margin is None:  # a margin is the user's own prior
                 self.base_score = log_priors(self.y[:, 0], self.weights, n_outputs)
         else:
-            for error in threads.map(self._prepare_some, row_ranges(n_targets, _COLUMNS_PER_TASK)):
-                if error:
-                    raise error
+            tiling = Tiling(threads, temporary_bytes(n_rows, n_columns))
+            table = np.broadcast_to(self.y, (n_rows, n_targets))  # several quantiles share one column
+            self._prepare(Columns.of(table, self.weights, tiling), finds_base=base_score is None)
 
     def rows(self, backend: Backend, bins: Array, scores: Array | None = None) -> Rows:
-        if scores is None and self.margin is not None and not self.loss.link.is_linear:
-            self._check_range(self.margin.min(), self.margin.max(), "base_margin")
-            scores = backend.asarray(np.ascontiguousarray(self.margin.T, np.float32))
-        elif scores is None:
+        if scores is None:
             scores = backend.zeros((self.n_outputs, len(self.y)), np.float32)
+            if self.margin is not None and not self.loss.link.is_linear:
+                self._write_margin(backend, self.margin, scores)
         values = None if self.weights.values is None else backend.asarray(self.weights.values)
         target, base_score = backend.asarray(self.target), backend.asarray(self.base_score)
         return Rows(bins, target, scores, base_score, self.weights, values, self.has_gaps)
 
+    def _write_margin(self, backend: Backend, margin: np.ndarray, scores: Array) -> None:
+        self._check_range(max(float(margin.max(initial=0)), -float(margin.min(initial=0))), "base_margin")
+        for rows in row_ranges(len(margin), _TILE_ROWS):
+            for output in range(self.n_outputs):
+                backend.write(scores[output, rows], margin[rows, output].astype(np.float32))
+
     def _own_base_score(self, loss: Custom) -> np.ndarray | None:
-        y = read_only(self.y[:, 0] if self.y.shape[1] == 1 else self.y)
-        given = loss.loss.base_score(y, None if self.given_weights is None else read_only(self.given_weights))
-        if given is None:
-            return None
-        scores = np.asarray(given, np.float64)
-        if scores.shape not in ((), (1,), (self.n_outputs,)) or not np.isfinite(scores).all():
+        if (n_workers := self.weights.shard.team.size) > 1:
             raise ValueError(
-                f"{loss._name}.base_score must return one finite number, or {self.n_outputs}, not {given!r}"
+                f"{loss._name}.base_score needs all of y, which is spread over {n_workers} workers: "
+                "remove that method, and give the starting scores as base_margin"
             )
-        return np.full(self.n_outputs, scores)
+        return loss.own_base_score(self.y, self.given_weights, self.n_outputs)
 
-    def _prepare_some(self, outputs: slice) -> ValueError | None:
-        """The error is returned, so that the first output's wins whichever thread is faster."""
-        columns = self.y.T if self.y.shape[1] == 1 else _transposed(self.y[:, outputs], self.target[outputs])
-        try:
-            for number, output in enumerate(range(outputs.start, outputs.stop)):
-                self._prepare(output, self.weights.tamed(columns[number % len(columns)]))
-        except ValueError as error:
-            return error
-        return None
-
-    def _prepare(self, output: int, y: np.ndarray) -> None:
-        name = "y" if self.y.shape[1] == 1 else f"y[:, {output}]"
-        margin = None
-        if self.margin is not None and self.matches_outputs:
-            margin = self.weights.tamed(self.margin[:, output])
-        known_y, known_margin, weights = y, margin, self.weights
-        if y.dtype.kind == "f" and np.isnan(y.min()):
-            known, self.has_gaps = ~np.isnan(y), True
-            known_y, weights = y[known], weights.subset(known)
-            known_margin = None if margin is None else margin[known]
-        if self.matches_outputs:
-            self.coverage[output] = weights.total / self.weights.total
-        if not weights.n_positive:
-            self.target[output] = np.nan
-            return
-        extremes = np.array([known_y.min(), known_y.max()], np.float64)
-        if not self._admits(extremes).all():
-            row = np.flatnonzero(
-                ~self._admits(y) & (y == y) & (self.given_weights is None or self.given_weights > 0)
-            )[0]
-            raise ValueError(
-                f"the loss {self.loss._name!r} needs {self.prefix}{name} to hold finite {self.loss._domain}, "
-                f"but row {row} has {y[row]:g}"
-            )
+    def _prepare(self, y: Columns, finds_base: bool) -> None:
+        self.has_gaps = y.has_gaps
+        self._check_domain(y)
         if not self.matches_outputs:
-            self.target[output] = y - np.float64(weights.mean(known_y))
+            self._write_target(y, y.means(), centred=True)
             return
-        if extremes[0] == extremes[1] and margin is None and not isinstance(self.loss, Custom):
-            self.coverage[output] = 0
-        if self._finds_base:
-            self.base_score[output] = self.loss._base_score(known_y, weights, known_margin, output)
-        origin = 0.0
-        if self.loss.link.is_linear:
-            origin, name = self.base_score[output], f"{name}, less its mean,"
-            if margin is not None:
-                y = y - margin
-                extremes = np.array([np.fmin.reduce(y), np.fmax.reduce(y)])
-        self._check_range(extremes[0] - origin, extremes[1] - origin, name)
-        # Centred in float64, so that a large offset costs none of float32's 24 bits.
-        np.subtract(y, origin, out=self.target[output], dtype=np.float64)
+        self.coverage = y.totals / self.weights.total
+        margin, is_linear = self.margin, self.loss.link.is_linear
+        if margin is None and not isinstance(self.loss, Custom):
+            self.coverage[y.lows == y.highs] = 0
+        if is_linear and margin is not None:
+            y, margin = y.derive(difference, margin), None
+        if finds_base and is_linear:
+            _check_spread(y)
+        if finds_base:
+            self.base_score = np.where(y.totals > 0, self.loss._base_scores(y, margin), 0)
+        origins = self.base_score if is_linear else np.zeros(y.n_columns)
+        with np.errstate(over="ignore", invalid="ignore"):
+            reaches = np.where(y.totals > 0, np.maximum(y.highs - origins, origins - y.lows), 0)
+        output = int(np.argmin(reaches <= _LARGEST_SCORE))
+        self._check_range(reaches[output], self._name(output) + (", less its mean," if is_linear else ""))
+        self._write_target(y, origins, centred=is_linear)
+
+    def _write_target(self, y: Columns, origins: np.ndarray, centred: bool) -> None:
+        """Rows of weight 0 get a harmless value, so that they cannot overflow anything."""
+        harmless = (np.zeros(y.n_columns) if centred else y.lows).astype(np.float32)
+
+        def write(rows: slice, outputs: slice) -> None:
+            cells, out = y.read(rows, outputs), self.target[outputs, rows]
+            if centred:  # in float64, so that a large offset costs none of float32's 24 bits
+                cells = cells.astype(np.float64)
+                cells -= origins[outputs, None]
+            out[...] = cells
+            if self.weights.values is not None and self.weights.has_zeros:
+                out[:, np.flatnonzero(self.weights.values[rows] == 0)] = harmless[outputs, None]
+
+        y.tiling.run(write, len(self.y), slice(0, y.n_columns))
+
+    def _check_domain(self, y: Columns) -> None:
+        faulty = ~(self._admits(y.lows) & self._admits(y.highs)) & (y.totals > 0)
+        if not faulty.any():
+            return
+        output, shard = int(faulty.argmax()), self.weights.shard
+        row = int(y.first_rows(lambda cells: ~self._admits(cells))[output])
+        own = (int(shard.numbers(row)), self.y[row, output % self.y.shape[1]]) if row < len(self.y) else None
+        row, value = min(filter(None, shard.team.all_gather(own)))
+        raise ValueError(
+            f"the loss {self.loss._name!r} needs {self.prefix}{self._name(output)} to hold finite "
+            f"{self.loss._domain}, but row {row} has {value:g}"
+        )
 
     def _admits(self, y: np.ndarray) -> np.ndarray:
         return np.isfinite(y) & self.loss._admits(y)
 
-    def _check_range(self, least: float, most: float, name: str) -> None:
-        if not (largest := max(most, -least)) <= _LARGEST_SCORE:
+    def _name(self, output: int) -> str:
+        return "y" if self.y.shape[1] == 1 else f"y[:, {output}]"
+
+    def _check_range(self, largest: float, name: str) -> None:
+        if not largest <= _LARGEST_SCORE:
             raise ValueError(
                 f"{self.prefix}{name} reaches {largest:.3g}, and the limit is {_LARGEST_SCORE:g}: rescale it"
             )
 
 
-def _transposed(columns: np.ndarray, spare: np.ndarray) -> np.ndarray:
-    """In tiles, which NumPy's own copy is not, so that each cache line is read once.
-
-    The result is `spare` if that has the right type, as touching fresh memory costs more than the copy.
-    """
-    out = spare if spare.dtype == columns.dtype else np.empty(spare.shape, columns.dtype)
-    for rows in row_ranges(len(columns), _TRANSPOSED_ROWS):
-        out[:, rows] = columns[rows].T
-    return out
+def _check_spread(y: Columns) -> None:
+    for low, high in zip(y.lows.tolist(), y.highs.tolist(), strict=True):
+        if 0 < (spread := high - low) < _SMALLEST_SPREAD:
+            raise ValueError(
+                f"y varies by only {spread:.3g}, and the limit is {_SMALLEST_SPREAD:g}: rescale it"
+            )
 
 
 def without_unknown_rows(examples: Examples) -> Examples:
-    """Give weight 0 to the rows that have no known target at all."""
-    y = examples.target
-    if y.ndim == 1 or y.dtype.kind != "f":
+    """Give weight 0 to the rows that have no known target at all. All workers take part."""
+    y, team = examples.target, examples.shard.team
+    if y.ndim == 1:
         return examples
-    suspects = np.flatnonzero(np.isnan(y[:, 0]))
-    unknown = suspects[np.isnan(y[suspects]).all(axis=1)]
-    if not len(unknown):
+    tiles = row_ranges(len(y), _TILE_ROWS) if y.dtype.kind == "f" else []
+    if not any(team.all_gather(any(is_unknown(y, rows).any() for rows in tiles))):
         return examples
-    weight = np.ones(len(y)) if examples.weight is None else examples.weight.copy()
-    weight[unknown] = 0
-    if not weight.any():
+    check_some_positive(examples.weight, team, f"{examples.prefix}sample_weight")
+    weight = editable(examples.weight, len(y))
+    for rows in tiles:
+        weight[rows][is_unknown(y, rows)] = 0
+    if not any(team.all_gather(bool(weight.any()))):
         raise ValueError(f"{examples.prefix}y is NaN in every row that has weight: nothing is known")
     return replace(examples, weight=weight)

@@ -1,0 +1,72 @@
+"""Passes over a table on the host, in tiles small enough that their temporaries keep to a budget."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from tallyboost.arrays import row_ranges
+
+LEAST_BUDGET = 1 << 20
+_RESERVED_BYTES = 320 << 10  # for NumPy's own buffers, and results
+_BYTES_PER_CELL = 88  # of a tile's temporaries: `portable.exp` makes the most
+# Threads hand the GIL on at each NumPy call, so the more of them there are, the longer a call must take.
+_CELLS_PER_THREAD = 1 << 14
+_CACHED_CELLS = 1 << 16
+_MOST_CELLS = 1 << 18
+_MOST_COLUMNS = 128
+_FEW_COLUMNS = 32
+
+
+class Threads(Protocol):
+    size: int
+
+    def run(self, work: Callable[[Any, int], object], items: Sequence[Any]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """`budget` is the bytes of temporaries, over all threads."""
+
+    threads: Threads | None = None
+    budget: int = LEAST_BUDGET
+
+    def run(self, work: Callable[[slice, slice], object], n_rows: int, columns: slice) -> None:
+        """Call `work(rows, columns)` for each tile, in any order. NaN and overflow raise no warning."""
+        cells = (self.budget - _RESERVED_BYTES) // _BYTES_PER_CELL
+        most_threads = max(math.isqrt(cells // _CELLS_PER_THREAD), cells // _MOST_CELLS, 1)
+        n_threads = min(self.threads.size, most_threads) if self.threads else 1
+        size = min(cells // n_threads, max(n_threads * _CELLS_PER_THREAD, _CACHED_CELLS), _MOST_CELLS)
+        n_columns = columns.stop - columns.start
+        width = -(-n_columns // -(-n_columns // _MOST_COLUMNS))
+        height = size // width
+        blocks = row_ranges(n_columns, width)
+        n_tiles = -(-n_rows // height) * len(blocks)
+        numbers = iter(range(n_tiles))
+
+        def serve(*_: int) -> None:
+            try:
+                with np.errstate(invalid="ignore", over="ignore"):
+                    for number in numbers:
+                        start, block = number // len(blocks) * height, blocks[number % len(blocks)]
+                        own = slice(columns.start + block.start, columns.start + block.stop)
+                        work(slice(start, min(start + height, n_rows)), own)
+            finally:
+                for _number in numbers:  # after Ctrl-C or an error, leave the other threads no work
+                    pass
+
+        if self.threads:
+            self.threads.run(serve, range(min(n_threads, n_tiles)))
+        else:
+            serve()
+
+
+def read_tile(table: np.ndarray, rows: slice | np.ndarray, columns: slice) -> np.ndarray:
+    """Return cells of `(rows, columns)` as `(columns, rows)`, laid out so that NumPy's inner loop is long."""
+    if table.shape[1] == 1:
+        return table[:, 0][rows][None]
+    tile = table[rows, columns].T
+    is_short = len(tile) < _FEW_COLUMNS and tile.strides[1] != tile.itemsize
+    return np.ascontiguousarray(tile) if is_short else tile
