@@ -33,3 +33,11 @@ def release_memory() -> None:
     import cupy
 
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+def used_bytes() -> int:
+    """By the driver, so for every library and process."""
+    import cupy
+
+    free, total = cupy.cuda.runtime.memGetInfo()
+    return total - free

@@ -42,13 +42,18 @@ class Result:
     def __str__(self) -> str:
         ours = self.measurements.get("tallyboost", Measurement()).seconds
         timings = [["contender", "seconds", "spread", "held-out loss", "time over tallyboost's"]]
+        peaks = [["contender", "peak MiB", "bytes a cell"]]
         rounds = [["variant", "median ms a round"]]
         notes = []
         for name, each in self.measurements.items():
             if each.not_run:
                 notes.append(f"{name} not run: {each.not_run}")
             if each.capped_at:
-                notes.append(f"{name}'s time is estimated from {each.capped_at} rounds")
+                notes.append(
+                    f"{name}'s time is estimated from {each.capped_at} rounds, and its memory is theirs"
+                )
+            if each.peak_bytes is not None:
+                peaks.append([name, f"{each.peak_bytes / 2**20:,.1f}", f"{each.bytes_per_cell:.2f}"])
             if each.rounds:
                 rounds.append([name, f"{median(each.rounds) * 1e3:.2f}"])
             if each.runs:
@@ -56,7 +61,7 @@ class Result:
                 spread, loss = format_number(each.spread, ".1%"), format_number(each.loss, ".5f")
                 timings.append([name, f"{each.seconds:.3f}", spread, loss, ratio])
         verdicts = [list(Verdict._fields), *map(list, self.verdicts)]
-        tables = [format_table(rows) for rows in (timings, rounds, verdicts) if len(rows) > 1]
+        tables = [format_table(rows) for rows in (timings, peaks, rounds, verdicts) if len(rows) > 1]
         return "\n\n".join([f"## {self.workload.title}", *tables, *notes])
 
 

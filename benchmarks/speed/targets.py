@@ -19,6 +19,8 @@ class Measurement:
     rounds: list[float] = field(
         default_factory=list
     )  # seconds, taken in turn with the other variants' rounds
+    peak_bytes: int | None = None  # how far the training device's memory grew
+    bytes_per_cell: float | None = None
 
     @property
     def seconds(self) -> float | None:
@@ -107,7 +109,38 @@ class RoundShare:
         return Verdict(check, "", "", "not run") if ratio is None else Verdict(check, f"{ratio:.0%}", "", "")
 
 
-Target = Speedup | LossGap | MetricCost | RoundShare
+@dataclass(frozen=True)
+class BytesPerCell:
+    """tallyboost's memory grows by `at_most` so many bytes for each cell of the table."""
+
+    at_most: float
+
+    def judge(self, measurements: Measurements) -> Verdict:
+        check, target = "peak bytes a cell", f"<= {self.at_most:g}"
+        ours = measurements.get("tallyboost", Measurement()).bytes_per_cell
+        if ours is None:
+            return Verdict(check, "", target, "not run")
+        return Verdict(check, f"{ours:.2f}", target, _status(ours <= self.at_most))
+
+
+@dataclass(frozen=True)
+class LeastMemory:
+    """tallyboost's memory grows by less than that of any of `peers`."""
+
+    peers: tuple[str, ...]
+
+    def judge(self, measurements: Measurements) -> Verdict:
+        peaks = {name: each.peak_bytes for name, each in measurements.items() if each.peak_bytes is not None}
+        present = [peer for peer in self.peers if peer in peaks]
+        if "tallyboost" not in peaks or not present:
+            return Verdict("memory over the leanest peer's", "", "< 1x", "not run")
+        leanest = min(present, key=peaks.__getitem__)
+        ratio = peaks["tallyboost"] / max(peaks[leanest], 1)
+        status = _status(ratio < 1, complete=len(present) == len(self.peers))
+        return Verdict(f"memory over {leanest}'s", f"{ratio:.2f}x", "< 1x", status)
+
+
+Target = Speedup | LossGap | MetricCost | RoundShare | BytesPerCell | LeastMemory
 
 
 def _round_ratio(measurements: Measurements, variant: str, baseline: str) -> float | None:

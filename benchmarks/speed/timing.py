@@ -1,8 +1,13 @@
-"""Time one workload: a warm-up each, then interleaved runs, so that drift in the machine hits all alike."""
+"""Time one workload: a warm-up each, then interleaved runs, so that drift in the machine hits all alike.
+
+Memory is measured apart, in one more run, so that watching it costs no time.
+"""
 
 import gc
+import multiprocessing
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -10,7 +15,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.scoring import loss
-from benchmarks.speed import gpu
+from benchmarks.speed import gpu, memory
 from benchmarks.speed.contenders import BINNERS, TRAINERS, VARIANTS, Job
 from benchmarks.speed.data import Rows, generate
 from benchmarks.speed.targets import Measurement, Measurements
@@ -19,6 +24,7 @@ from benchmarks.speed.workloads import Workload
 
 WARM_UP_ROWS = 200_000
 WARM_UP_ROUNDS = 3
+MEMORY_WARM_UP_ROWS = 2_000  # few, as a library's own allocator may keep their memory for the real fit
 
 _generate = lru_cache(maxsize=1)(generate)  # successive workloads of one shape share a table
 
@@ -36,9 +42,8 @@ def measure(
         except Exception as error:
             return {name: Measurement(not_run=f"no GPU: {_describe(error)}") for name in names}
 
-    n_rows = workload.rows + workload.eval_rows + workload.held_out_rows
-    table = _generate(workload.task, n_rows, workload.columns, seed, threads, workload.outputs)
-    held_out = table.take(n_rows - workload.held_out_rows, n_rows)
+    table = _table(workload, seed, threads)
+    held_out = table.take(workload.rows + workload.eval_rows, len(table.X))
     warm_up = _make_job(workload.capped(WARM_UP_ROWS, WARM_UP_ROUNDS), table, threads)
     job = _make_job(workload, table, threads)
 
@@ -56,7 +61,40 @@ def measure(
                 _log(name, f"run {repeat + 1}/{repeats} {_progress(measurements[name])}")
         if variants := _still_running(workload.variants, measurements):
             _run_in_turns(variants, job, measurements)
+    for name in _still_running(workload.contenders, measurements):
+        _measure_memory(name, workload, threads, seed, measurements[name])
     return measurements
+
+
+def _table(workload: Workload, seed: int, threads: int) -> Rows:
+    n_rows = workload.rows + workload.eval_rows + workload.held_out_rows
+    return _generate(workload.task, n_rows, workload.columns, seed, threads, workload.outputs)
+
+
+def _measure_memory(name: str, workload: Workload, threads: int, seed: int, measurement: Measurement) -> None:
+    """In a fresh process, where no other contender has left memory behind. A failure leaves the times."""
+    if workload.device == "cuda":
+        gpu.release_memory()
+    workload = workload.capped(workload.rows, measurement.capped_at or workload.rounds)
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            measurement.peak_bytes = process.submit(_peak_bytes, name, workload, threads, seed).result()
+    except Exception as error:
+        _log(name, f"memory not measured: {_describe(error)}")
+    else:
+        measurement.bytes_per_cell = measurement.peak_bytes / workload.cells
+        _log(name, f"peak memory {measurement.peak_bytes / 2**20:,.1f} MiB")
+
+
+def _peak_bytes(name: str, workload: Workload, threads: int, seed: int) -> int:
+    contender, table = _contender(name, workload), _table(workload, seed, threads)
+    contender(_make_job(workload.capped(MEMORY_WARM_UP_ROWS, WARM_UP_ROUNDS), table, threads))
+    growth = memory.device_growth if workload.device == "cuda" else memory.resident_growth
+    return growth(partial(contender, _make_job(workload, table, threads)))
+
+
+def _contender(name: str, workload: Workload) -> Callable[[Job], Any]:
+    return (TRAINERS if workload.rounds else BINNERS)[name]
 
 
 def _make_job(workload: Workload, table: Rows, threads: int) -> Job:
@@ -93,7 +131,7 @@ def _run_in_turns(names: list[str], job: Job, measurements: Measurements) -> Non
 
 
 def _time(name: str, job: Job) -> tuple[float, Any]:
-    contender = (TRAINERS if job.workload.rounds else BINNERS)[name]
+    contender = _contender(name, job.workload)
     gc.collect()
     if job.workload.device == "cuda":
         gpu.release_memory()

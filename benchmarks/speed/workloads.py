@@ -3,7 +3,15 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from benchmarks.speed.targets import LossGap, MetricCost, RoundShare, Speedup, Target
+from benchmarks.speed.targets import (
+    BytesPerCell,
+    LeastMemory,
+    LossGap,
+    MetricCost,
+    RoundShare,
+    Speedup,
+    Target,
+)
 
 MAX_BIN = 255
 MAX_HELD_OUT_ROWS = 200_000
@@ -36,6 +44,11 @@ class Workload:
     @property
     def held_out_rows(self) -> int:
         return min(self.rows, MAX_HELD_OUT_ROWS) if self.rounds else 0
+
+    @property
+    def cells(self) -> int:
+        """In the tables that a fit is given."""
+        return (self.rows + self.eval_rows) * self.columns
 
     @property
     def title(self) -> str:
@@ -85,7 +98,8 @@ _SAMPLING = {
 
 WORKLOADS = (
     Workload("dense", "cpu", 1_000_000, 96, rounds=100, **_DENSE,
-             contenders=_CPU, targets=(Speedup(2, _CPU_PEERS), LossGap())),
+             contenders=_CPU,
+             targets=(Speedup(2, _CPU_PEERS), LossGap(), BytesPerCell(1.5), LeastMemory(_CPU[1:]))),
     Workload("binary", "cpu", 1_000_000, 28, rounds=200, **_BINARY,
              contenders=_CPU, targets=(Speedup(2, _CPU_PEERS), LossGap())),
     Workload("leafwise", "cpu", 400_000, 250, rounds=100, **_LEAFWISE,

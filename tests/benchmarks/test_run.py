@@ -17,6 +17,12 @@ ON_CPU = {workload.name: workload for workload in WORKLOADS if workload.device =
 OUTPUTS, LEAFWISE = ON_CPU["outputs"], ON_CPU["leafwise"]
 
 
+@pytest.fixture
+def without_memory(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Saves a process for each contender."""
+    monkeypatch.setattr(timing, "_measure_memory", lambda *_: None)
+
+
 def run_quickly(folder: Path, *arguments: str) -> dict[str, Any]:
     output = folder / "results.json"
     main(["run", "--quick", "--repeats", "2", "--threads", "1", "--output", str(output), *arguments])
@@ -43,7 +49,12 @@ def test_a_missing_peer_is_reported_and_stops_no_other(
     assert len(contenders["lightgbm"]["runs"]) == 2
     assert contenders["lightgbm"]["loss"] < 0.69
     assert "lightgbm" in document["versions"]
-    assert "xgboost not run" in capsys.readouterr().out
+    assert contenders["xgboost"]["peak_bytes"] is None
+    printed = capsys.readouterr().out
+    assert "xgboost not run" in printed
+    if sys.platform == "linux":
+        assert contenders["lightgbm"]["bytes_per_cell"] > 1  # its bins alone
+        assert "bytes a cell" in printed
 
 
 def test_a_missing_gpu_is_reported(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -59,6 +70,7 @@ def test_an_unknown_contender_is_refused(option: str) -> None:
         main(["run", option])
 
 
+@pytest.mark.usefixtures("without_memory")
 def test_skipping_and_capping(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(timing, "_time", lambda name, job: (7 + 2 * job.workload.rounds, None))
     options = ("--only", "xgboost,catboost", "--skip", "catboost", "--cap", "xgboost=3")

@@ -1,6 +1,15 @@
 import pytest
 
-from benchmarks.speed.targets import LossGap, Measurement, Measurements, MetricCost, RoundShare, Speedup
+from benchmarks.speed.targets import (
+    BytesPerCell,
+    LeastMemory,
+    LossGap,
+    Measurement,
+    Measurements,
+    MetricCost,
+    RoundShare,
+    Speedup,
+)
 
 
 def timed(seconds: dict[str, float]) -> Measurements:
@@ -49,3 +58,23 @@ def test_round_share() -> None:
 def test_a_capped_peer_leaves_the_loss_check_incomplete() -> None:
     measurements = {name: Measurement([1], loss=1) for name in ("tallyboost", "xgboost")}
     assert LossGap().judge(measurements | {"catboost": Measurement([1], capped_at=5)}).status == "incomplete"
+
+
+@pytest.mark.parametrize(("ours", "status"), [(1.5, "met"), (1.51, "missed"), (None, "not run")])
+def test_bytes_per_cell(ours: float | None, status: str) -> None:
+    assert BytesPerCell(1.5).judge({"tallyboost": Measurement(bytes_per_cell=ours)}).status == status
+
+
+@pytest.mark.parametrize(
+    ("peaks", "status"),
+    [
+        ((9, 10, 30), "met"),
+        ((10, 30, 10), "missed"),
+        ((9, 10, None), "incomplete"),
+        ((9, None, None), "not run"),
+    ],
+)
+def test_memory_is_held_to_the_leanest_peer(peaks: tuple[int | None, ...], status: str) -> None:
+    names = ("tallyboost", "xgboost", "lightgbm")
+    measurements = {name: Measurement(peak_bytes=peak) for name, peak in zip(names, peaks, strict=True)}
+    assert LeastMemory(names[1:]).judge(measurements).status == status

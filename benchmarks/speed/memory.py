@@ -1,0 +1,51 @@
+"""How far memory grows while something runs, as the system or the driver sees it and no library does."""
+
+import ctypes
+import gc
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from benchmarks.speed import gpu
+
+_SAMPLE_SECONDS = 0.001
+
+
+def resident_growth(work: Callable[[], object]) -> int:
+    """Return the peak resident bytes during `work`, less those before it. It needs Linux."""
+    gc.collect()
+    with suppress(AttributeError):  # glibc keeps freed memory, which `work` could then use unseen
+        ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # lowers the peak to what is resident now
+    before = _peak_resident()
+    work()
+    return _peak_resident() - before
+
+
+def device_growth(work: Callable[[], object]) -> int:
+    """Return the most bytes in use on the GPU during `work`, less those before. A brief peak can slip by."""
+    gc.collect()
+    gpu.release_memory()
+    before, done = gpu.used_bytes(), threading.Event()
+
+    def watch() -> int:
+        most = before
+        while not done.wait(_SAMPLE_SECONDS):
+            most = max(most, gpu.used_bytes())
+        return max(most, gpu.used_bytes())
+
+    with ThreadPoolExecutor(1) as thread:
+        peak = thread.submit(watch)
+        try:
+            work()
+        finally:
+            done.set()
+    return peak.result() - before
+
+
+def _peak_resident() -> int:
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) << 10

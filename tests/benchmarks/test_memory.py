@@ -1,0 +1,36 @@
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from benchmarks.speed import gpu, memory
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_neither_an_earlier_peak_nor_freed_memory_hides_growth() -> None:
+    def work() -> list[np.ndarray]:
+        return [np.ones(8192) for _ in range(512)]  # 32 MiB, in pieces that come from malloc's heap
+
+    np.ones(1 << 24)
+    pins = work()[::64]  # so that the heap cannot shrink by itself
+    assert 28 << 20 < memory.resident_growth(work) < 40 << 20
+    del pins
+
+
+def test_a_peak_on_the_gpu_counts_though_it_is_gone_by_the_end(emulator, cupy, monkeypatch) -> None:
+    held, used_bytes, samples = cupy.empty(1 << 20, np.uint8), gpu.used_bytes, threading.Semaphore(0)
+
+    def sample() -> int:
+        used = used_bytes()
+        if used > held.nbytes * 4:
+            samples.release()
+        return used
+
+    def work() -> None:
+        peak = cupy.empty(4 << 20, np.uint8)
+        assert samples.acquire(timeout=60)
+        del peak
+
+    monkeypatch.setattr(gpu, "used_bytes", sample)
+    assert memory.device_growth(work) == 4 << 20
