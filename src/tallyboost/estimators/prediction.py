@@ -1,5 +1,6 @@
-"""Running a model on new rows."""
+"""Running a model on new rows, a chunk at a time."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,21 +8,28 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from tallyboost import paging
 from tallyboost.arrays import Array, as_type, to_host
 from tallyboost.backends import DeviceError, backend_of, open_backend
 from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.data.dataset import Dataset
-from tallyboost.data.examples import Examples
+from tallyboost.data.examples import Examples, least_scratch
 from tallyboost.data.vectors import check_margin_outputs
+from tallyboost.estimators.chunking import Demand
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import row_width
 
 Answer: TypeAlias = Literal["values", "probabilities", "labels", "raw", "leaves"]
 
+_SCORE_BYTES = 48  # a float32 score, and the most float64 that it takes at once on its way to any answer
+_HOST_EXTRA, _GPU_EXTRA = 192 << 10, 16 << 10  # NumPy's buffers; the rounding of CuPy's pool
+
 
 @dataclass(frozen=True)
 class Predictor:
+    """A model and the resources that it may use. It pickles, and so can go to where the rows are."""
+
     model: Model
     classes: np.ndarray | None
     estimator: str
@@ -29,86 +37,156 @@ class Predictor:
     n_jobs: int | None
     memory_limit: int | str | None
 
-    def predict(self, answer: Answer, X: Any, margin: Any = None) -> Array:
-        prediction = Prediction(self.model, X, margin, self.device, self.n_jobs, self.estimator)
-        return (
-            prediction.leaves()
-            if answer == "leaves"
-            else self._finish(answer, prediction, next(prediction.raw_scores()))
-        )
+    def predict(self, answer: Answer, X: Any, margin: Any = None, stay_on_gpu: bool = False) -> Array:
+        """The result is on a GPU if `X` is an array there, or with `stay_on_gpu` if the work is."""
+        return _Prediction(self, answer, X, margin, stay_on_gpu=stay_on_gpu).advance(0, self.model.n_trees)
 
     def staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
-        prediction = Prediction(self.model, X, margin, self.device, self.n_jobs, self.estimator)
-        return (self._finish(answer, prediction, raw) for raw in prediction.raw_scores(staged=True))
+        prediction = _Prediction(self, answer, X, margin, is_staged=True)
+        return (prediction.advance(*trees) for trees in pairwise(self.model.round_starts.tolist()))
 
-    def _finish(self, answer: Answer, prediction: "Prediction", raw: Array) -> Array:
-        if self.classes is None:
-            return prediction.values(raw)
-        if answer == "raw":
-            return prediction.deliver(raw[:, 0] if len(self.classes) > raw.shape[1] else raw)
-        return prediction.labels(raw, self.classes) if answer == "labels" else prediction.probabilities(raw)
+    def empty(self, answer: Answer) -> np.ndarray:
+        """Return the answer for no rows, which has any answer's type and further axes."""
+        n_outputs = self.model.n_outputs
+        if answer == "leaves":
+            return np.empty((0, self.model.n_trees), np.int32)
+        if answer == "labels" and self.classes is not None:
+            return (
+                np.empty((0, n_outputs), np.int64) if self._is_multilabel else np.empty(0, self.classes.dtype)
+            )
+        if answer == "probabilities":
+            return np.empty((0, max(n_outputs, 2)))
+        return np.empty((0, n_outputs) if n_outputs > 1 else 0)
+
+    @property
+    def _link(self) -> Link:
+        return Link[self.model.link.upper()]
+
+    @property
+    def _is_multilabel(self) -> bool:
+        return self._link is Link.LOGISTIC and self.model.n_outputs > 1
+
+    def _from_raw(self, answer: Answer, backend: Backend, raw: Array, on_device: bool) -> Array:
+        """`raw` is float64 `(rows, outputs)`. Unless `on_device`, labels are looked up on the host."""
+        is_single = raw.shape[1] == 1
+        if answer == "labels" and self.classes is not None:
+            if self._is_multilabel:
+                return (raw > 0).astype(np.int64)
+            positions = (raw[:, 0] > 0).astype(np.int32) if is_single else raw.argmax(axis=1)
+            return backend.asarray(self.classes)[positions] if on_device else self.classes[to_host(positions)]
+        if answer == "probabilities":
+            both = backend.xp.concatenate([-raw, raw], axis=1) if is_single else raw
+            return backend.apply_link(self._link, both)
+        values = raw if answer == "raw" else backend.apply_link(self._link, raw)
+        return values[:, 0] if is_single else values
 
 
-class Prediction:
-    """New rows, binned on the GPU that holds them, else on `device` if that is usable, else on the CPU."""
+class _Prediction:
+    """New rows, binned on the GPU that holds them, else on the predictor's device if usable, else the CPU."""
 
     def __init__(
-        self, model: Model, X: Any, margin: Any, device: str, n_jobs: int | None, estimator: str
+        self,
+        predictor: Predictor,
+        answer: Answer,
+        X: Any,
+        margin: Any,
+        is_staged: bool = False,
+        stay_on_gpu: bool = False,
     ) -> None:
-        examples = Examples.read(X, margin=margin, predicting=True).aligned(*model.schema.layout, estimator)
+        self._predictor, self._answer, model = predictor, answer, predictor.model
+        examples = Examples.read(X, margin=margin, predicting=True)
+        self._examples = examples = examples.aligned(*model.schema.layout, predictor.estimator)
         check_margin_outputs(examples.margin, model.n_outputs, "base_margin")
-        self._model, self._link = model, Link[model.link.upper()]
-        self.answers_on_gpu = examples.gpu_array is not None and not isinstance(X, Dataset)
-        self.backend = backend = _choose_backend(examples.gpu_array, device, n_jobs)
+        examples.check_bins(model.schema)
+        self._own_bins = examples.binned.bins if examples.binned and not model.schema.encodings else None
+        self._backend = backend = _choose_backend(examples.gpu_array, predictor.device, predictor.n_jobs)
+        self._n_rows, self._empty = examples.shard.n_rows, predictor.empty(answer)
+        stay_on_gpu |= examples.gpu_array is not None and not isinstance(X, Dataset)
+        self._on_device = stay_on_gpu and self._empty.dtype.kind in "biuf"  # CuPy arrays hold no text
         with backend:
-            examples.check_bins(model.schema)
-            self._bins = backend.zeros((examples.shard.n_rows, row_width(model.schema.n_features)), np.uint8)
-            examples.write_features(model.schema, backend, self._bins, 128 << 20)
-            self._margin = None if examples.margin is None else backend.asarray(examples.margin)
             arrays = (model.tree_starts, model.tree_weights, model.nodes, model.values, model.tree_outputs)
             self._forest = Forest(*map(backend.asarray, arrays))
+            self._base_score = backend.asarray(model.base_score)
+            chunking = self._demand(is_staged).chunking(predictor.memory_limit, self._free_bytes)
+            self._chunk_rows, self._scratch = chunking.n_rows, chunking.scratch
+            self._kept_bins = {rows.start: self._bins(rows) for rows in self._chunks(chunking.n_with_bins)}
+            self._kept_scores = {
+                rows.start: self._zeros(rows) for rows in self._chunks(chunking.n_with_scores)
+            }
 
-    def raw_scores(self, staged: bool = False) -> Iterator[Array]:
-        """Yield float64 `(rows, outputs)`: after each round if `staged`, else once, after the last."""
-        backend, model = self.backend, self._model
-        with backend:
-            scores = backend.zeros((model.n_outputs, len(self._bins)), np.float32)
-            base_score = backend.asarray(model.base_score)
-        for first, last in pairwise(model.round_starts.tolist()) if staged else [(0, model.n_trees)]:
-            with backend:  # left before yielding, so that the caller's code runs on its own device
-                backend.add_trees(self._forest.trees(first, last), self._bins, scores)
-                raw = backend.xp.ascontiguousarray(as_type(scores, np.float64).T) + base_score
-                if self._margin is not None:
-                    raw += self._margin
-            yield raw
+    def advance(self, first: int, last: int) -> Array:
+        """Return the answer of the trees before `last`. The previous call ended at `first`."""
+        with self._backend as backend:  # left between stages, so that the caller's code has its own device
+            if self._chunk_rows == self._n_rows:
+                return self._answer_for(slice(0, self._n_rows), first, last)
+            shape = (self._n_rows, *self._empty.shape[1:])
+            result = (backend.xp if self._on_device else np).empty(shape, self._empty.dtype)
+            for rows in self._chunks():
+                result[rows] = self._answer_for(rows, first, last)
+            return result
 
-    def values(self, raw: Array) -> Array:
-        with self.backend:
-            values = self.backend.apply_link(self._link, raw)
-            return self.deliver(values[:, 0] if values.shape[1] == 1 else values)
+    def _chunks(self, count: int | None = None) -> Iterator[slice]:
+        """Not a list, which under the tightest limits would be larger than a chunk."""
+        for start in range(0, self._n_rows, self._chunk_rows)[:count]:
+            yield slice(start, min(start + self._chunk_rows, self._n_rows))
 
-    def probabilities(self, raw: Array) -> Array:
-        with self.backend:
-            if self._link is Link.LOGISTIC and raw.shape[1] == 1:
-                raw = self.backend.xp.concatenate([-raw, raw], axis=1)
-            return self.deliver(self.backend.apply_link(self._link, raw))
+    def _answer_for(self, rows: slice, first: int, last: int) -> Array:
+        backend = self._backend
+        bins = self._kept_bins[rows.start] if rows.start in self._kept_bins else self._bins(rows)
+        if self._answer == "leaves":
+            answer = backend.find_leaves(self._forest, bins)
+        else:
+            if (scores := self._kept_scores.get(rows.start)) is None:
+                first, scores = 0, self._zeros(rows)
+            backend.add_trees(self._forest.trees(first, last), bins, scores)
+            answer = self._predictor._from_raw(
+                self._answer, backend, self._raw(scores, rows), self._on_device
+            )
+        paging.release(bins)
+        return answer if self._on_device else to_host(answer)
 
-    def labels(self, raw: Array, classes: np.ndarray) -> Array:
-        with self.backend:
-            if self._link is Link.LOGISTIC and raw.shape[1] > 1:
-                return self.deliver((raw > 0).astype(np.int64))
-            positions = (raw[:, 0] > 0).astype(np.int32) if len(classes) == 2 else raw.argmax(axis=1)
-            if self.answers_on_gpu and classes.dtype.kind in "biuf":
-                return self.backend.asarray(classes)[positions]
-            return classes[to_host(positions)]  # CuPy arrays hold no text
+    def _bins(self, rows: slice) -> Array:
+        if self._own_bins is not None:
+            bins = self._backend.asarray(own := self._own_bins[rows])
+            paging.release(own)
+            return bins
+        schema = self._predictor.model.schema
+        bins = self._backend.zeros((rows.stop - rows.start, row_width(schema.n_features)), np.uint8)
+        self._examples.write_features(schema, self._backend, bins, self._scratch, rows)
+        return bins
 
-    def leaves(self) -> Array:
-        with self.backend:
-            return self.deliver(self.backend.find_leaves(self._forest, self._bins))
+    def _zeros(self, rows: slice) -> Array:
+        return self._backend.zeros((len(self._base_score), rows.stop - rows.start), np.float32)
 
-    def deliver(self, array: Array) -> Array:
-        with self.backend:
-            return array if self.answers_on_gpu else to_host(array)
+    def _raw(self, scores: Array, rows: slice) -> Array:
+        raw = self._backend.xp.ascontiguousarray(as_type(scores, np.float64).T)
+        raw += self._base_score
+        if self._examples.margin is not None:
+            raw += as_type(self._backend.asarray(margin := self._examples.margin[rows]), np.float64)
+            paging.release(margin)
+        return raw
+
+    def _demand(self, is_staged: bool) -> Demand:
+        model, examples, on_gpu = self._predictor.model, self._examples, self._backend.xp is not np
+        width, n_columns = row_width(model.schema.n_features), len(model.schema.columns)
+        work = 4 * model.n_trees if self._answer == "leaves" else _SCORE_BYTES * model.n_outputs
+        fixed = _GPU_EXTRA + 8 * model.n_outputs if on_gpu else _HOST_EXTRA
+        if not on_gpu and examples.binned and paging.is_mapped(examples.binned.bins):
+            fixed += 2 * paging.FOLIO_BYTES
+        return Demand(
+            self._n_rows,
+            on_gpu,
+            fixed,
+            width + work + self._empty.itemsize,
+            lambda n_rows: least_scratch(n_rows, 0, n_columns, on_gpu) if self._own_bins is None else 0,
+            (4 * model.n_outputs, width) if is_staged else (0, 0),
+        )
+
+    def _free_bytes(self) -> int:
+        """The result is outside the limit, but takes its share of what is free."""
+        n_values = self._n_rows * math.prod(self._empty.shape[1:])
+        is_beside = self._on_device or self._backend.xp is np
+        return self._backend.free_bytes() - is_beside * n_values * self._empty.itemsize
 
 
 def _choose_backend(gpu_array: Array | None, device: str, n_jobs: int | None) -> Backend:

@@ -8,7 +8,6 @@ import numpy as np
 from tallyboost.arrays import Array, on_gpu, to_host
 from tallyboost.backends import adopt_gpu_array, open_backend
 from tallyboost.data.dataset import Dataset
-from tallyboost.estimators.prediction import Prediction
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.losses import Loss
 from tallyboost.model.ensemble import Model
@@ -39,11 +38,8 @@ class FittedTree:
         """
         if not isinstance(X, Dataset):
             return self._estimator.predict(X)
-        prediction = Prediction(
-            self.model_, X._without_margin(), None, self._estimator.device, self._estimator.n_jobs, "the tree"
-        )
-        prediction.answers_on_gpu = self._gpu is not None
-        values = prediction.values(next(prediction.raw_scores()))
+        predictor = self._estimator._predictor()
+        values = predictor.predict("values", X._without_margin(), stay_on_gpu=self._gpu is not None)
         if self._gpu is None:
             return values
         with open_backend(f"cuda:{self._gpu}", 1) as backend:
@@ -85,15 +81,16 @@ def grow_tree(dataset: Dataset, gradient: Any, hessian: Any, **tree_parameters: 
             f"the gradient has shape {gradient.shape}, but the dataset has {len(dataset):,} rows"
         )
     # Only the target means of columns with many levels look at y.
-    y = (
-        np.nan_to_num(to_host(gradient), posinf=0, neginf=0)
-        if dataset._table.codes
-        else np.zeros(len(dataset))
-    )
+    y = _finite(to_host(gradient)) if dataset._table.codes else np.broadcast_to(np.float32(0), len(dataset))
     estimator = TallyRegressor(
         n_estimators=1, learning_rate=1.0, loss=_Given(gradient, _as_array(hessian)), **tree_parameters
     )
     return FittedTree(estimator.fit(dataset._without_margin(), y), gradient)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    is_finite = np.isfinite([values.min(), values.max()]).all()
+    return values if is_finite else np.nan_to_num(values, posinf=0, neginf=0)
 
 
 def _as_array(values: Any) -> Array:
