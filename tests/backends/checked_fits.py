@@ -6,7 +6,7 @@ import pkgutil
 import numpy as np
 
 from tallyboost.backends import cpu
-from tallyboost.training import plan
+from tallyboost.training import settings
 from tests.problems import estimator, make_problem, random_case, random_parameters, random_weights, refusal
 
 for seed in range(90):
@@ -17,7 +17,7 @@ for seed in range(90):
     weights = random_weights(rng, n_rows)
     if weights is not None:
         weights[:3] = 1
-    plan.POOL_BYTES = 1 << int(rng.choice([18, 30]))
+    settings.POOL_BYTES = 1 << int(rng.choice([18, 30]))
     parameters = random_parameters(rng) | ({"max_depth": 12} if seed % 4 == 0 else {})
     model = estimator(task, device="cpu", n_jobs=int(rng.choice([1, 2, 9])), **parameters)
     model.fit(X, y, weights, eval_set=[(X[:70], y[:70])]).apply(X[:3])

@@ -14,15 +14,15 @@ from tallyboost import portable
 from tallyboost.arrays import to_host
 from tallyboost.backends import open_backend
 from tallyboost.backends.layout import GRADIENT, HESSIAN
-from tallyboost.backends.workspace import Derivatives, Rows, Workspace
+from tallyboost.backends.workspace import Derivatives, Rows
 from tallyboost.collective import Shard
 from tallyboost.losses.log_loss import Logistic, Softmax
 from tallyboost.losses.objective import Link
 from tallyboost.losses.regression import AbsoluteError, Huber, Quantile, SquaredError, Tweedie
 from tallyboost.model.schema import Column, Schema, row_width
 from tallyboost.training.features import Features
-from tallyboost.training.plan import Shape, plan_trees
-from tallyboost.training.sketch import Sketch
+from tallyboost.training.job import Job, SetShape
+from tallyboost.training.settings import Schedule, settings_for
 from tallyboost.weights import Weights
 
 
@@ -48,9 +48,10 @@ def set_up(backend, loss, scores, target, weights=None, bins=None):
     values = None if weights.values is None else backend.asarray(weights.values)
     rows = Rows(*map(backend.asarray, arrays), weights, values, bool(np.isnan(target).any()))
     features = Features(Schema((Column("number", np.arange(254.0)),) * n_features, None), params)
-    sketch = Sketch(params, loss.link, np.arange(n_outputs), np.ones(n_outputs))
-    shape = Shape.of(rows, n_features)
-    work = Workspace(backend, plan_trees(params, loss, 1.0, shape, features, [sketch]), n_outputs)
+    shape = SetShape(n_rows, n_rows, has_weights=values is not None)
+    job = Job(params, loss, {}, backend.name, 3, 1, n_features, len(rows.target), shape, {}, rows.has_gaps)
+    (sketch,) = job.sketches
+    work = backend.workspace(settings_for(job, Schedule(1000, None, 3)), n_outputs, weights.shard)
     recipe = sketch.recipe(np.uint64(0), None, n_outputs)
     backend.write(work.features, features.records)
     backend.write(work.channels, recipe.channels)
@@ -144,7 +145,7 @@ def test_histograms_are_exact_sums(backend, n_features, largest, n_pairs):
     work.pairs[...] = backend.asarray(pairs)
     kernels = backend.tree_kernels(work, rows)
     kernels.start_tree(np.uint64(0))
-    kernels.build_histograms()
+    kernels.build_histograms(0)
     expected = np.zeros((n_pairs, n_features, 256, 2), np.int64)
     for k, feature in np.ndindex(n_pairs, n_features):
         np.add.at(expected[k, feature], bins[counted, feature], pairs[k, counted])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tallyboost as tb
-from tallyboost.training import plan
+from tallyboost.training import settings
 from tests.problems import estimator, make_problem, random_parameters, random_weights
 
 pytestmark = pytest.mark.cuda
@@ -69,7 +69,7 @@ def test_evicted_histograms_are_rebuilt(monkeypatch, max_leaves):
     X, y = make_problem("regression", 800)
     shape = {"n_estimators": 1, "max_depth": 6, "max_leaves": max_leaves, "grow_policy": "lossguide"}
     roomy = estimator("regression", device="cpu", **shape).fit(X, y)
-    monkeypatch.setattr(plan, "POOL_BYTES", 5 * 8 * 4096)  # five slots
+    monkeypatch.setattr(settings, "POOL_BYTES", 5 * 8 * 4096)  # five slots
     _, cuda = fit_on_both("regression", X, y, **shape)
     assert cuda.model_.fingerprint() == roomy.model_.fingerprint()
 

@@ -22,6 +22,7 @@ class Settings:
     portable_fibers: bool = False  # use ucontext even on x86-64
     device_count: int = hardware.DEVICE_COUNT
     memory_bytes: int = 8 * 2**30  # per device
+    pool_limit: int = 0  # none
 
     def __post_init__(self) -> None:
         if self.order not in ORDERS:

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import r2_score
 
 import tallyboost as tb
-from tallyboost.training import plan
+from tallyboost.training import settings
 from tests.problems import estimator, make_problem, random_parameters, random_weights
 from tests.reference import Reference
 
@@ -139,5 +139,5 @@ def test_the_schedule_never_changes_the_model(monkeypatch, seed):
 
     expected = result(1)
     assert result(2) == result(7) == expected
-    monkeypatch.setattr(plan, "POOL_BYTES", 1)  # one node in a wave, and every parent evicted
+    monkeypatch.setattr(settings, "POOL_BYTES", 1)  # one node in a wave, and every parent evicted
     assert result(3) == expected

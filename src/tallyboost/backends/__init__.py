@@ -22,12 +22,7 @@ class DeviceError(RuntimeError):
 
 def open_backend(device: str, n_jobs: int | None, near: Array = None) -> "Backend":
     """Return the back end for `device`. Unless a GPU is named, the one that holds `near` is preferred."""
-    if device == "auto":
-        device = os.environ.get("TALLYBOOST_DEVICE") or "auto"
-        try:
-            params.check(device=device)
-        except ValueError as error:
-            raise ValueError(f"the environment variable TALLYBOOST_DEVICE is wrong: {error}") from None
+    device = _with_environment(device)
     if device != "cpu":
         index = int(device[5:]) if ":" in device else near.device.id if on_gpu(near) else None
         problem = cuda_problem(index)
@@ -40,6 +35,22 @@ def open_backend(device: str, n_jobs: int | None, near: Array = None) -> "Backen
     from tallyboost.backends.cpu.backend import CpuBackend
 
     return CpuBackend(n_jobs)
+
+
+def planned_device(device: str) -> str:
+    """Return the device that a fit would take. One that is named need not be here."""
+    device = _with_environment(device)
+    return device if device != "auto" else "cpu" if cuda_problem() else "cuda"
+
+
+def _with_environment(device: str) -> str:
+    if device == "auto":
+        device = os.environ.get("TALLYBOOST_DEVICE") or "auto"
+        try:
+            params.check(device=device)
+        except ValueError as error:
+            raise ValueError(f"the environment variable TALLYBOOST_DEVICE is wrong: {error}") from None
+    return device
 
 
 def backend_of(array: Array | None, n_jobs: int | None) -> "Backend":

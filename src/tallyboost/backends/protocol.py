@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tallyboost.arrays import Array
+from tallyboost.backends import layout
 from tallyboost.backends.blocks import Ingest
+from tallyboost.backends.meter import Meter
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
+from tallyboost.collective import Shard
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
 from tallyboost.model.ensemble import Tree, join_trees
@@ -95,11 +98,11 @@ class TreeKernels(Protocol):
     def partition(self) -> None:
         """Hand those nodes' rows to their children, and count them in `new_node_rows`."""
 
-    def build_histograms(self) -> None:
-        """Sum the pairs of each smaller child's rows by bin."""
+    def build_histograms(self, first_feature: int) -> None:
+        """Sum the pairs of each smaller child's rows by bin, for one block of features."""
 
-    def find_splits(self) -> None:
-        """Get the larger children's histograms by subtraction, and each new node's best split."""
+    def find_splits(self, first_feature: int) -> None:
+        """Get the larger children's histograms by subtraction, and each new node's best split so far."""
 
 
 class Backend(ABC):
@@ -111,6 +114,9 @@ class Backend(ABC):
 
     def __init__(self, n_jobs: int | None) -> None:
         self.threads = ThreadPool(n_jobs)
+        self.meter = Meter()
+        self.page_bytes: int | None = None
+        """If set, new bins are paged, and a CPU has only so many bytes of any mapped bins in memory."""
 
     def __enter__(self) -> Self:
         return self
@@ -125,9 +131,20 @@ class Backend(ABC):
     def paged_bins(self, shape: tuple[int, int]) -> Array:
         """Return uint8 zeros that kernels can use, but that lie outside the device's memory."""
 
+    def new_bins(self, shape: tuple[int, int]) -> Array:
+        return self.paged_bins(shape) if self.page_bytes else self.zeros(shape, np.uint8)
+
     @abstractmethod
     def free_bytes(self) -> int:
         """Return how much more this process can allocate on the device."""
+
+    @abstractmethod
+    def trim(self) -> None:
+        """Give the memory of freed arrays back to the system."""
+
+    @abstractmethod
+    def holds(self, array: Array) -> bool:
+        """Say whether `array` is on this device."""
 
     @abstractmethod
     def asarray(self, array: Array) -> Array:
@@ -140,6 +157,12 @@ class Backend(ABC):
     @abstractmethod
     def write(self, array: Array, values: np.ndarray) -> None:
         """Copy host `values` over the first entries of `array`."""
+
+    def workspace(self, plan: Any, n_ingredients: int, shard: Shard) -> Workspace:
+        work = Workspace(self.zeros, plan, n_ingredients)
+        self.write(work.settings, np.frombuffer(plan.tobytes(), layout.SETTINGS))
+        self.write(work.parts, np.stack([shard.starts, np.append(shard.firsts, 0)]))
+        return work
 
     def forest_of(self, trees: Sequence[Tree]) -> Forest:
         return Forest(*map(self.asarray, join_trees(trees)))

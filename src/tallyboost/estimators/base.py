@@ -26,7 +26,7 @@ from tallyboost.model.ensemble import Model
 from tallyboost.training.callbacks import FitState
 from tallyboost.training.fit import fit
 from tallyboost.training.memory_plan import MemoryPlan
-from tallyboost.training.planner import plan_without_data
+from tallyboost.training.shapes import plan_without_data
 
 
 class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):

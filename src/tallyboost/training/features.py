@@ -26,7 +26,7 @@ class Features:
             (len(column.cuts) + 2, column.kind == "category", direction) for column, direction in columns
         ]
         self.records = np.array(records + [(BINS, False, 0)] * len(schema.encodings), layout.FEATURE)
-        self.groups = _interaction_masks(schema, params.interaction_constraints)[schema.feature_columns]
+        self.groups = _interaction_masks(schema, params)[schema.feature_columns]
         """uint64 `(features, words)`: a bit for each group that holds the feature."""
 
 
@@ -40,9 +40,7 @@ class TreeFeatures:
         self._backend, self._work, self._features, self._all_bins = backend, work, features, bins
         self.numbers = features.usable[: work.plan.n_features]
         self._copies = len(self.numbers) < len(features.records)
-        self.bins = (
-            backend.zeros((len(bins), row_width(len(self.numbers))), np.uint8) if self._copies else bins
-        )
+        self.bins = backend.new_bins((len(bins), row_width(len(self.numbers)))) if self._copies else bins
         self._fill()
 
     def draw(self, key: np.uint64) -> None:
@@ -78,8 +76,14 @@ def _directions(schema: Schema, constraints: Any) -> list[int]:
     return directions
 
 
-def _interaction_masks(schema: Schema, constraints: Any) -> np.ndarray:
-    n_columns = len(schema.columns)
+def group_words(params: Parameters, n_columns: int) -> int:
+    """Return the words in a mask of the listed groups, and of one for each column, which may be unlisted."""
+    listed = params.interaction_constraints
+    return 0 if listed is None else -(-(len(listed) + n_columns) // 64)
+
+
+def _interaction_masks(schema: Schema, params: Parameters) -> np.ndarray:
+    n_columns, constraints = len(schema.columns), params.interaction_constraints
     if constraints is None:
         return np.zeros((n_columns, 0), np.uint64)
     groups = [
@@ -87,7 +91,7 @@ def _interaction_masks(schema: Schema, constraints: Any) -> np.ndarray:
         for group in constraints
     ]
     groups += [[column] for column in set(range(n_columns)).difference(*groups)]
-    masks = np.zeros((n_columns, -(-len(groups) // 64)), np.uint64)
+    masks = np.zeros((n_columns, group_words(params, n_columns)), np.uint64)
     for number, group in enumerate(groups):
         masks[group, number // 64] |= np.uint64(1 << number % 64)
     return masks

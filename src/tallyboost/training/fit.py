@@ -1,31 +1,33 @@
 """Setting a fit up: from checked examples to rows on the device, ready for the boosting loop."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
+from tallyboost import paging, sizes
 from tallyboost.arrays import Array
 from tallyboost.backends.protocol import Backend
-from tallyboost.backends.workspace import Rows
+from tallyboost.data import target_means
 from tallyboost.data.examples import Examples
-from tallyboost.data.target_means import count_encodings, encode_levels
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import Metrics, resolve
 from tallyboost.model.ensemble import Model
-from tallyboost.model.schema import Schema, row_width
+from tallyboost.model.schema import Schema
 from tallyboost.params import Parameters, is_monotone
 from tallyboost.training import holdout, warm_start
 from tallyboost.training.boosting import Booster
 from tallyboost.training.callbacks import Callback, EarlyStopping, FitState
 from tallyboost.training.evaluation import Evaluator, check_defined, only_defined
 from tallyboost.training.features import Features
+from tallyboost.training.job import HELD_OUT, Job, SetShape, matches_outputs
+from tallyboost.training.placement import Placer
+from tallyboost.training.planner import Choice, Limit, choose
+from tallyboost.training.releasing import releasing
+from tallyboost.training.shapes import shape_of
 from tallyboost.training.targets import Targets, without_unknown_rows
 from tallyboost.training.tree_builder import TreeBuilder
 from tallyboost.weights import Weights
 
-HELD_OUT = "valid_0"
-_SCRATCH = 128 << 20
+_WORTH_TRIMMING = 16 << 20
 
 
 def fit(
@@ -36,57 +38,199 @@ def fit(
     evals: Mapping[str, Examples],
     keep: Callable[[FitState], None],
     earlier: Model | None = None,
+    watchers: Sequence[Callback] | None = None,
 ) -> None:
     """Train, and hand the result to `keep`, also when an error or Ctrl-C follows the first round.
 
-    With `earlier`, the fit goes on from that model's last round.
+    With `earlier`, the fit goes on from that model's last round. `watchers` take the place of the progress
+    report and of the user's callbacks.
     """
-    train = without_unknown_rows(train)
-    _check_outputs(params, loss, train, evals, earlier)
-    cut_weights = Weights.of(train.weight, train.shard)
-    held_out = None
-    if params.early_stopping_rounds and not evals:
-        has_classes = not loss.link.has_scale and train.target.ndim == 1 and train.target.dtype.kind == "i"
-        train, validation, held_out = holdout.split(params, train, has_classes)
-        evals = {HELD_OUT: validation}
-    targets = Targets(train, loss, backend.threads, earlier.base_score.copy() if earlier else None)
-    eval_targets = {name: Targets(e, loss, backend.threads, targets.base_score) for name, e in evals.items()}
-    chosen = resolve(params.eval_metric, loss, targets.matches_outputs, bool(evals))
-    for name, own in eval_targets.items():
-        check_defined(chosen, own, name)
-
-    schema, features, bins = _features(backend, params, train, targets, cut_weights, earlier)
-    old_rounds = warm_start.rounds_under(earlier, features.records["direction"]) if earlier else []
-    rows = targets.rows(backend, bins)
-    evaluators = {
-        name: Evaluator(
-            backend, name, _eval_rows(backend, schema, train, rows, evals[name], own, held_out), own, chosen
-        )
-        for name, own in eval_targets.items()
-    }
-    history: dict[str, dict[str, list[float]]] = {name: {metric: [] for metric in chosen} for name in evals}
-    state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
-    if params.verbose and not evals:
-        state._training_metrics = Evaluator(
-            backend, "train", rows, targets, only_defined(chosen, targets)
-        ).measure
-    builder = TreeBuilder(backend, params, targets, features, rows, train.shard.team)
-    del targets, eval_targets, cut_weights
-
-    booster = Booster(backend, rows, evaluators, state)
-    for trees in old_rounds:
-        booster.add(trees)
+    run = _Fit(backend, params, loss, train, evals, earlier)
     try:
-        booster.run(params, builder, _callbacks(params, list(evals), chosen))
+        with releasing(backend, lambda: run.n_rounds):
+            run.train(watchers)
     finally:
-        if state.iteration >= 0:
-            keep(state)
+        run.finish()
+        if run.n_rounds:
+            keep(run.state)
+
+
+class _Fit:
+    """Holds no buffers, so that they all go when `train` ends."""
+
+    state: FitState
+
+    def __init__(
+        self,
+        backend: Backend,
+        params: Parameters,
+        loss: Objective,
+        train: Examples,
+        evals: Mapping[str, Examples],
+        earlier: Model | None,
+    ) -> None:
+        self._backend, self._params, self._loss, self._earlier = backend, params, loss, earlier
+        known = without_unknown_rows(train)
+        n_targets = _check_outputs(params, loss, known, evals, earlier)
+        self._uncut, self._held_out = known, None
+        """Held-out rows have a say in the cuts."""
+        self._train, self._evals = known, evals
+        if params.early_stopping_rounds and not evals:
+            has_classes = (
+                not loss.link.has_scale and known.target.ndim == 1 and known.target.dtype.kind == "i"
+            )
+            self._train, validation, self._held_out = holdout.split(params, known, has_classes)
+            self._evals = {HELD_OUT: validation}
+        self._metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(self._evals))
+
+        reweighed = (known is not train) + (self._train is not known)
+        reweighed += getattr(params, "class_weight", None) is not None
+        resources = (backend.name, backend.threads.size, train.shard.team.size)
+        shapes = shape_of(self._train, params, backend, reweighed), self._eval_shapes()
+        job = Job(params, loss, self._metrics, *resources, train.layout[1], n_targets, *shapes)
+        named = sizes.parse(params.memory_limit)
+        self._choice = self._follow(job, Limit(named or backend.free_bytes(), named is not None))
+
+    @property
+    def n_rounds(self) -> int:
+        return self.state.iteration + 1 if hasattr(self, "state") else 0
+
+    def train(self, watchers: Sequence[Callback] | None) -> None:
+        booster, builder = self._set_up()
+        self._trim()
+        booster.run(
+            self._params, builder, _callbacks(self._params, list(self._evals), self._metrics, watchers)
+        )
+
+    def finish(self) -> None:
+        if hasattr(self, "state"):
+            self.state._training_metrics = None
+            self.state._memory = replace(self._choice.plan(), peak=self._backend.meter.peak)
+        for examples in (self._train, *self._evals.values()):
+            paging.release(examples.binned and examples.binned.bins)
+        self._trim()
+
+    def _set_up(self) -> tuple[Booster, TreeBuilder]:
+        backend, params, loss, earlier = self._backend, self._params, self._loss, self._earlier
+        targets = Targets(self._train, loss, backend.threads, earlier.base_score.copy() if earlier else None)
+        eval_targets = {
+            n: Targets(e, loss, backend.threads, targets.base_score) for n, e in self._evals.items()
+        }
+        for name, own in eval_targets.items():
+            check_defined(self._metrics, own, name)
+        schema = earlier.schema if earlier else self._learn_schema()
+        for examples in (self._train, *self._evals.values()):
+            examples.check_bins(schema)
+        self._replan(schema, targets)
+
+        placer = Placer(backend, self._choice.budget.binning_scratch)
+        schema, n_retired, bins = placer.training(
+            params, self._train, targets, schema, self._choice.job.n_encodings
+        )
+        features = Features(schema, params, n_retired)
+        old_rounds = warm_start.rounds_under(earlier, features.records["direction"]) if earlier else []
+        eval_bins = {
+            name: self._eval_bins(placer, examples, schema, bins) for name, examples in self._evals.items()
+        }
+        self._trim()
+
+        rows, evaluators = targets.rows(backend, bins), {}
+        for name, own in eval_targets.items():
+            scores = rows.scores if self._choice.job.evals[name].shares_scores else None
+            evaluators[name] = Evaluator(
+                backend, name, own.rows(backend, eval_bins[name], scores), own, self._metrics
+            )
+        for own_rows in (rows, *(evaluator.rows for evaluator in evaluators.values())):
+            backend.meter.add(own_rows.target)
+        history: dict[str, dict[str, list[float]]] = {n: {m: [] for m in self._metrics} for n in evaluators}
+        state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
+        state._memory = self._choice.plan()
+        if params.verbose and not evaluators:
+            defined = only_defined(self._metrics, targets)
+            state._training_metrics = Evaluator(backend, "train", rows, targets, defined).measure
+        builder = TreeBuilder(backend, self._choice.job, self._choice.schedule, targets, features, rows)
+        booster = Booster(backend, rows, evaluators, state)
+        for trees in old_rounds:
+            booster.add(trees)
+        self.state = state  # not before, or a failure would cost a warm start some of its rounds
+        return booster, builder
+
+    def _eval_shapes(self) -> dict[str, SetShape]:
+        shapes = {}
+        for name, examples in self._evals.items():
+            shape = shape_of(examples, self._params, self._backend)
+            if self._held_out is not None:
+                vectors = (examples.y, examples.weight, examples.margin, self._held_out)
+                shape = replace(
+                    shape, bins="made", vector_bytes=sum(v.nbytes for v in vectors if v is not None)
+                )
+            elif self._is_training_set(examples):
+                shape = replace(shape, bins="given", shares_scores=True)
+            shapes[name] = shape
+        return shapes
+
+    def _is_training_set(self, examples: Examples) -> bool:
+        return examples.table is self._train.table and examples.margin is self._train.margin
+
+    def _learn_schema(self) -> Schema:
+        params, examples = self._params, self._uncut
+        if examples.binned:
+            return examples.binned.schema
+        weights, options = (
+            Weights.of(examples.weight, examples.shard),
+            (params.max_bin, params.categorical_features),
+        )
+        return examples.learn_schema(weights, *options, self._backend, self._choice.budget.schema_scratch)
+
+    def _replan(self, schema: Schema, targets: Targets) -> None:
+        """Plan with what only the data could tell."""
+        job, shard = self._choice.job, self._train.shard
+        n_signals = targets.n_outputs if self._loss.link is Link.SOFTMAX else job.n_targets
+        n_encodings = target_means.count_encodings(schema, n_signals)
+        has_weights = targets.weights.values is not None
+        if (
+            n_encodings
+            or (targets.coverage < 1).any()
+            or targets.has_gaps
+            or has_weights != job.train.has_weights
+        ):
+            job = replace(
+                job,
+                train=replace(job.train, has_weights=has_weights),
+                has_gaps=targets.has_gaps,
+                coverage=targets.coverage,
+                n_coded=0 if self._train.binned else sum(c.has_many_levels for c in schema.columns),
+                n_encodings=n_encodings,
+                n_old_encodings=len(schema.encodings),
+                encoding_scratch=target_means.least_scratch(
+                    schema, shard.n_rows, shard.total_rows, n_signals
+                ),
+            )
+            self._choice = self._follow(job, self._choice.limit, self._choice.budget.spent_on_schema)
+        self._trim()
+
+    def _follow(self, job: Job, limit: Limit, spent: int = 0) -> Choice:
+        choice = choose(job, limit, self._train.shard.team, spent)
+        self._backend.page_bytes = choice.schedule.page_bytes
+        self._backend.threads.size = choice.schedule.n_threads
+        return choice
+
+    def _eval_bins(self, placer: Placer, examples: Examples, schema: Schema, training_bins: Array) -> Array:
+        if self._held_out is not None:
+            return placer.rows_of(training_bins, self._held_out)
+        return training_bins if self._is_training_set(examples) else placer.features(examples, schema)
+
+    def _trim(self) -> None:
+        """Between steps, so that what one freed is not held beside what the next allocates."""
+        if self._choice.budget.total >= _WORTH_TRIMMING:
+            self._backend.trim()
 
 
 def _check_outputs(
     params: Parameters, loss: Objective, train: Examples, evals: Mapping[str, Examples], earlier: Model | None
-) -> None:
-    n_columns = train.target[0].size if train.target.ndim > 1 else 1
+) -> int:
+    """Return the columns of y."""
+    n_columns = train.target.shape[1] if train.target.ndim > 1 else 1
     for examples in evals.values():
         if examples.target.shape[1:] != train.target.shape[1:]:
             raise ValueError(
@@ -99,62 +243,18 @@ def _check_outputs(
         )
     if earlier:
         warm_start.check(earlier, params.n_estimators, loss.link, loss._n_outputs(n_columns))
+    return n_columns
 
 
-def _features(
-    backend: Backend,
-    params: Parameters,
-    train: Examples,
-    targets: Targets,
-    cut_weights: Weights,
-    earlier: Model | None,
-) -> tuple[Schema, Features, Array]:
-    """Return the schema, its features, and the training rows' bins."""
-    schema = (
-        earlier.schema
-        if earlier
-        else train.learn_schema(cut_weights, params.max_bin, params.categorical_features, backend, _SCRATCH)
-    )
-    train.check_bins(schema)
-    n_classes = targets.n_outputs if targets.loss.link is Link.SOFTMAX else None
-    target = targets.target[: targets.y.shape[1]]
-    n_new = count_encodings(schema, n_classes or len(target))
-    bins = backend.zeros((train.shard.n_rows, row_width(schema.n_features + n_new)), np.uint8)
-    codes = train.write_bins(schema, backend, bins, _SCRATCH)
-    options = (n_classes, params.random_state or 0, params.time_ordered, backend.threads, _SCRATCH)
-    encodings, encoded = encode_levels(schema, codes, target, targets.weights, *options)
-    retired = warm_start.retired_encodings(schema.encodings, encodings)
-    schema = replace(schema, encodings=retired + encodings)
-    for rows, own in encoded:
-        bins[rows, schema.n_features - n_new : schema.n_features] = backend.asarray(own)
-    return schema, Features(schema, params, len(retired)), bins
-
-
-def _eval_rows(
-    backend: Backend,
-    schema: Schema,
-    train: Examples,
-    rows: Rows,
-    examples: Examples,
-    targets: Targets,
-    held_out: np.ndarray | None,
-) -> Rows:
-    """An eval set that has the training set's own table and margin shares its scores."""
-    if held_out is not None:
-        return targets.rows(backend, rows.bins[backend.asarray(held_out)])
-    if examples.table is train.table and examples.margin is train.margin:
-        return targets.rows(backend, rows.bins, rows.scores)
-    examples.check_bins(schema)
-    bins = backend.zeros((examples.shard.n_rows, row_width(schema.n_features)), np.uint8)
-    examples.write_features(schema, backend, bins, _SCRATCH)
-    return targets.rows(backend, bins)
-
-
-def _callbacks(params: Parameters, eval_names: list[str], chosen: Metrics) -> list[Callback]:
+def _callbacks(
+    params: Parameters, eval_names: list[str], chosen: Metrics, watchers: Sequence[Callback] | None
+) -> list[Callback]:
     callbacks: list[Callback] = []
     if patience := params.early_stopping_rounds:
         name, metric = next(iter(chosen.items()))
         callbacks.append(EarlyStopping(patience, eval_names[-1], name, metric.greater_is_better))
+    if watchers is not None:
+        return [*callbacks, *watchers]
     if params.verbose:
         from tallyboost.training.progress import reporter  # Rich is slow to import
 

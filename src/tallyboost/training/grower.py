@@ -26,7 +26,7 @@ class Grower:
     def __init__(self, backend: Backend, work: Workspace, rows: Rows, collective: Collective) -> None:
         self._backend, self._work, self._collective = backend, work, collective
         self._kernels = backend.tree_kernels(work, rows)
-        self._expected_waves = 0
+        self._blocks, self._expected_waves = work.blocks, 0
 
     def grow(self, key: np.uint64) -> GrownTree:
         """Grow a tree on the workspace's pairs.
@@ -45,16 +45,18 @@ class Grower:
             self._search_new_nodes()
             kernels.select()
             waves += 1
-        self._expected_waves = max(int(status["n_waves"]), self._expected_waves - 1)
+        if self._collective.size == 1:  # workers wait for each other in every wave anyway
+            self._expected_waves = max(int(status["n_waves"]), self._expected_waves - 1)
         return self._extract(status)
 
     def _search_new_nodes(self) -> None:
-        self._kernels.build_histograms()
-        if self._collective.size > 1:
-            builds = self._backend.fetch(self._work.builds, layout.BUILD)[: self._status()["n_builds"]]
-            for slot in builds["slot"].tolist():
-                self._collective.all_reduce(self._work.pool[slot])
-        self._kernels.find_splits()
+        work = self._work
+        for first_feature in self._blocks:
+            self._kernels.build_histograms(first_feature)
+            if self._collective.size > 1:
+                builds = self._backend.fetch(work.builds, layout.BUILD)[: self._status()["n_builds"]]
+                self._collective.all_reduce(*(work.pool[slot] for slot in builds["slot"].tolist()))
+            self._kernels.find_splits(first_feature)
 
     def _status(self) -> np.void:
         return self._backend.fetch(self._work.status, layout.STATUS)[0]

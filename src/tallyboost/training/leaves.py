@@ -5,6 +5,7 @@ Every row of positive weight takes part, whether or not the tree's splits sample
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from tallyboost.training.gradients import Gradients
 from tallyboost.training.node_values import Penalties, average_upward, overflow
 from tallyboost.training.user_view import UserView
 
-_MOST_BYTE_COUNTERS = 1 << 20
+MOST_BYTE_COUNTERS = 1 << 20
 
 
 class LeafSums:
@@ -73,7 +74,7 @@ class LeafFitter:
             LeafSums(len(self._rows.scores), n_terms, collective) for _ in range(2)
         )
         self._weight_scale = self._rows.weights.integer_scale
-        self._moved: tuple[int, Array] = (-1, None)
+        self._moved: tuple[int, list[Any]] = (-1, [])
 
     @property
     def is_always_needed(self) -> bool:
@@ -118,9 +119,10 @@ class LeafFitter:
     def _move(self, tree: Tree, iteration: int) -> LossKernels:
         """Return the derivatives at the round's scores plus the whole of `tree`."""
         scores, (moved_in, moved) = self._trial.rows.scores, self._moved
-        stale = moved if moved_in == iteration else ...
-        scores[stale] = self._rows.scores[stale]
-        self._moved = (iteration, self._backend.asarray(tree.outputs))
+        few_are_stale = moved_in == iteration and 4 * len(moved) <= len(scores)
+        for stale in moved if few_are_stale else [...]:
+            scores[stale] = self._rows.scores[stale]
+        self._moved = (iteration, tree.outputs.tolist())
         self._backend.add_trees(self._backend.forest_of([tree]), self._rows.bins, scores)
         self._trial.refresh(iteration)
         return self._trial.kernels
@@ -131,7 +133,7 @@ class LeafFitter:
         This is a radix selection on the residuals' bits, which needs only integer counts and no sorting.
         """
         keys = np.zeros((len(levels), len(tree.nodes)), np.uint32)
-        bits = 8 if keys.size << 8 <= _MOST_BYTE_COUNTERS else 4
+        bits = 8 if keys.size << 8 <= MOST_BYTE_COUNTERS else 4
         for shift in range(32 - bits, -1, -bits):
             counts = self._gradients.kernels.count_residuals(
                 tree.outputs, leaves, keys, shift, bits, self._weight_scale

@@ -1,26 +1,24 @@
 """From one round's gradients to its trees: sketch, sample, round, grow, then set the leaves."""
 
-import functools
 from dataclasses import replace
 
 import numpy as np
 
 from tallyboost import hashing
-from tallyboost.arrays import Array, to_host
+from tallyboost.arrays import to_host
 from tallyboost.backends.layout import GRADIENT, GROUP_KEY, HESSIAN, SKETCH_KEY, TREE_KEY
 from tallyboost.backends.protocol import Backend
-from tallyboost.backends.workspace import Rows, Workspace
-from tallyboost.collective import Collective
+from tallyboost.backends.workspace import Rows
 from tallyboost.model.ensemble import Tree
-from tallyboost.params import Parameters
 from tallyboost.training import row_sampling
 from tallyboost.training.features import Features, TreeFeatures
 from tallyboost.training.gradients import Gradients
 from tallyboost.training.grower import Grower, GrownTree
+from tallyboost.training.job import Job
 from tallyboost.training.leaves import LeafFitter, LeafSums
 from tallyboost.training.node_values import make_monotone
-from tallyboost.training.plan import Shape, plan_trees
-from tallyboost.training.sketch import Recipe, Sketch, output_groups
+from tallyboost.training.settings import Schedule, settings_for
+from tallyboost.training.sketch import Recipe, Sketch
 from tallyboost.training.targets import Targets
 from tallyboost.training.user_view import UserView
 
@@ -29,26 +27,21 @@ class TreeBuilder:
     """To be made before any tree is added to `rows`, as it measures the outputs' first gradients."""
 
     def __init__(
-        self,
-        backend: Backend,
-        params: Parameters,
-        targets: Targets,
-        features: Features,
-        rows: Rows,
-        collective: Collective,
+        self, backend: Backend, job: Job, schedule: Schedule, targets: Targets, features: Features, rows: Rows
     ) -> None:
-        self._backend, self._params, self._rows, self._collective = backend, params, rows, collective
-        loss, view = targets.loss, UserView(backend, targets)
-        self._shape = shape = Shape.of(rows, len(features.usable))
+        params, loss, weights, view = job.params, job.loss, rows.weights, UserView(backend, targets)
+        self._backend, self._params, self._rows = backend, params, rows
+        self._collective = collective = weights.shard.team
+        # The rows that count, each as often as its weight if weights are repeats.
+        self._n_terms = int(weights.total) if weights.most_repeats else weights.n_positive
         self._gradients, self._fresh_for = Gradients(backend, loss, rows, view), -1
-        self._squares = LeafSums(targets.n_outputs, shape.total_repeats, collective, squared=True)
-        groups = output_groups(params, targets.n_outputs)
-        self._sketches = [Sketch(params, loss.link, group, targets.coverage) for group in groups]
+        self._squares = LeafSums(targets.n_outputs, self._n_terms, collective, squared=True)
+        self._sketches = job.sketches
         self._recipe: tuple[Sketch, Recipe] | None = None
         typical_hessian = self._measure_scales(targets) if loss.link.has_scale else 1.0
 
-        settings = plan_trees(params, loss, typical_hessian, shape, features, self._sketches)
-        self._work = work = Workspace(backend, settings, max(map(len, groups)))
+        plan = settings_for(job, schedule, round(min(weights.total, 2**40)), typical_hessian)
+        self._work = work = backend.workspace(plan, job.widest_tree, weights.shard)
         work.pairs[work.plan.n_channels :, :, HESSIAN] = 1  # the pair that counts rows, if there is one
         self._pairs = backend.pair_kernels(work, rows)
         self._features = TreeFeatures(backend, work, features, rows.bins)
@@ -57,9 +50,7 @@ class TreeBuilder:
             self._kept = backend.zeros((len(rows.bins),), np.float32)
             rows = replace(rows, weight_values=self._kept)
         self._grower = Grower(backend, work, replace(rows, bins=self._features.bins), collective)
-        self._leaves = LeafFitter(
-            backend, params, loss, self._gradients, view, shape.total_repeats, collective
-        )
+        self._leaves = LeafFitter(backend, params, loss, self._gradients, view, self._n_terms, collective)
 
     def _measure_scales(self, targets: Targets) -> float:
         """Balance the outputs that share a tree, and return a typical row's Hessian in split search."""
@@ -115,7 +106,7 @@ class TreeBuilder:
         self._collective.all_reduce(largest, operation="max")
         self._pairs.sum_magnitudes()
         self._collective.all_reduce(sums)
-        self._pairs.quantize(float(self._shape.total_repeats))
+        self._pairs.quantize(float(self._n_terms))
 
     def _finish(
         self, grown: GrownTree, sketch: Sketch, recipe: Recipe, iteration: int, weight: float
@@ -136,9 +127,6 @@ class TreeBuilder:
 
     def _sizes(self, sketch: Sketch) -> tuple[np.ndarray, np.ndarray]:
         """Return each searched output's sums of Hessians and of squared gradients."""
-        sums = self._squares(self._gradients.kernels, sketch.searched, self._one_leaf, 1)
+        one_leaf = self._backend.zeros((len(self._rows.bins),), np.int32)
+        sums = self._squares(self._gradients.kernels, sketch.searched, one_leaf, 1)
         return sums[HESSIAN, 0], sums[GRADIENT, 0]
-
-    @functools.cached_property
-    def _one_leaf(self) -> Array:
-        return self._backend.zeros((len(self._rows.bins),), np.int32)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tests.emulator.standin.cuda.context import current, require_current
 from tests.emulator.standin.cuda.device import Device
-from tests.emulator.standin.cuda.memory import Allocation, MemoryPointer
+from tests.emulator.standin.cuda.memory import Allocation, MemoryPointer, UnownedMemory
 from tests.emulator.standin.cuda.stream import Stream, get_current_stream, log_on_stream
 
 DLPACK_CUDA = 2
@@ -43,8 +43,16 @@ class ndarray:
     itemsize = property(lambda self: self._values.itemsize)
     flags = property(lambda self: self._values.flags)
     device = property(lambda self: Device(self._allocation.device))
-    data = property(lambda self: MemoryPointer(self._values.ctypes.data, self._allocation.device))
+    data = property(
+        lambda self: MemoryPointer(
+            UnownedMemory(self._values.ctypes.data, self.nbytes, self, self._allocation.device), 0
+        )
+    )
     T = property(lambda self: self.transpose())
+
+    def __init__(self, shape: tuple[int, ...], dtype: object, memptr: MemoryPointer) -> None:
+        self._allocation = allocation = Allocation.containing(memptr.ptr)
+        self._values = np.ndarray(shape, dtype, allocation.bytes, memptr.ptr - allocation.address)
 
     def __len__(self) -> int:
         return len(self._values)
@@ -261,7 +269,7 @@ for _name in (
 
 
 def wrap(values: np.ndarray, allocation: Allocation) -> ndarray:
-    array = ndarray()
+    array = ndarray.__new__(ndarray)
     array._values, array._allocation = values, allocation
     return array
 

@@ -1,18 +1,24 @@
 """The CPU back end."""
 
+import mmap
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tallyboost import paging
-from tallyboost.arrays import Array, aligned_zeros, read_only, to_host
-from tallyboost.backends.cpu import metrics, predict, sampling
+from tallyboost.arrays import Array, aligned_zeros, on_gpu, read_only, row_ranges, to_host
+from tallyboost.backends.cpu import host, metrics, predict, sampling
+from tallyboost.backends.cpu.buffers import CpuBuffers
 from tallyboost.backends.cpu.ingest import CpuIngest
 from tallyboost.backends.cpu.passes import CpuLossKernels, CpuPairKernels
-from tallyboost.backends.cpu.schedule import CpuTreeKernels, kernel_weights, tasks
+from tallyboost.backends.cpu.schedule import CpuTreeKernels, kernel_weights, tasks, tasks_within
 from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
+
+_LEAST_TOUCHED = 4 << 20
 
 
 class CpuBackend(Backend):
@@ -20,13 +26,23 @@ class CpuBackend(Backend):
     xp = np
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        return aligned_zeros(shape, dtype)
+        array = aligned_zeros(shape, dtype)
+        if array.nbytes >= _LEAST_TOUCHED:  # so that it is ours now, and not first in some late, deep tree
+            pages = array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE]
+            self.threads.run(lambda task, _: pages[task].fill(0), tasks(self.threads, len(pages), 400))
+        return self.meter.add(array)
 
     def paged_bins(self, shape: tuple[int, int]) -> np.ndarray:
         return paging.temporary_bytes(shape[0] * shape[1]).reshape(shape)
 
     def free_bytes(self) -> int:
-        return 1 << 34
+        return host.free_bytes()
+
+    def trim(self) -> None:
+        host.trim()
+
+    def holds(self, array: Array) -> bool:
+        return not on_gpu(array)
 
     def asarray(self, array: Array) -> np.ndarray:
         return to_host(array)
@@ -42,9 +58,12 @@ class CpuBackend(Backend):
 
     def take_features(self, bins: np.ndarray, features: np.ndarray, out: np.ndarray) -> None:
         listed = features.astype(np.uint32)
-        self.threads.run(
-            lambda task, _: sampling.take_features(bins, listed, task.start, task.stop, out),
-            tasks(self.threads, len(bins), len(listed) / 2),
+        inputs = (read_only(bins), listed)
+        self._over_rows(
+            lambda task, _: sampling.take_features(*inputs, task.start, task.stop, out),
+            len(listed) / 2,
+            bins,
+            out,
         )
 
     def loss_kernels(self, derivatives: Derivatives) -> CpuLossKernels:
@@ -54,25 +73,35 @@ class CpuBackend(Backend):
         return CpuPairKernels(self.threads, work, rows)
 
     def tree_kernels(self, work: Workspace, rows: Rows) -> CpuTreeKernels:
-        return CpuTreeKernels(self.threads, work, rows)
+        sizes = (rows.bins.shape[1], self.threads.size, self.page_bytes)
+        return CpuTreeKernels(self.threads, work, rows, CpuBuffers(self.zeros, work.plan, *sizes))
 
     def add_trees(self, forest: Forest, bins: np.ndarray, scores: np.ndarray) -> None:
         # All read-only, so that training and prediction share one compiled kernel.
         trees = (forest.starts, forest.weights, _words(forest), forest.values, forest.outputs)
         arrays = [read_only(array) for array in (*trees, bins)]
-        self.threads.run(
+        self._over_rows(
             lambda task, _: predict.add_trees(*arrays, task.start, task.stop, scores),
-            tasks(self.threads, len(bins), len(forest.weights) * (8 + forest.outputs.shape[1])),
+            len(forest.weights) * (8 + forest.outputs.shape[1]),
+            bins,
         )
 
     def find_leaves(self, forest: Forest, bins: np.ndarray) -> np.ndarray:
-        leaves = np.empty((len(bins), len(forest.weights)), np.int32)
+        leaves = self.meter.add(np.empty((len(bins), len(forest.weights)), np.int32))
         arrays = [read_only(array) for array in (forest.starts, _words(forest), bins)]
-        self.threads.run(
+        self._over_rows(
             lambda task, _: predict.find_leaves(*arrays, task.start, task.stop, leaves),
-            tasks(self.threads, len(bins), 10 * len(forest.weights)),
+            10 * len(forest.weights),
+            bins,
         )
         return leaves
+
+    def _over_rows(self, work: Callable[[slice, int], object], row_cost: float, *bins: np.ndarray) -> None:
+        n_rows, width = len(bins[0]), sum(table.shape[1] for table in bins)
+        for page in row_ranges(n_rows, self.page_bytes // width if self.page_bytes else n_rows):
+            self.threads.run(work, tasks_within(self.threads, page, row_cost))
+            for table in bins if self.page_bytes else ():
+                paging.release(table[page])
 
     def _exponentiate(self, link: Link, raw: np.ndarray) -> np.ndarray:
         out = np.empty_like(raw)

@@ -17,7 +17,7 @@ from tallyboost.backends.cpu.jit import (
 )
 from tallyboost.backends.cpu.losses import TILE, Source, derivatives, weigh
 from tallyboost.backends.cpu.portable import larger
-from tallyboost.backends.cpu.sampling import draw
+from tallyboost.backends.cpu.sampling import draw, part_of
 from tallyboost.backends.layout import GRADIENT, HESSIAN, N_SIZES, ROW_KEY, SIZE_SHIFT, SMALLEST_STEP
 from tallyboost.fixed_point import MAGNITUDE_BITS, MAX_BITS, MEAN_BITS
 
@@ -93,7 +93,7 @@ def count_sizes(
 
 @kernel
 def thin_out(
-    settings: np.ndarray,
+    parts: np.ndarray,
     key: np.uint64,
     chances: np.ndarray,
     channels: np.ndarray,
@@ -105,9 +105,10 @@ def thin_out(
     kept: np.ndarray,
 ) -> None:
     scratch, sizes = np.empty((3, TILE)), np.empty(TILE, np.uint32)
-    row_key = draw(key, np.uint64(ROW_KEY))
-    for first in range(start, stop, TILE):
-        n, first_row = min(TILE, stop - first), settings[0].first_row + np.uint64(first)
+    row_key, first = draw(key, np.uint64(ROW_KEY)), start
+    while first < stop:
+        part_end, first_row = part_of(parts, first)
+        n = min(TILE, stop - first, part_end - first)
         g, h, factors, flags = scratch[0, :n], scratch[1, :n], scratch[2, :n], kept[first:]
         _sizes(channels, pairs, first, g, sizes[:n])
         for i in range(n):
@@ -123,6 +124,7 @@ def thin_out(
                 g[i] = float32_from_bits(flat[2 * i + GRADIENT]) * factors[i]
                 h[i] = float32_from_bits(flat[2 * i + HESSIAN]) * factors[i]
             _store(g, h, pairs[c, first:], largest[c])
+        first += n
 
 
 @inline

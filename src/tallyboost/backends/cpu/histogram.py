@@ -11,15 +11,6 @@ from tallyboost.backends.cpu.jit import flattened, helper, inline, kernel, load_
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.model.schema import BINS
 
-PAIRS = 1
-SPAN = 128
-"""The most features in one piece of work: their scratch fills half of a small L2 cache."""
-
-PIECE = np.dtype(
-    [(name, np.int32) for name in ("node", "slot", "spare", "first_shard", "last_shard")], align=True
-)
-"""Some shards of a node's rows, and the slot of the pool, or else the spare histogram, to sum them in."""
-
 _TILE = 256
 _BLOCK = 16
 _LEAST_PIECE_ROWS = 2048  # to pay for merging its spare
@@ -144,10 +135,11 @@ def _build(
     cells: np.ndarray,
     tiles: tuple[np.ndarray, np.ndarray, np.ndarray],
     histogram: np.ndarray,
+    overwrite: bool,
 ) -> None:
     rows, next_rows, tile_pairs = tiles
     count, shard, taken = take_rows(row_order, ranges, np.int64(0), np.int64(0), rows)
-    room, overwrite = ROOM, True
+    room = ROOM
     while count:
         next_count, shard, taken = take_rows(row_order, ranges, shard, taken, next_rows)
         start = 0
@@ -181,6 +173,7 @@ def build_histograms(
     stop: int,
     span: int,
     bins: np.ndarray,
+    first_feature: int,
     features: np.ndarray,
     pairs: np.ndarray,
     row_order: np.ndarray,
@@ -197,7 +190,7 @@ def build_histograms(
         k, first = unit // n_spans % len(pairs), unit % n_spans * span
         histogram = pool[piece.slot, k] if piece.spare < 0 else spares[piece.spare, k]
         _build(
-            flattened(bins)[first:],
+            flattened(bins)[first_feature + first :],
             np.uint64(bins.shape[1]),
             features[first : first + span],
             pairs[k],
@@ -206,6 +199,7 @@ def build_histograms(
             cells,
             tiles,
             histogram[first:],
+            not piece.adds,
         )
 
 
@@ -213,31 +207,35 @@ def build_histograms(
 def plan_pieces(
     builds: np.ndarray,
     ranges: np.ndarray,
+    first_shard: int,
+    last_shard: int,
     n_shares: int,
     most_rows: int,
     pieces: np.ndarray,
     sizes: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Cut nodes with more than a share of the rows into pieces. Return the pieces, spares and rows.
+    """Cut nodes with more than a share of a page's rows into pieces. Return the pieces, spares and rows.
 
-    Each spare follows a piece with a full share, so there are at most `total // share` of them.
+    Each spare follows a piece with a full share, so there are fewer than `total / share` of them.
     """
-    n_shards, total = ranges.shape[1], 0
+    total = 0
     for b in range(len(builds)):
-        for shard in range(n_shards):
+        for shard in range(first_shard, last_shard):
             total += ranges[builds[b].node, shard, 1] - ranges[builds[b].node, shard, 0]
     share = min(max(-(-total // n_shares), _LEAST_PIECE_ROWS), most_rows)
     n_pieces = n_spares = 0
     for b in range(len(builds)):
-        node, first, rows = builds[b].node, 0, 0
-        for shard in range(n_shards):
+        node, first, rows = builds[b].node, first_shard, 0
+        for shard in range(first_shard, last_shard):
             rows += ranges[node, shard, 1] - ranges[node, shard, 0]
-            if rows >= share or (shard + 1 == n_shards and (rows or not first)):
-                piece = pieces[n_pieces]
-                piece.node, piece.slot, piece.spare = node, builds[b].slot, n_spares if first else -1
+            # The first page writes every slot, even with no rows.
+            if rows >= share or (shard + 1 == last_shard and (rows or first == 0)):
+                piece, is_spare = pieces[n_pieces], first > first_shard
+                piece.node, piece.slot, piece.spare = node, builds[b].slot, n_spares if is_spare else -1
+                piece.adds = first_shard > 0 and not is_spare
                 piece.first_shard, piece.last_shard, sizes[n_pieces] = first, shard + 1, rows
                 n_pieces += 1
-                n_spares += first > 0
+                n_spares += is_spare
                 first, rows = shard + 1, 0
     return n_pieces, n_spares, total
 

@@ -7,13 +7,11 @@ partitions a shard with no coordination, and reads its bins from low addresses t
 
 import numpy as np
 
+from tallyboost.backends.cpu.buffers import LOOKAHEAD
 from tallyboost.backends.cpu.jit import flattened, helper, kernel, prefetch
-from tallyboost.backends.cpu.sampling import draw
+from tallyboost.backends.cpu.sampling import draw, part_of
 from tallyboost.backends.layout import ROW_KEY
 from tallyboost.model.schema import BINS
-
-LOOKAHEAD = 48
-"""How many rows ahead to prefetch. `row_order` is padded by as many."""
 
 _LONGEST_SWEEP_STRIDE = 64
 _EVERY_ROW = np.uint64(2**64 - 1)
@@ -22,6 +20,7 @@ _EVERY_ROW = np.uint64(2**64 - 1)
 @kernel
 def sample_rows(
     settings: np.ndarray,
+    parts: np.ndarray,
     key: np.uint64,
     weights: np.ndarray,
     shard_rows: int,
@@ -31,11 +30,7 @@ def sample_rows(
     ranges: np.ndarray,
 ) -> None:
     """Give the root the rows of positive weight that this round samples."""
-    threshold, first_row, row_key = (
-        settings[0].row_threshold,
-        settings[0].first_row,
-        draw(key, np.uint64(ROW_KEY)),
-    )
+    threshold, row_key = settings[0].row_threshold, draw(key, np.uint64(ROW_KEY))
     for shard in range(first_shard, last_shard):
         start, stop = shard * shard_rows, min((shard + 1) * shard_rows, settings[0].n_rows)
         out, count = row_order[start:stop], np.uint64(0)
@@ -44,10 +39,15 @@ def sample_rows(
                 out[i] = start + i
             count = np.uint64(len(out))
         else:
-            for row in range(np.uint64(start), np.uint64(stop)):
-                out[count] = row
-                counts = len(weights) == 0 or weights[row] > 0
-                count += np.uint64(counts & (draw(row_key, first_row + row) <= threshold))
+            first = start
+            while first < stop:
+                part_end, number = part_of(parts, first)
+                for row in range(np.uint64(first), np.uint64(min(part_end, stop))):
+                    out[count] = row
+                    counts = len(weights) == 0 or weights[row] > 0
+                    count += np.uint64(counts & (draw(row_key, number) <= threshold))
+                    number += np.uint64(1)
+                first = part_end
         ranges[0, shard, 0], ranges[0, shard, 1] = start, start + np.int64(count)
 
 
@@ -76,6 +76,16 @@ def _split_rows(
     for j in range(len(tail)):
         tail[j] = right_rows[j]
     return count - len(tail)
+
+
+@kernel
+def count_moving(statuses: np.ndarray, nodes: np.ndarray, ranges: np.ndarray) -> int:
+    """Return the rows that the wave's parents hold."""
+    count = 0
+    for left in range(statuses[0].first_new, statuses[0].n_nodes, 2):
+        for shard in range(ranges.shape[1]):
+            count += ranges[nodes[left].parent, shard, 1] - ranges[nodes[left].parent, shard, 0]
+    return count
 
 
 @kernel

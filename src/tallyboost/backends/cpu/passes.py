@@ -77,7 +77,7 @@ class CpuLossKernels:
         """
         by_output = tasks(self._threads, n_outputs, 2 * self._n_rows)
         few_outputs = len(by_output) < 2 * self._threads.size
-        by_row = tasks(self._threads, self._n_rows, 2) if few_outputs else [slice(0, self._n_rows)]
+        by_row = (few_outputs and tasks(self._threads, self._n_rows, 2)) or [slice(0, self._n_rows)]
         results = [np.zeros((len(by_row), n_outputs, *shape), np.int64) for shape in shapes]
 
         def run(item: tuple[slice, int], _: int) -> None:
@@ -107,7 +107,7 @@ class CpuPairKernels:
 
     def thin_out(self, key: np.uint64, chances: np.ndarray, kept: np.ndarray) -> None:
         work = self._work
-        inputs = (work.settings, key, chances, work.channels, self._weights)
+        inputs = (work.parts, key, chances, work.channels, self._weights)
         largest = np.tile(work.magnitudes[0], (self._threads.size, 1, 1))
         self._threads.run(
             lambda task, thread: gradients.thin_out(

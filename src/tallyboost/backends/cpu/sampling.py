@@ -10,6 +10,15 @@ draw = inline(hashing.draw)
 
 
 @helper
+def part_of(parts: np.ndarray, row: int) -> tuple[int, np.uint64]:
+    """Return where the part that holds `row` ends, and the row's number in the whole set."""
+    part = 0
+    while parts[0, part + 1] <= row:
+        part += 1
+    return parts[0, part + 1], np.uint64(parts[1, part] + row - parts[0, part])
+
+
+@helper
 def shuffled(position: int, size: int, key: np.uint64) -> np.int64:
     """Return where a random permutation of `size` items, chosen by `key`, puts item `position`."""
     bits = 1

@@ -19,7 +19,7 @@ def start_tree(
 ) -> None:
     status, build = statuses[0], builds[0]
     status.n_nodes = status.n_builds = 1
-    status.first_new = status.n_waves = status.next_open = status.done = 0
+    status.first_new = status.n_waves = status.n_open = status.done = 0
     _create(nodes[0], NONE, 0, draw(key, np.uint64(ROOT_KEY)))
     slot_owners[:] = NONE
     nodes[0].slot = slot_owners[0] = build.node = build.slot = 0
@@ -101,12 +101,18 @@ def _replay(plan: np.record, status: np.record, nodes: np.ndarray, heap: np.ndar
 
 
 @helper
-def _take_next(plan: np.record, status: np.record, nodes: np.ndarray) -> None:
-    """Without a limit on leaves every split is taken, so the order does not matter."""
-    while status.next_open < status.first_new and status.n_nodes - status.first_new < 2 * plan.wave_size:
-        if _children_may_split(plan, nodes[status.next_open]):
-            _expand(status, nodes, np.int64(status.next_open))
-        status.next_open += 1
+def _take_newest(
+    plan: np.record, status: np.record, nodes: np.ndarray, searched: int, stack: np.ndarray
+) -> None:
+    """Without a limit on leaves every split is taken, in any order. Depth first, few histograms wait."""
+    for index in range(searched, status.first_new):
+        if _children_may_split(plan, nodes[index]):
+            stack[status.n_open] = index
+            status.n_open += 1
+    n_taken = min(status.n_open, plan.wave_size)
+    status.n_open -= n_taken
+    for position in range(status.n_open, status.n_open + n_taken):
+        _expand(status, nodes, np.int64(stack[position]))
 
 
 @helper
@@ -140,18 +146,23 @@ def select(
     settings: np.ndarray,
     statuses: np.ndarray,
     nodes: np.ndarray,
-    heap: np.ndarray,
+    frontier: np.ndarray,
     slot_owners: np.ndarray,
     builds: np.ndarray,
 ) -> None:
     plan, status = settings[0], statuses[0]
     if status.done:
         return
+    searched = np.int64(status.first_new)
     status.first_new, status.n_builds = status.n_nodes, 0
+    if plan.block_features < plan.n_features:  # the pool holds only the last block
+        for index in range(searched, status.first_new):
+            slot_owners[nodes[index].slot] = NONE
+            nodes[index].slot = NONE
     if plan.max_splits == NONE:
-        _take_next(plan, status, nodes)
+        _take_newest(plan, status, nodes, searched, frontier)
     else:
-        _replay(plan, status, nodes, heap)
+        _replay(plan, status, nodes, frontier)
     status.done = status.n_nodes == status.first_new
     if not status.done:
         status.n_waves += 1

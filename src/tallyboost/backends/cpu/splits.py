@@ -214,6 +214,7 @@ def find_splits(
     start: int,
     stop: int,
     builds: np.ndarray,
+    first_feature: int,
     settings: np.ndarray,
     statuses: np.ndarray,
     nodes: np.ndarray,
@@ -225,7 +226,7 @@ def find_splits(
     groups: np.ndarray,
     side_bounds: np.ndarray,
 ) -> None:
-    """Do the units from `start` to `stop`. A unit is one build and one feature."""
+    """Do the units from `start` to `stop`. A unit is one build and one of the block's `features`."""
     plan, status = settings[0], statuses[0]
     scratch, orders = np.zeros((_SCRATCH_ROWS, BINS)), np.empty((2, BINS), np.uint8)
     bounds = np.empty((plan.n_channels * plan.is_monotone, 2))
@@ -246,7 +247,7 @@ def find_splits(
                 continue
             node, split = nodes[index], splits[index - status.first_new, feature]
             split.gain = 0.0
-            if not is_open(plan, groups, nodes, index, feature):
+            if not is_open(plan, groups, nodes, index, first_feature + feature):
                 continue
             for k in range(len(bounds)):
                 bounds[k, LOWER], bounds[k, UPPER] = _bounds_of(nodes, index, k, side_bounds)
@@ -281,6 +282,7 @@ def _divide_bounds(
 
 @kernel
 def choose_splits(
+    first_feature: int,
     settings: np.ndarray,
     statuses: np.ndarray,
     nodes: np.ndarray,
@@ -297,7 +299,9 @@ def choose_splits(
         for feature in range(len(features)):
             if candidates[feature].gain > candidates[best].gain:
                 best = feature
-        node.feature, node.gain = best, candidates[best].gain
+        if first_feature and not candidates[best].gain > node.gain:
+            continue
+        node.feature, node.gain = first_feature + best, candidates[best].gain
         for word in range(MASK_WORDS):
             node.right_bins[word] = candidates[best].right_bins[word] if node.gain > 0 else 0
         for k in range(side_sums.shape[2]):

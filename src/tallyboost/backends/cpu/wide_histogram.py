@@ -11,9 +11,6 @@ from tallyboost.backends.cpu.jit import add_four, flattened, helper, kernel, loa
 from tallyboost.model.schema import BINS
 
 PAIRS = 4
-SPAN = 32
-"""The most features in one piece of work: their scratch fills half of a small L2 cache."""
-
 _TILE = 1024
 _LOOKAHEAD = 16
 
@@ -63,6 +60,7 @@ def build_histograms(
     stop: int,
     span: int,
     bins: np.ndarray,
+    first_feature: int,
     features: np.ndarray,
     pairs: np.ndarray,
     row_order: np.ndarray,
@@ -83,7 +81,7 @@ def build_histograms(
         own_ranges = ranges[piece.node, piece.first_shard : piece.last_shard]
         words = all_words[: -(-len(own_features) // 4)]
         tile_pairs[:, len(own_pairs) :] = 0
-        room, overwrite = ROOM, True
+        room, overwrite = ROOM, not piece.adds
         count, shard, taken = take_rows(row_order, own_ranges, np.int64(0), np.int64(0), rows)
         while count:
             done = 0
@@ -96,7 +94,7 @@ def build_histograms(
                 if needed > room:
                     _flush(cells, own_features, histograms, first, overwrite)
                     room, overwrite = ROOM, False
-                _gather_bins(flattened(bins)[first:], np.uint64(bins.shape[1]), tile, words)
+                _gather_bins(flattened(bins)[first_feature + first :], np.uint64(bins.shape[1]), tile, words)
                 _add_tile(words, len(tile), len(own_features), tile_pairs, cells)
                 done, room = done + len(tile), room - needed
             count, shard, taken = take_rows(row_order, own_ranges, shard, taken, rows)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tallyboost.arrays import Array, beside, on_gpu
+from tallyboost.backends.cuda.buffers import CudaBuffers
 from tallyboost.backends.cuda.geometry import BLOCK
 from tallyboost.backends.cuda.ingest import CudaIngest
 from tallyboost.backends.cuda.launch import Launcher
@@ -18,6 +19,9 @@ from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
 from tallyboost.model.ensemble import Tree, join_trees
+from tallyboost.sizes import MemoryLimitError, describe
+
+_DRIVER_BYTES = 128 << 20  # for kernels that are yet to load, and for rounding each allocation up
 
 
 class CudaBackend(Backend):
@@ -42,19 +46,40 @@ class CudaBackend(Backend):
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         dtype = np.dtype(dtype)
-        return cupy.zeros((*shape, dtype.itemsize), np.uint8) if dtype.names else cupy.zeros(shape, dtype)
+        shape = tuple(map(int, (*shape, dtype.itemsize) if dtype.names else shape))
+        return self.meter.add(cupy.zeros(shape, np.uint8 if dtype.names else dtype))
 
     def paged_bins(self, shape: tuple[int, int]) -> Array:
-        return self.zeros(shape, np.uint8)
+        """Pinned host memory has the same address on the GPU, whose kernels fetch the rows that they need."""
+        size = max(shape[0] * shape[1], 1)
+        try:
+            pinned = cupy.cuda.PinnedMemory(size, cupy.cuda.runtime.hostAllocMapped)
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            raise MemoryLimitError(
+                f"the bins do not fit on {self.name}, and {describe(size)} of host memory cannot be pinned "
+                f"for them ({error}): raise memory_limit, or use more workers"
+            ) from None
+        memory = cupy.cuda.UnownedMemory(pinned.ptr, size, pinned, self._index)
+        bins = cupy.ndarray(shape, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+        bins.fill(0)
+        return bins
 
     def free_bytes(self) -> int:
-        return 1 << 34
+        pool = cupy.get_default_memory_pool()
+        free = max(cupy.cuda.Device(self._index).mem_info[0] - _DRIVER_BYTES, 0) + pool.free_bytes()
+        return min(free, max(pool.get_limit() - pool.used_bytes(), 0)) if pool.get_limit() else free
+
+    def trim(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    def holds(self, array: Array) -> bool:
+        return on_gpu(array) and array.device.id == self._index
 
     def asarray(self, array: Array) -> Array:
         if not on_gpu(array):
             host = _plain(array)
             # Unlike cupy.asarray, this pins no host memory of the array's size.
-            copy = cupy.empty(host.shape, host.dtype)
+            copy = self.meter.add(cupy.empty(host.shape, host.dtype))
             copy.set(host)
             return copy
         if array.device.id == self._index:
@@ -96,7 +121,7 @@ class CudaBackend(Backend):
         return CudaPairKernels(self._launcher, self.asarray, work, rows)
 
     def tree_kernels(self, work: Workspace, rows: Rows) -> CudaTreeKernels:
-        return CudaTreeKernels(self._launcher, work, rows)
+        return CudaTreeKernels(self._launcher, work, rows, CudaBuffers(self.zeros, work.plan))
 
     def add_trees(self, forest: Forest, bins: Array, scores: Array) -> None:
         if len(forest.weights):
@@ -104,7 +129,7 @@ class CudaBackend(Backend):
             self._launcher.bind("predict.add_trees", -(-len(bins) // BLOCK), *_walk(forest, bins), *rest)()
 
     def find_leaves(self, forest: Forest, bins: Array) -> Array:
-        leaves = cupy.empty((len(bins), len(forest.weights)), np.int32)
+        leaves = self.meter.add(cupy.empty((len(bins), len(forest.weights)), np.int32))
         if len(forest.weights):
             self._launcher.bind("predict.find_leaves", -(-len(bins) // BLOCK), *_walk(forest, bins), leaves)()
         return leaves

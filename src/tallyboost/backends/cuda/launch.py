@@ -28,11 +28,13 @@ class Launcher:
         shared_bytes: int = 0,
     ) -> Callable[[], None]:
         """Return a function that launches "file.kernel" on the current stream. None is a null pointer."""
+        grid_shape = grid if isinstance(grid, tuple) else (grid,)
+        if 0 in grid_shape:  # a worker without rows; CuPy would launch one block
+            return lambda: None
         kernel = compiler.kernel(*name.split("."), self._device)
         if shared_bytes:
             kernel.max_dynamic_shared_size_bytes = shared_bytes
         arguments = tuple(_NULL if argument is None else argument for argument in arguments)
-        grid_shape = grid if isinstance(grid, tuple) else (grid,)
         return functools.partial(kernel, grid_shape, (block,), arguments, shared_mem=shared_bytes)
 
     def blocks(self, n_items: int, per_block: int = BLOCK) -> int:

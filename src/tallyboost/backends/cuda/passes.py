@@ -107,7 +107,7 @@ class CudaPairKernels:
 
     def thin_out(self, key: np.uint64, chances: np.ndarray, kept: Array) -> None:
         work, rows = self._work, self._rows
-        inputs = (work.settings, key, self._upload(chances), work.channels, rows.weight_values)
+        inputs = (work.settings, work.parts, key, self._upload(chances), work.channels, rows.weight_values)
         grid = -(-len(rows.bins) // _TILE)
         self._launcher.bind("gradients.thin_out", grid, *inputs, work.pairs, work.magnitudes, kept)()
 

@@ -2,13 +2,16 @@
 
 from tests.emulator.standin.cuda import device, driver, memory, nvrtc, runtime, stream
 from tests.emulator.standin.cuda.device import Device
-from tests.emulator.standin.cuda.memory import alloc_pinned_memory
+from tests.emulator.standin.cuda.memory import MemoryPointer, PinnedMemory, UnownedMemory, alloc_pinned_memory
 from tests.emulator.standin.cuda.stream import Event, Stream, get_current_stream
 
 __all__ = [
     "Device",
     "Event",
+    "MemoryPointer",
+    "PinnedMemory",
     "Stream",
+    "UnownedMemory",
     "alloc_pinned_memory",
     "device",
     "driver",

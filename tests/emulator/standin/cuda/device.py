@@ -43,6 +43,10 @@ class Device:
         return "{}{}".format(*hardware.COMPUTE_CAPABILITY)
 
     @property
+    def pci_bus_id(self) -> str:
+        return f"0000:{self.id + 1:02X}:00.0"
+
+    @property
     def mem_info(self) -> tuple[int, int]:
         with self:
             return runtime.memGetInfo()

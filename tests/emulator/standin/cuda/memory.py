@@ -1,7 +1,6 @@
 """Stands in for `cupy.cuda.memory`: host memory that is counted, aligned and poisoned."""
 
 import weakref
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,20 +22,34 @@ class OutOfMemoryError(MemoryError):
         super().__init__(f"Out of memory allocating {size:,} bytes (allocated so far: {total:,} bytes).")
 
 
-class MemoryPointer(NamedTuple):
-    ptr: int
-    device_id: int
+class PinnedMemory:
+    """Host memory that kernels can reach, and that the pool does not count."""
+
+    def __init__(self, size: int, flags: int = 0) -> None:
+        self._allocation = Allocation(size, counted=False)
+        self.ptr = self._allocation.address
+
+
+class UnownedMemory:
+    def __init__(self, ptr: int, size: int, owner: object, device_id: int = -1) -> None:
+        self._owner, self.ptr, self.size, self.device_id = owner, ptr, size, device_id
+
+
+class MemoryPointer:
+    def __init__(self, mem: UnownedMemory, offset: int) -> None:
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
 
 
 class Allocation:
     """Memory of the current device, live for as long as any array views it."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, counted: bool = True) -> None:
         self.device = current.device
-        rounded = -(-size // _UNIT) * _UNIT
+        rounded = -(-size // _UNIT) * _UNIT * counted
         free, total = runtime.memGetInfo()
-        if rounded > free:
-            raise OutOfMemoryError(rounded, total - free)
+        limit = _default_pool.get_limit()
+        if rounded > max(min(free, (limit or total) - (total - free)), 0):
+            raise OutOfMemoryError(rounded, total - free, limit)
         # The spare unit keeps an overrun from landing in a neighbour, where it would look legal.
         padded = np.full(size + 2 * _UNIT, hardware.POISON, np.uint8)
         skipped = -padded.ctypes.data % _UNIT
@@ -66,6 +79,9 @@ class MemoryPool:
 
     def free_bytes(self) -> int:
         return 0
+
+    def get_limit(self) -> int:
+        return emulator.current.pool_limit
 
     def free_all_blocks(self) -> None:
         pass

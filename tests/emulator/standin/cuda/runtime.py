@@ -11,10 +11,13 @@ __all__ = [
     "getDevice",
     "getDeviceCount",
     "getDeviceProperties",
+    "hostAllocMapped",
     "memGetInfo",
     "runtimeGetVersion",
     "setDevice",
 ]
+
+hostAllocMapped = 2
 
 _NO_DEVICE = 100
 _INVALID_DEVICE = 101

@@ -96,8 +96,9 @@ count_sizes(const Settings* plan, const Channel* __restrict__ channels, const in
 
 // Grid: tiles of rows.
 extern "C" __global__ void __launch_bounds__(BLOCK)
-thin_out(const Settings* settings, u64 key, const double* __restrict__ chances, const Channel* __restrict__ channels,
-         const float* __restrict__ weights, int2* pairs, i64* magnitudes, float* __restrict__ kept) {
+thin_out(const Settings* settings, const i64* __restrict__ parts, u64 key, const double* __restrict__ chances,
+         const Channel* __restrict__ channels, const float* __restrict__ weights, int2* pairs, i64* magnitudes,
+         float* __restrict__ kept) {
   const Settings& plan = *settings;
   double factors[GRADIENT_ROWS] = {};
 #pragma unroll
@@ -105,7 +106,7 @@ thin_out(const Settings* settings, u64 key, const double* __restrict__ chances, 
     const i64 row = tile_row(i);
     if (row >= plan.n_rows) continue;
     double chance = chances[size_of(plan, channels, pairs, row)];
-    double uniform = (int)(draw(draw(key, ROW_KEY), plan.first_row + row) >> 33) * 0x1p-31;
+    double uniform = (int)(draw(draw(key, ROW_KEY), row_number(plan, parts, row)) >> 33) * 0x1p-31;
     factors[i] = (uniform < chance) / chance;
     kept[row] = factors[i] > 0 && (!weights || weights[row] > 0);
   }

@@ -2,7 +2,7 @@
 //
 // bins   (rows, width) bytes, with width a multiple of 4
 // pairs  (pairs, rows) of (Hessian, gradient)
-// pool   (slots, pairs, features, BINS, 2) int64
+// pool   (slots, pairs, features of a block, BINS, 2) int64
 //
 // A block owns one pair, 32 features and one slice of the wave's rows, which may span nodes. It sums in
 // shared memory, where only the 32-bit atomic add is native, and flushes when its node changes. A cell
@@ -38,7 +38,7 @@ prepare_histograms(const Settings* plan, const Status* status, Node* nodes, int*
     write_offsets(n_builds, settle, work_offsets);
   }
   static_assert(BLOCK == BINS, "a block clears one feature's histogram at a time");
-  const u32 per_slot = plan->n_pairs * plan->n_features;
+  const u32 per_slot = plan->n_pairs * plan->block_features;
   for (u32 i = blockIdx.x; i < n_builds * per_slot; i += gridDim.x) {
     pool[((i64)builds[i / per_slot].slot * per_slot + i % per_slot) * BINS + threadIdx.x] = {0, 0};
   }
@@ -113,17 +113,18 @@ __device__ void flush(u32* cells, int n_features, i64* histogram) {
 extern "C" __global__ void __launch_bounds__(HISTOGRAM_BLOCK, 1)
 build_histograms(const Settings* plan, const Status* status, const Node* nodes, const Build* builds,
                  const i64* work_offsets, const Range* ranges, const u32* __restrict__ row_order,
-                 const u8* __restrict__ bins, int width, const int2* __restrict__ pairs, i64* pool) {
+                 const u8* __restrict__ bins, int width, const int2* __restrict__ pairs, i64* pool, int first_feature) {
   extern __shared__ u32 cells[];
   const int n_builds = status->n_builds, n_groups = gridDim.x / plan->n_pairs;
   const i64 total = work_offsets[n_builds], share = max((total + gridDim.y - 1) / gridDim.y, (i64)FLUSH_COST);
   const i64 slice_begin = blockIdx.y * share, slice_end = min(slice_begin + share, total);
   if (slice_begin >= slice_end) return;
 
-  const int k = blockIdx.x / n_groups, first_feature = blockIdx.x % n_groups * GROUP;
-  const int n_features = plan->n_features - first_feature;
+  const int k = blockIdx.x / n_groups, in_block = blockIdx.x % n_groups * GROUP;
+  const int n_features = min(plan->block_features, plan->n_features - first_feature) - in_block;
+  if (n_features <= 0) return;  // the last block of features may be narrower
   // Threads past the end of a row repeat its last word, into cells that are never flushed.
-  const u8* words = bins + min(first_feature + (int)threadIdx.x % ROW_THREADS * 4, width - 4);
+  const u8* words = bins + min(first_feature + in_block + (int)threadIdx.x % ROW_THREADS * 4, width - 4);
   pairs += (i64)k * plan->n_rows;
   for (int i = threadIdx.x; i < 2 * PLANE; i += HISTOGRAM_BLOCK) cells[i] = 0;
 
@@ -134,7 +135,7 @@ build_histograms(const Settings* plan, const Status* status, const Node* nodes, 
     const int end = min(slice_end - work_offsets[b], (i64)range.end - range.begin);
     if (begin >= end) continue;
     const u32* rows = row_order + (i64)(nodes[build.node].depth % 2) * plan->n_rows + range.begin;
-    i64* histogram = pool + (((i64)build.slot * plan->n_pairs + k) * plan->n_features + first_feature) * BINS * 2;
+    i64* histogram = pool + (((i64)build.slot * plan->n_pairs + k) * plan->block_features + in_block) * BINS * 2;
 
     __syncthreads();  // the cells are clear
     add_rows(rows, begin, end, words, width, pairs, cells, n_features, histogram);

@@ -46,7 +46,8 @@ __device__ __forceinline__ void scatter(const u32 (&rows)[PARTITION_ROWS], const
 
 // Gives the root the rows of positive weight that this round samples.
 extern "C" __global__ void __launch_bounds__(BLOCK)
-sample_rows(const Settings* plan, u64 key, const float* __restrict__ weights, u32* row_order, Range* root) {
+sample_rows(const Settings* plan, const i64* __restrict__ parts, u64 key, const float* __restrict__ weights,
+            u32* row_order, Range* root) {
   const int n_rows = plan->n_rows;
   const u64 threshold = plan->row_threshold, row_key = draw(key, ROW_KEY);
   if (!weights && threshold == ~0ull) {
@@ -61,7 +62,7 @@ sample_rows(const Settings* plan, u64 key, const float* __restrict__ weights, u3
     for (int i = 0; i < PARTITION_ROWS; ++i) {
       u32 row = rows[i] = first + position_in_tile(i);
       bool counts = row < n_rows && (!weights || weights[row] > 0);
-      sides[i] = counts && draw(row_key, plan->first_row + row) <= threshold ? LEFT : NEITHER;
+      sides[i] = counts && draw(row_key, row_number(*plan, parts, row)) <= threshold ? LEFT : NEITHER;
     }
     scatter(rows, sides, root, nullptr, row_order);
   }

@@ -1,12 +1,18 @@
 // Counter hashes, and which features a node may split on.
 #pragma once
-#include "layout.cuh"
+#include "common.cuh"
 
 __device__ inline u64 draw(u64 key, u64 counter) {
   u64 x = key + (counter + 1) * GOLDEN;
   x = (x ^ x >> 30) * MIX_FIRST;
   x = (x ^ x >> 27) * MIX_SECOND;
   return x ^ x >> 31;
+}
+
+// A row's number in the whole set. `parts` is (2, parts + 1): where each starts here, and there.
+__device__ inline u64 row_number(const Settings& plan, const i64* parts, i64 row) {
+  const int part = find_offset(parts, plan.n_parts, row);
+  return parts[plan.n_parts + 1 + part] + row - parts[part];
 }
 
 // Where a random permutation of `size` items, chosen by `key`, puts item `position`.

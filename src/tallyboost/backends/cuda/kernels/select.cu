@@ -15,7 +15,7 @@ start_tree(const Settings* plan, u64 key, Status* status, Node* nodes, int* slot
   for (int slot = threadIdx.x; slot < plan->n_slots; slot += WARP) slot_owners[slot] = NONE;
   if (threadIdx.x > 0) return;
   status->n_nodes = status->n_builds = 1;
-  status->first_new = status->n_waves = status->next_open = status->done = 0;
+  status->first_new = status->n_waves = status->n_open = status->done = 0;
   create(nodes[0], NONE, 0, draw(key, ROOT_KEY));
   builds[0] = {0, 0, NONE, NONE};
   ranges[0] = {0, 0};
@@ -102,17 +102,19 @@ __device__ void replay(const Settings& plan, Status& status, Node* nodes, Entry*
   }
 }
 
-// Without a limit on leaves every split is taken, so the order does not matter.
-__device__ void take_next(const Settings& plan, Status& status, Node* nodes) {
-  for (int room = plan.wave_size; status.next_open < status.first_new && room > 0;) {
-    int span = min(min(WARP, room), status.first_new - status.next_open), index = status.next_open + lane_id();
-    bool chosen = lane_id() < span && children_may_split(plan, nodes[index]);
-    u32 votes = __ballot_sync(ALL_LANES, chosen);
-    if (chosen) expand(nodes, index, status.n_nodes + 2 * rank_in(votes));
-    status.next_open += span;
-    status.n_nodes += 2 * __popc(votes);
-    room -= __popc(votes);
+// Without a limit on leaves every split is taken, in any order. Depth first, few histograms wait.
+__device__ void take_newest(const Settings& plan, Status& status, Node* nodes, int searched, int* stack) {
+  for (int index = searched + lane_id(); index - lane_id() < status.first_new; index += WARP) {
+    bool waits = index < status.first_new && children_may_split(plan, nodes[index]);
+    u32 votes = __ballot_sync(ALL_LANES, waits);
+    if (waits) stack[status.n_open + rank_in(votes)] = index;
+    status.n_open += __popc(votes);
   }
+  __syncwarp();
+  const int n_taken = min(status.n_open, plan.wave_size);
+  status.n_open -= n_taken;
+  for (int i = lane_id(); i < n_taken; i += WARP) expand(nodes, stack[status.n_open + i], status.n_nodes + 2 * i);
+  status.n_nodes += 2 * n_taken;
 }
 
 // One build for each parent that still has its histogram, and two for one that was evicted.
@@ -154,17 +156,24 @@ __device__ void assign_slots(const Settings& plan, const Status& status, Node* n
 // Also readies the partition: each child starts empty, at its own end of its parent's range, and
 // `tile_offsets` counts the parents' tiles of rows.
 extern "C" __global__ void __launch_bounds__(WARP)
-select_nodes(const Settings* settings, Status* shared_status, Node* nodes, Entry* frontier, int* slot_owners,
-             Build* builds, Range* ranges, i64* new_node_rows, i64* tile_offsets) {
+select_nodes(const Settings* settings, Status* shared_status, Node* nodes, Entry* heap, int* stack,
+             int* slot_owners, Build* builds, Range* ranges, i64* new_node_rows, i64* tile_offsets) {
   const Settings plan = *settings;
   Status status = *shared_status;
   if (status.done) return;
+  const int searched = status.first_new;
   status.first_new = status.n_nodes;
   status.n_builds = 0;
+  if (plan.block_features < plan.n_features) {  // the pool holds only the last block
+    for (int index = searched + lane_id(); index < status.first_new; index += WARP) {
+      slot_owners[nodes[index].slot] = NONE;
+      nodes[index].slot = NONE;
+    }
+  }
   if (plan.max_splits == NONE) {
-    take_next(plan, status, nodes);
+    take_newest(plan, status, nodes, searched, stack);
   } else {
-    if (lane_id() == 0) replay(plan, status, nodes, frontier);
+    if (lane_id() == 0) replay(plan, status, nodes, heap);
     status.n_nodes = __shfl_sync(ALL_LANES, status.n_nodes, 0);
   }
   __syncwarp();

@@ -1,7 +1,7 @@
 // Finding each new node's best split, by the rules and the arithmetic of cpu/splits.py.
 //
-// pool    (slots, pairs, features, BINS) of (Hessian, gradient)
-// splits  (new nodes, features)
+// pool    (slots, pairs, features of a block, BINS) of (Hessian, gradient)
+// splits  (new nodes, features of a block)
 // A block takes one feature of one node, and thread i the split that sends the first i + 1 bins left.
 #include "common.cuh"
 #include "portable.cuh"
@@ -192,17 +192,17 @@ __device__ __forceinline__ void best_split(const Settings& plan, Histogram histo
   }
 }
 
-// Grid: (features, blocks that stride over the builds).
+// Grid: (features from `first_feature` on, blocks that stride over the builds).
 template <bool MONOTONE>
 __device__ __forceinline__ void
 search(const Settings* __restrict__ settings, const Status* __restrict__ status,
        const Node* __restrict__ nodes, const Build* __restrict__ builds, const Feature* __restrict__ features,
        const u64* groups, const Channel* __restrict__ channels, const double* __restrict__ steps,
-       const Bounds* side_bounds, Sums* pool, Split* splits) {
+       const Bounds* side_bounds, Sums* pool, Split* splits, int first_feature) {
   const Settings& plan = *settings;
-  const int feature = blockIdx.x, n_bins = features[feature].n_bins;
-  const i64 pair_stride = (i64)plan.n_features * BINS;
-  auto cells_in = [&](int slot) { return pool + slot * plan.n_pairs * pair_stride + (i64)feature * BINS; };
+  const int feature = first_feature + blockIdx.x, n_bins = features[feature].n_bins;
+  const i64 pair_stride = (i64)plan.block_features * BINS;
+  auto cells_in = [&](int slot) { return pool + slot * plan.n_pairs * pair_stride + (i64)blockIdx.x * BINS; };
   for (int b = blockIdx.y; b < status->n_builds; b += gridDim.y) {
     const Build build = builds[b];
     for (int k = 0; k < plan.n_pairs && build.sibling != NONE && threadIdx.x < n_bins; ++k) {
@@ -212,7 +212,7 @@ search(const Settings* __restrict__ settings, const Status* __restrict__ status,
     }
     for (int side = 0; side < (build.sibling == NONE ? 1 : 2); ++side) {
       int index = side ? build.sibling : build.node;
-      Split& split = splits[(i64)(index - status->first_new) * plan.n_features + feature];
+      Split& split = splits[(i64)(index - status->first_new) * plan.block_features + blockIdx.x];
       // This barrier also completes the subtraction.
       if (__syncthreads_or(threadIdx.x == 0 && is_open(plan, groups, nodes, index, feature))) {
         Histogram histogram = {cells_in(side ? build.sibling_slot : build.slot), pair_stride, n_bins};
@@ -228,16 +228,18 @@ search(const Settings* __restrict__ settings, const Status* __restrict__ status,
 extern "C" __global__ void __launch_bounds__(BLOCK, 3)
 find_splits(const Settings* settings, const Status* status, const Node* nodes, const Build* builds,
             const Feature* features, const u64* groups, const Channel* channels, const double* steps,
-            const Bounds* side_bounds, Sums* pool, Split* splits) {
-  search<false>(settings, status, nodes, builds, features, groups, channels, steps, side_bounds, pool, splits);
+            const Bounds* side_bounds, Sums* pool, Split* splits, int first_feature) {
+  search<false>(settings, status, nodes, builds, features, groups, channels, steps, side_bounds, pool, splits,
+                first_feature);
 }
 
 // A kernel of its own, as it needs more registers.
 extern "C" __global__ void __launch_bounds__(BLOCK, 2)
 find_monotone_splits(const Settings* settings, const Status* status, const Node* nodes, const Build* builds,
                      const Feature* features, const u64* groups, const Channel* channels, const double* steps,
-                     const Bounds* side_bounds, Sums* pool, Split* splits) {
-  search<true>(settings, status, nodes, builds, features, groups, channels, steps, side_bounds, pool, splits);
+                     const Bounds* side_bounds, Sums* pool, Split* splits, int first_feature) {
+  search<true>(settings, status, nodes, builds, features, groups, channels, steps, side_bounds, pool, splits,
+                first_feature);
 }
 
 // Gives each side of one channel its bounds. The sides are `stride` apart in `sums` and `out`.
@@ -257,21 +259,26 @@ __device__ void divide_bounds(const Settings& plan, int direction, Bounds bounds
 // A block for each new node. side_sums is (nodes, 2 sides, channels), and so is side_bounds.
 extern "C" __global__ void __launch_bounds__(BLOCK)
 choose_splits(const Settings* plan, const Status* status, Node* nodes, const Split* splits,
-              const Feature* features, const double* steps, const Sums* pool, Sums* side_sums, Bounds* side_bounds) {
-  const int index = status->first_new + blockIdx.x, n_features = plan->n_features, n_channels = plan->n_channels;
+              const Feature* features, const double* steps, const Sums* pool, Sums* side_sums, Bounds* side_bounds,
+              int first_feature) {
+  const int index = status->first_new + blockIdx.x, n_channels = plan->n_channels;
+  const int n_features = min(plan->block_features, plan->n_features - first_feature);
   if (index >= status->n_nodes) return;
-  const Split* candidates = splits + (i64)blockIdx.x * n_features;
+  const Split* candidates = splits + (i64)blockIdx.x * plan->block_features;
   const int slot = nodes[index].slot;
+  const double earlier_gain = nodes[index].gain;
   Candidate best = {0.0, 0};
   for (int feature = threadIdx.x; feature < n_features; feature += BLOCK) {
     best = Larger()(Candidate{candidates[feature].gain, feature}, best);
   }
   best = block_reduce(best, Larger());
+  if (first_feature > 0 && !(best.score > earlier_gain)) return;
+  features += first_feature;
   auto word_of = [&](int word) { return best.score > 0 ? candidates[best.tag].right_bins[word] : 0; };
   if (threadIdx.x < MASK_WORDS) nodes[index].right_bins[threadIdx.x] = word_of(threadIdx.x);
-  if (threadIdx.x == 0) nodes[index].gain = best.score, nodes[index].feature = best.tag;
+  if (threadIdx.x == 0) nodes[index].gain = best.score, nodes[index].feature = first_feature + best.tag;
 
-  const i64 pair_stride = (i64)n_features * BINS;
+  const i64 pair_stride = (i64)plan->block_features * BINS;
   const Histogram histogram = {pool + slot * plan->n_pairs * pair_stride + (i64)best.tag * BINS, pair_stride,
                                features[best.tag].n_bins};
   for (int task = warp_id(); task < 2 * n_channels; task += WARPS) {

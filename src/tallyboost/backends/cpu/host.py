@@ -1,0 +1,66 @@
+"""The host's memory: how much is free, and giving it back."""
+
+import ctypes
+import functools
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+# For each version of cgroups: its line in /proc/self/cgroup, its folder, and the names of the limit, the
+# usage, and the part of that which is only cached files.
+_CGROUPS = (
+    (r"0::", "", "memory.max", "memory.current", "(?:in)?active_file"),
+    (
+        r"\d+:(?:\w+,)*memory(?:,\w+)*:",
+        "memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        "total_(?:in)?active_file",
+    ),
+)
+_NO_LIMIT = 1 << 62
+
+
+def free_bytes(root: Path = Path("/")) -> int:
+    """Return what the machine has available, or the room in this process's cgroups if that is less."""
+    return max(min([_available(root), *_room_in_cgroups(root)]), 0)
+
+
+def _available(root: Path) -> int:
+    with suppress(OSError, ValueError):
+        (kibibytes,) = re.findall(r"^MemAvailable: +(\d+) kB", (root / "proc/meminfo").read_text(), re.M)
+        return int(kibibytes) << 10
+    with suppress(AttributeError, OSError, ValueError):  # other systems tell only what is installed
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return sys.maxsize
+
+
+def _room_in_cgroups(root: Path) -> Iterator[int]:
+    try:
+        memberships = (root / "proc/self/cgroup").read_text()
+    except OSError:
+        return
+    for line, mount, limit_name, usage_name, cached in _CGROUPS:
+        for path in map(Path, re.findall(f"^{line}/(.*)$", memberships, re.M)):
+            # Any ancestor may set the limit, and a container sees its own group at the top.
+            for folder in (root / "sys/fs/cgroup" / mount / group for group in (path, *path.parents)):
+                with suppress(OSError, ValueError):  # no such group here, or its limit is "max"
+                    if (limit := int((folder / limit_name).read_text())) < _NO_LIMIT:
+                        files = re.findall(rf"^{cached} (\d+)", (folder / "memory.stat").read_text(), re.M)
+                        yield limit - int((folder / usage_name).read_text()) + sum(map(int, files))
+
+
+def trim() -> None:
+    """Hand the system the memory that malloc keeps from freed arrays of up to 32 MiB."""
+    _malloc_trim()(ctypes.c_size_t(0))
+
+
+@functools.cache
+def _malloc_trim() -> Callable[[ctypes.c_size_t], object]:
+    try:
+        return ctypes.CDLL(None).malloc_trim
+    except (AttributeError, OSError, TypeError):  # only glibc has it
+        return lambda _: None

@@ -1,0 +1,185 @@
+"""The bytes that a job takes on its device under a schedule.
+
+Buffers that are allocated once are measured by running the code that allocates them. Temporaries are declared
+by their owners. `tests/training/test_memory.py` holds the sum to measurements from outside.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tallyboost import paging
+from tallyboost.backends.cpu.buffers import CpuBuffers, most_tasks
+from tallyboost.backends.cuda.buffers import CudaBuffers
+from tallyboost.backends.layout import N_SIZES
+from tallyboost.backends.workspace import Workspace
+from tallyboost.collective import EXCHANGE_BYTES
+from tallyboost.data.examples import least_scratch
+from tallyboost.losses.objective import Link
+from tallyboost.model.ensemble import TREE_NODE
+from tallyboost.model.schema import row_width
+from tallyboost.training import evaluation, gradients
+from tallyboost.training.job import Job, SetShape
+from tallyboost.training.leaves import MOST_BYTE_COUNTERS
+from tallyboost.training.settings import Schedule, most_leaves, settings_for
+
+_MOST_SCRATCH = 256 << 20  # more makes binning no faster
+_GPU_ROUNDING = 64 << 10  # CuPy rounds each of some dozens of small arrays up to 512 bytes
+_HOST_OVERHEAD = 512 << 10  # Python's objects, and the tiles that y is summed in
+_THREAD_OVERHEAD = 128 << 10  # a stack, and the arrays that kernels make for themselves
+_HOST_WASTE = 64  # malloc keeps up to about one part in this many
+
+
+@dataclass(frozen=True)
+class Budget:
+    buffers: dict[str, int]
+    trees: int
+    schema_scratch: int
+    """The room for finding cuts and levels: that of the buffers which are yet to be allocated."""
+    binning_scratch: int
+    spent_on_schema: int
+
+    @property
+    def total(self) -> int:
+        return sum(self.buffers.values())
+
+
+class _Sizes:
+    """Stands in for `Backend.zeros`, and gives sizes in the place of arrays."""
+
+    total = 0
+
+    def __call__(self, shape: tuple[int, ...], dtype: DTypeLike) -> int:
+        size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+        self.total += size
+        return size
+
+
+def budget_of(job: Job, schedule: Schedule, spent: int = 0) -> Budget:
+    """`spent` is what an earlier budget has let the search for cuts and levels take."""
+    plan, sets = settings_for(job, schedule), {"training": job.train, **job.evals}
+    vectors = {
+        "targets": 4 * _target_rows(job) * sum(rows.n_rows for rows in (job.train, *job.evals.values())),
+        "labels and weights": sum(_vector_bytes(job, rows) for rows in (job.train, *job.evals.values())),
+    }
+    bins = _bins(job, schedule, plan)
+    kept, passing = _passes(job, schedule, plan)
+    buffers = Counter(vectors | bins | _tree_buffers(job, schedule, plan) | kept)
+    for name, rows in sets.items():
+        buffers[f"{name} scores"] += 0 if rows.shares_scores else 4 * rows.n_rows * job.n_outputs
+
+    # Finishing a tree takes memory in proportion to its nodes, which are often far fewer than they could be.
+    finishing = _finishing(job, schedule, plan)
+    within = finishing if job.on_gpu else min(finishing, buffers.total() // 8)
+    buffers["scratch"] = passing + within
+
+    early = 0 if job.on_gpu else sum(vectors.values())
+    binned = early + sum(bins.values()) - bins["sampled columns"]
+    binned += 0 if job.on_gpu else 4 * job.train.n_rows * job.n_coded
+    steps = (early + _preparing_targets(job), binned + _binning(job), spent)
+    buffers["reading the data"] = max(max(steps) - buffers.total(), 0)
+    total = buffers.total()
+    buffers["overhead"] = _overhead(job, schedule) + (0 if job.on_gpu else total // _HOST_WASTE)
+
+    node_bytes = TREE_NODE.itemsize + 16 + 4 * job.widest_tree
+    n_nodes = job.params.n_estimators * len(job.sketches) * (2 * most_leaves(plan, job) - 1)
+    trees = 2 * int(n_nodes) * node_bytes + finishing - within  # they are joined into the model's arrays
+    first, second = (min(total - held, max(_MOST_SCRATCH, _binning(job))) for held in (early, binned))
+    return Budget(dict(+buffers), trees, first, second, early + first)
+
+
+def _target_rows(job: Job) -> int:
+    return 1 if job.loss.link is Link.SOFTMAX else max(job.n_outputs, job.n_targets)
+
+
+def _vector_bytes(job: Job, rows: SetShape) -> int:
+    return 4 * rows.n_rows * rows.has_weights + (0 if job.on_gpu else rows.vector_bytes)
+
+
+def _bins(job: Job, schedule: Schedule, plan: Any) -> dict[str, int]:
+    """Trees that use some of the features get a narrower copy of the bins."""
+    n_stored = job.n_features + job.n_old_encodings
+    copied = job.train.n_rows * row_width(int(plan.n_features)) * int(plan.n_features < n_stored)
+    if schedule.page_bytes:
+        page = schedule.page_bytes + 2 * paging.FOLIO_BYTES * (1 + bool(copied))
+        return {"a page of bins": 0 if job.on_gpu else page, "sampled columns": 0}
+    sets = {"bins": job.train} | {f"{name} bins": rows for name, rows in job.evals.items()}
+    own = {name: rows.n_rows * row_width(n_stored) for name, rows in sets.items() if rows.bins != "given"}
+    return own | {"sampled columns": copied}
+
+
+def _tree_buffers(job: Job, schedule: Schedule, plan: Any) -> dict[str, int]:
+    sizes = _Sizes()
+    work = Workspace(sizes, plan, job.widest_tree)
+    if job.on_gpu:
+        histograms, row_order = work.pool, CudaBuffers(sizes, plan).row_order
+    else:
+        own = CpuBuffers(
+            sizes, plan, row_width(int(plan.n_features)), schedule.n_threads, schedule.page_bytes
+        )
+        histograms, row_order = work.pool + own.spares + own.cells, own.row_order + own.right_rows
+    named = {"gradients": work.pairs, "histograms": histograms, "row order": row_order}
+    return named | {"nodes": sizes.total - sum(named.values())}
+
+
+def _passes(job: Job, schedule: Schedule, plan: Any) -> tuple[dict[str, int], int]:
+    """Return what the passes over all rows keep, and the most that they take besides."""
+    params, train = job.params, job.train
+
+    def shape(rows: SetShape) -> tuple[int, int, bool, bool, bool]:
+        return job.n_outputs, job.n_targets, rows.has_weights, rows.has_margin, job.on_gpu
+
+    loss, passing = gradients.needs(job.loss, train.n_rows, *shape(train))
+    moves = job.loss._takes_newton_steps and (params.leaf_steps > 1 or job.loss._levels(1) is not None)
+    kept = {"loss": loss, "trial scores": (loss + 4 * train.n_rows * job.n_outputs) * moves, "metrics": 0}
+    passing += 4 * train.n_rows * (_sums_leaves(job) or any(s.needs_sizes for s in job.sketches))
+    if params.sampling_method == "gradient_based":
+        kept["sampled rows"] = 4 * train.n_rows
+        passing = max(passing, 8 * N_SIZES * (2 if job.on_gpu else 4 + schedule.n_threads))
+    for rows in job.evals.values() or [train] * bool(params.verbose):
+        own, temporary = evaluation.needs(job.metrics, job.loss, rows.n_rows, rows.total_rows, *shape(rows))
+        kept["metrics"] += own
+        passing = max(passing, temporary)
+    return kept, passing
+
+
+def _sums_leaves(job: Job) -> bool:
+    """Say whether leaf values may come from a pass over the rows."""
+    inexact = job.has_gaps or not all(sketch.is_exact for sketch in job.sketches)
+    return inexact or job.params.leaf_steps > 1 or job.loss._levels(1) is not None
+
+
+def _finishing(job: Job, schedule: Schedule, plan: Any) -> int:
+    """Return the most that one tree takes between its last split and the scores."""
+    n_nodes = 2 * most_leaves(plan, job) - 1
+    n_values = n_nodes * job.widest_tree
+    sums = 16 * n_values * _sums_leaves(job)
+    if job.loss._levels(1) is not None:
+        sums = 8 * max(min(n_values << 8, MOST_BYTE_COUNTERS), n_values << 4) + 4 * n_values
+    if job.on_gpu:  # an output's sums may be made again before the first go
+        return 2 * sums + len(job.sketches) * n_nodes * (TREE_NODE.itemsize + 4 * job.widest_tree)
+    copies = 4 + (most_tasks(schedule.n_threads) if job.widest_tree < 2 * schedule.n_threads else 1)
+    return copies * sums + n_nodes * (160 + 48 * int(plan.n_channels)) + 56 * n_values
+
+
+def _preparing_targets(job: Job) -> int:
+    n_rows = max(rows.n_rows for rows in (job.train, *job.evals.values()))
+    return 0 if job.on_gpu else n_rows * max(12, 4 * job.n_targets) + _HOST_OVERHEAD
+
+
+def _binning(job: Job) -> int:
+    """Only the training set's cuts are found, but any set may have to be binned."""
+    sets = [(job.train, job.train.total_rows), *((rows, 0) for rows in job.evals.values())]
+    made = [(rows.n_rows, total) for rows, total in sets if rows.bins == "made"]
+    least = [least_scratch(*sizes, job.n_columns, job.on_gpu) for sizes in made]
+    return max([*least, 0 if job.on_gpu else job.encoding_scratch])
+
+
+def _overhead(job: Job, schedule: Schedule) -> int:
+    if job.on_gpu:
+        return _GPU_ROUNDING * (1 + len(job.evals)) + 256 * job.n_outputs
+    return _HOST_OVERHEAD + _THREAD_OVERHEAD * schedule.n_threads + EXCHANGE_BYTES * (job.n_workers > 1)

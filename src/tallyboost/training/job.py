@@ -1,0 +1,91 @@
+"""A fit, as far as its memory depends on it: shapes and parameters, and no data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from tallyboost.losses.custom import Custom
+from tallyboost.losses.objective import Link, Objective
+from tallyboost.metrics.choice import Metrics
+from tallyboost.params import Parameters
+from tallyboost.training.sketch import Sketch, output_groups
+
+HELD_OUT = "valid_0"
+"""The name of the eval set that early stopping makes for itself."""
+
+
+def matches_outputs(loss: Objective, n_targets: int) -> bool:
+    """False where only a user's loss knows what the outputs have to do with `y`."""
+    return (
+        n_targets == loss._n_outputs(n_targets) or not isinstance(loss, Custom) or loss.link is Link.SOFTMAX
+    )
+
+
+@dataclass(frozen=True)
+class SetShape:
+    """One worker's rows of a training or eval set."""
+
+    n_rows: int
+    total_rows: int
+    n_parts: int = 1
+    has_weights: bool = False
+    has_margin: bool = False
+    bins: Literal["made", "mapped", "given"] = "made"
+    """Made by the fit, read from a Dataset's file, or on the device already."""
+    shares_scores: bool = False
+    """An eval set that is the training set."""
+    vector_bytes: int = 0
+    """Labels, weights and margins that are on the host for this fit's sake."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """The defaults are for what only the data can tell, and are the cheapest case."""
+
+    params: Parameters
+    loss: Objective
+    metrics: Metrics
+    device: str
+    n_threads: int
+    n_workers: int
+    n_columns: int
+    n_targets: int
+    """The columns of y."""
+    train: SetShape
+    evals: Mapping[str, SetShape]
+    has_gaps: bool = False
+    coverage: np.ndarray | None = field(default=None, repr=False)
+    n_coded: int = 0
+    """The columns with many levels whose codes the fit makes."""
+    n_encodings: int = 0
+    n_old_encodings: int = 0
+    """Those of the model that a warm start continues."""
+    encoding_scratch: int = 0
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def n_outputs(self) -> int:
+        return self.loss._n_outputs(self.n_targets)
+
+    @property
+    def n_features(self) -> int:
+        """Those that new trees may split on."""
+        return self.n_columns + self.n_encodings
+
+    @cached_property
+    def sketches(self) -> list[Sketch]:
+        """One for each of a round's trees."""
+        coverage = np.ones(self.n_outputs) if self.coverage is None else self.coverage
+        groups = output_groups(self.params, self.n_outputs)
+        return [Sketch(self.params, self.loss.link, group, coverage) for group in groups]
+
+    @cached_property
+    def widest_tree(self) -> int:
+        """The most outputs that share a tree."""
+        return max(len(sketch.outputs) for sketch in self.sketches)

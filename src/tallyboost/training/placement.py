@@ -1,0 +1,85 @@
+"""Putting each set's features on the training device, or paging them."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from tallyboost import paging
+from tallyboost.arrays import Array, row_ranges
+from tallyboost.backends.protocol import Backend
+from tallyboost.data.examples import Examples
+from tallyboost.data.target_means import encode_levels
+from tallyboost.losses.objective import Link
+from tallyboost.model.schema import Schema, row_width
+from tallyboost.params import Parameters
+from tallyboost.training import warm_start
+from tallyboost.training.targets import Targets
+
+_HOST_SCRATCH = 256 << 20  # beside a GPU, whose limit is not the host's
+
+
+def origin_of_bins(examples: Examples, backend: Backend) -> Literal["made", "mapped", "given"]:
+    """A Dataset's bins serve as they are, unless they are elsewhere or features must be added to them."""
+    table = examples.binned
+    if table is None or table.codes or not backend.holds(table.bins):
+        return "made"
+    return "mapped" if paging.is_mapped(table.bins) else "given"
+
+
+@dataclass(frozen=True)
+class Placer:
+    backend: Backend
+    scratch: int
+
+    def training(
+        self, params: Parameters, train: Examples, targets: Targets, schema: Schema, n_encodings: int
+    ) -> tuple[Schema, int, Array]:
+        """Return the schema with this fit's encodings, how many older ones precede them, and the features."""
+        backend = self.backend
+        if not n_encodings:
+            return schema, 0, self.features(train, schema)
+        bins = backend.new_bins((train.shard.n_rows, row_width(schema.n_features + n_encodings)))
+        codes = train.write_bins(schema, backend, bins, self.scratch)
+        encodings, encoded = encode_levels(
+            schema,
+            codes,
+            targets.target[: targets.y.shape[1]],
+            targets.weights,
+            targets.n_outputs if targets.loss.link is Link.SOFTMAX else None,
+            params.random_state or 0,
+            params.time_ordered,
+            backend.threads,
+            self.scratch if backend.xp is np else max(self.scratch, _HOST_SCRATCH),
+        )
+        retired = warm_start.retired_encodings(schema.encodings, encodings)
+        schema = replace(schema, encodings=retired + encodings)
+        for rows, values in encoded:
+            own = bins[rows, schema.n_features - n_encodings : schema.n_features]
+            for part in self._ranges(len(own), bins):
+                own[part] = backend.asarray(values[part])
+                paging.release(own[part])
+        return schema, len(retired), bins
+
+    def features(self, examples: Examples, schema: Schema) -> Array:
+        if examples.binned and origin_of_bins(examples, self.backend) != "made":
+            return examples.binned.bins
+        bins = self.backend.new_bins((examples.shard.n_rows, row_width(schema.n_features)))
+        examples.write_features(schema, self.backend, bins, self.scratch)
+        return bins
+
+    def rows_of(self, bins: Array, rows: np.ndarray) -> Array:
+        """Return a copy of some ascending `rows`."""
+        chosen = self.backend.new_bins((len(rows), bins.shape[1]))
+        for source in self._ranges(len(bins), bins):
+            own = slice(*rows.searchsorted([source.start, source.stop]).tolist())
+            chosen[own] = bins[self.backend.asarray(rows[own])]
+            if self.backend.page_bytes:
+                paging.release(bins[source])
+                paging.release(chosen[own])
+        return chosen
+
+    def _ranges(self, n_rows: int, bins: Array) -> list[slice]:
+        """Return ranges that fit in the scratch, and in half a page, together with their row numbers."""
+        room = min(self.scratch, self.backend.page_bytes or self.scratch)
+        return row_ranges(n_rows, room // (2 * bins.shape[1] + 16))

@@ -1,0 +1,79 @@
+"""Describing a fit's sets to the planner, from the data or from their sizes alone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+
+from tallyboost import sizes
+from tallyboost.backends import planned_device
+from tallyboost.backends.protocol import Backend
+from tallyboost.backends.threads import ThreadPool
+from tallyboost.collective import Alone
+from tallyboost.data.examples import Examples
+from tallyboost.data.table import MOST_ROWS
+from tallyboost.losses.objective import Link, Objective
+from tallyboost.metrics.choice import resolve
+from tallyboost.params import ClassifierParameters, Parameters
+from tallyboost.training.job import HELD_OUT, Job, SetShape, matches_outputs
+from tallyboost.training.memory_plan import MemoryPlan
+from tallyboost.training.placement import origin_of_bins
+from tallyboost.training.planner import Limit, choose
+
+
+def shape_of(examples: Examples, params: Parameters, backend: Backend, reweighed: int = 0) -> SetShape:
+    """`reweighed` counts the arrays of weights that the fit has derived from the given ones."""
+    shard, y = examples.shard, examples.target
+    made = [examples.weight] * reweighed
+    if len(shard.lengths) > 1:  # its parts' vectors were joined
+        made += [y, examples.weight, examples.margin]
+    if isinstance(params, ClassifierParameters) and y.ndim == 1 and y.dtype.kind == "i":
+        made.append(y)
+    return SetShape(
+        shard.n_rows,
+        shard.total_rows,
+        len(shard.own),
+        examples.weight is not None,
+        examples.margin is not None,
+        origin_of_bins(examples, backend),
+        vector_bytes=sum(vector.nbytes for vector in made if vector is not None),
+    )
+
+
+def plan_without_data(
+    params: Parameters,
+    loss_for: Callable[[int], Objective],
+    n_rows: int,
+    n_features: int,
+    n_outputs: int,
+    eval_rows: Sequence[int] | int,
+    multilabel: bool = False,
+) -> MemoryPlan:
+    eval_rows = [eval_rows] if isinstance(eval_rows, int | Integral) else list(eval_rows)
+    counts = [("n_rows", n_rows), ("n_features", n_features), ("n_outputs", n_outputs)]
+    for name, count in [*counts, *(("eval_rows", rows) for rows in eval_rows)]:
+        if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"{name} needs whole numbers of at least 1, not {count!r}")
+        if count > MOST_ROWS:
+            raise ValueError(f"{name} is {count:,}, and the limit is {MOST_ROWS:,} on each worker")
+    has_classes = isinstance(params, ClassifierParameters) and not multilabel
+    loss = loss_for(2 if multilabel else int(n_outputs))
+    n_targets = 1 if has_classes or loss.link is Link.SORTED else int(n_outputs)
+    label_bytes = np.min_scalar_type(-int(n_outputs)).itemsize * has_classes
+
+    def shape(rows: int, reweighed: int = 0) -> SetShape:
+        return SetShape(
+            rows, rows, has_weights=reweighed > 0, vector_bytes=rows * (label_bytes + 4 * reweighed)
+        )
+
+    evals: Mapping[str, SetShape] = {f"valid_{i}": shape(int(rows)) for i, rows in enumerate(eval_rows)}
+    holds_out = bool(params.early_stopping_rounds) and not evals
+    if holds_out:
+        held = shape(int(n_rows * params.validation_fraction) + int(n_outputs))
+        evals = {HELD_OUT: replace(held, vector_bytes=held.n_rows * (label_bytes or 8 * n_targets))}
+    train = shape(int(n_rows), holds_out + (getattr(params, "class_weight", None) is not None))
+    metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(evals))
+    resources = (planned_device(params.device), ThreadPool(params.n_jobs).size, 1)
+    job = Job(params, loss, metrics, *resources, int(n_features), n_targets, train, evals)
+    return choose(job, Limit(sizes.parse(params.memory_limit), True), Alone()).plan()
