@@ -31,7 +31,9 @@ def parameter_names(function: object, name: str) -> tuple[list[str], list[str]] 
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
-        header = re.match(rf"[\w.]*\b{name}\((.*)\)", function.__doc__ or "")
+        parameters = None
+    if parameters is None or (function.__doc__ or "").lstrip().startswith("__init__("):
+        header = re.match(rf"\s*[\w.]*\b(?:{name}|__init__)\((.*)\)", function.__doc__ or "")
         if header is None:
             return None
         declarations = re.sub(r"\(.*?\)|\[.*?\]|\\", "", header[1]).split(",")
