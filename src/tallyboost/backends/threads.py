@@ -31,12 +31,14 @@ class ThreadPool:
         self.size = min(n_jobs, _MOST_THREADS) if n_jobs > 0 else max(_usable_cores() + 1 + n_jobs, 1)
         self._workers: list[_Worker] = []
 
-    def run(self, work: Callable[[Item, int], object], items: Sequence[Item]) -> None:
+    def run(
+        self, work: Callable[[Item, int], object], items: Sequence[Item], most_threads: int = _MOST_THREADS
+    ) -> None:
         """Call `work(item, thread number)` for each item. Thread numbers are below the number of items.
 
         Ctrl-C is seen between items, so none should take more than a fraction of a second.
         """
-        n_helpers = min(self.size, len(items)) - 1
+        n_helpers = min(self.size, len(items), most_threads) - 1
         while len(self._workers) < n_helpers:
             self._workers.append(_Worker(len(self._workers) + 1))
         helpers = self._workers[: max(n_helpers, 0)]

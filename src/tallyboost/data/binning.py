@@ -1,22 +1,23 @@
 """Turning a table into one byte for each cell."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 
 import numpy as np
 
-from tallyboost.arrays import Array, namespace
-from tallyboost.backends import backend_of
+from tallyboost import paging
+from tallyboost.arrays import Array, beside, namespace, on_gpu, row_ranges, to_host
 from tallyboost.backends.protocol import Backend
-from tallyboost.data import cuts
-from tallyboost.data.describe import categorical_positions, describe_columns
-from tallyboost.data.reader import Reader
+from tallyboost.data.convert import Converter
+from tallyboost.data.reader import Tile, each_tile
+from tallyboost.data.scratch import Room, backend_beside, is_gpu
 from tallyboost.data.table import Table
-from tallyboost.model.schema import BINS, Column, Encoding, Schema, row_width
-from tallyboost.params import MOST_BINS
-from tallyboost.weights import Weights
+from tallyboost.model.schema import BINS, Column, Schema
+
+_COLUMNS_PER_STEP = 32
+_CODE_BYTES = 32  # for each row, to make a column's codes and look them up
+_MOST_COPY_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -36,77 +37,112 @@ class BinnedTable:
     def layout(self) -> tuple[tuple[str, ...] | None, int]:
         return self.schema.layout
 
-    def features(self, backend: Backend, encoded: Sequence[Array]) -> Array:
-        """Return the bins on `backend`, followed by one feature for each of `encoded`."""
-        bins = backend.asarray(self.bins)
-        if not encoded:
-            return bins
-        n_columns = len(self.schema.columns)
-        features = backend.zeros((len(bins), row_width(n_columns + len(encoded))), np.uint8)
-        features[:, :n_columns] = bins[:, :n_columns]
-        for feature, values in enumerate(encoded, n_columns):
-            features[:, feature] = backend.asarray(values)
-        return features
+    @property
+    def gpu_array(self) -> Array | None:
+        return self.bins if on_gpu(self.bins) else None
 
-    def features_for(self, schema: Schema, backend: Backend) -> Array:
-        """Return the features that a model with `schema` splits on."""
-        return self.features(backend, self.encode(schema.encodings, backend))
-
-    def encode(self, encodings: Sequence[Encoding], backend: Backend) -> list[Array]:
-        return [backend.asarray(e.level_bins)[backend.asarray(self.codes[e.column])] for e in encodings]
+    def copy_features(self, schema: Schema, backend: Backend, bins: Array, scratch: int, rows: slice) -> None:
+        """Write `rows`, with the encodings of `schema`, to `bins`."""
+        n_columns, scratch = len(schema.columns), min(scratch // 2, _MOST_COPY_BYTES)
+        for chunk in row_ranges(rows.stop - rows.start, scratch // (self.bins.shape[1] + bins.shape[1] + 4)):
+            own = slice(rows.start + chunk.start, rows.start + chunk.stop)
+            bins[chunk, :n_columns] = backend.asarray(self.bins[own])[:, :n_columns]
+            paging.release(self.bins[own])
+            for column, codes in self.codes.items():
+                _encode(schema, column, codes[own], backend, bins[chunk], scratch)
+                paging.release(codes[own])
+            paging.release(bins[chunk])
 
 
-def learn_bins(
-    table: Table, weights: Weights, max_bin: int, categorical_features: Sequence[Any] | None, backend: Backend
-) -> BinnedTable:
-    max_bin = min(int(max_bin), MOST_BINS)
-    categorical = categorical_positions(*table.layout, categorical_features)
-    sample = cuts.sample_rows(table.n_rows, weights, backend.threads)
-    with backend_of(table.gpu_array, backend.threads.size) as home:
-        columns, loaded = describe_columns(table, categorical, weights, sample, max_bin)
-        reader = Reader(table, columns, loaded)
-        ordered = [position for position, column in enumerate(columns) if column.kind != "category"]
-        for position, found in cuts.find_cuts(reader, ordered, sample, weights, max_bin, home).items():
-            columns[position] = Column("empty") if found is None else replace(columns[position], cuts=found)
-    columns = [Column("empty") if c.kind == "category" and not c.levels else c for c in columns]
-    with _binning_backend(table, backend) as binner:
-        return _bin(reader, Schema(tuple(columns), table.names), binner)
+class Binner:
+    """Bins tables whose columns are aligned with a schema. It prepares once for any number of them."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self._converters = [Converter(column) for column in schema.columns]
+        self._cuts: dict[np.dtype, np.ndarray] = {}
+
+    def write(
+        self,
+        table: Table,
+        rows: slice,
+        backend: Backend,
+        bins: Array,
+        codes: Mapping[int, np.ndarray],
+        scratch: int,
+    ) -> None:
+        """Write the features of `rows` to `bins`, and their codes to those of `codes` that are given."""
+        room = Room.of(scratch, table.n_columns, is_gpu(backend))
+        budget = _beside_kept_columns(table, room.on(table.gpu_array is not None))
+
+        def visit(tile: Tile, left: int) -> None:
+            own = slice(tile.rows.start - rows.start, tile.rows.stop - rows.start)
+            left = room.gpu if is_gpu(backend) and not tile.on_gpu else left
+            if home is backend:
+                backend.ingest().bin_table(tile, self._cuts_of(tile), bins[own], tile.positions[0], left)
+            else:
+                self._bin_elsewhere(tile, home, backend, bins[own], left)
+            for position, values in tile.converted.items():
+                if self.schema.columns[position].has_many_levels:
+                    found = namespace(values).where(values == values, values + 1, 0).astype(np.int32)
+                    if position in codes:
+                        codes[position][own] = to_host(found)
+                    _encode(self.schema, position, found, backend, bins[own], left)
+
+        with (
+            nullcontext(backend)
+            if table.gpu_array is None
+            else backend_beside(table.gpu_array, backend) as home
+        ):
+            each_tile(visit, table, rows, range(table.n_columns), self._converters, budget)
+        table.kept.clear()
+
+    def _bin_elsewhere(self, tile: Tile, home: Backend, backend: Backend, bins: Array, scratch: int) -> None:
+        """A table on a GPU is binned there, wherever the bins go next: they are smaller than its floats."""
+        columns = slice(tile.positions[0], tile.positions[-1] + 1)
+        for rows in row_ranges(tile.n_rows, scratch // 2 // (tile.n_columns + bins.shape[1])):
+            block = home.zeros((rows.stop - rows.start, tile.n_columns), np.uint8)
+            home.ingest().bin_table(tile.narrowed(rows), self._cuts_of(tile), block, 0, scratch // 2)
+            _put(block, backend, bins[rows], columns)
+
+    def _cuts_of(self, tile: Tile) -> np.ndarray:
+        if tile.dtype not in self._cuts:
+            self._cuts[tile.dtype] = _cut_table(self.schema.columns, tile.dtype)
+        return self._cuts[tile.dtype][tile.positions[0] : tile.positions[-1] + 1]
 
 
-def apply_bins(table: Table, schema: Schema, backend: Backend) -> BinnedTable:
-    """Bin a table whose columns are aligned with `schema`."""
-    with _binning_backend(table, backend) as binner:
-        return _bin(Reader(table, schema.columns), replace(schema, encodings=()), binner)
+def _beside_kept_columns(table: Table, scratch: int) -> int:
+    """Return what the columns that `table` has kept leave of `scratch`. They go if that is too little."""
+    if table.kept_bytes > scratch // 2:
+        table.kept.clear()
+    return scratch - table.kept_bytes
 
 
-@contextmanager
-def _binning_backend(table: Table, backend: Backend) -> Iterator[Backend]:
-    """A table on a GPU is binned there, wherever the bins go next: they are smaller than its floats."""
-    if table.gpu_array is None:
-        yield backend
-    else:
-        with backend_of(table.gpu_array, backend.threads.size) as home:
-            yield home
+def _encode(schema: Schema, column: int, codes: Array, backend: Backend, bins: Array, scratch: int) -> None:
+    """Write the encodings of one column."""
+    for feature, encoding in enumerate(schema.encodings, len(schema.columns)):
+        if encoding.column == column:
+            for rows in row_ranges(len(codes), scratch // (_CODE_BYTES + bins.shape[1])):
+                with beside(codes):
+                    encoded = namespace(codes).asarray(encoding.level_bins)[codes[rows]]
+                _put(encoded, backend, bins[rows], feature)
 
 
-def _bin(reader: Reader, schema: Schema, backend: Backend) -> BinnedTable:
-    bins = backend.zeros((reader.n_rows, row_width(reader.n_columns)), np.uint8)
-    codes = {}
-    for position, column in enumerate(schema.columns):
-        if column.has_many_levels:
-            values = reader.vectors[position]
-            codes[position] = namespace(values).where(values == values, values + 1, 0).astype(np.int32)
-    backend.ingest().bin_table(
-        reader, _cut_table(schema.columns, reader.dtype), bins
-    )  # last, as it waits for the GPU
-    return BinnedTable(schema, bins, codes)
+def _put(block: Array, backend: Backend, bins: Array, columns: slice | int) -> None:
+    """Copy a block from any device to some columns of `bins`."""
+    with beside(bins):
+        bins[:, columns] = backend.asarray(block)
+    paging.release(bins)
 
 
 def _cut_table(columns: Sequence[Column], dtype: np.dtype) -> np.ndarray:
-    exact = np.full((len(columns), BINS), np.inf)
-    for row, column in zip(exact, columns, strict=True):
-        row[: len(column.cuts)] = column.cuts
-    # Rounded down, a cut is below exactly the same float32 values as before.
-    with np.errstate(over="ignore", under="ignore"):
-        rounded = exact.astype(dtype)
-        return np.where(rounded > exact, np.nextafter(rounded, dtype.type(-np.inf)), rounded)
+    table = np.empty((len(columns), BINS), dtype)
+    for some in row_ranges(len(columns), _COLUMNS_PER_STEP):
+        exact = np.full(table[some].shape, np.inf)
+        for row, column in zip(exact, columns[some], strict=True):
+            row[: len(column.cuts)] = column.cuts
+        # Rounded down, a cut is below exactly the same float32 values as before.
+        with np.errstate(over="ignore", under="ignore"):
+            rounded = exact.astype(dtype)
+            table[some] = np.where(rounded > exact, np.nextafter(rounded, dtype.type(-np.inf)), rounded)
+    return table

@@ -1,17 +1,19 @@
 """One column of input, in the three forms that every library's types reduce to."""
 
 import datetime
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from tallyboost.arrays import Array, as_type, namespace, to_host
 from tallyboost.model.schema import Level
 
+ALL_ROWS = slice(None)
 NOT_A_TIME = np.iinfo(np.int64).min
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -23,18 +25,14 @@ class Numbers:
     missing: Array | None = None
     """Marks missing values besides NaN."""
 
-    def present(self, rows: np.ndarray) -> np.ndarray:
-        """Return the values in `rows` that are not marked missing, on the host."""
-        index = namespace(self.values).asarray(rows)
-        values = to_host(self.values[index])
-        return values if self.missing is None else values[~to_host(self.missing[index])]
+    def present(self) -> Array:
+        """Return the values that are not missing."""
+        return self.values[_known(self.values, self.missing)]
 
     def as_categories(self) -> "Categories":
         xp = namespace(self.values)
         values = as_type(self.values, np.float64) if self.values.dtype.kind == "f" else self.values
-        known = values == values
-        if self.missing is not None:
-            known &= ~self.missing
+        known = _known(values, self.missing)
         levels = xp.unique(values[known])
         return Categories(xp.where(known, xp.searchsorted(levels, values), -1), to_host(levels).tolist())
 
@@ -59,25 +57,72 @@ class Categories:
         return xp.asarray(table)[self.codes.astype(np.int32) + 1]
 
 
+class Objects(Categories):
+    """Python objects. They count as numbers or times only if those in all other rows are too."""
+
+    @cached_property
+    def narrowed(self) -> "Values":
+        return narrowed(self)
+
+
+Ordered: TypeAlias = Numbers | Times
 Values: TypeAlias = Numbers | Times | Categories
+Source: TypeAlias = Values | Callable[[slice], Values]
+"""A whole column, if it is in one of these forms already. Else a function that converts some of its rows."""
+Form = TypeVar("Form", bound=Values)
 
 
 def storage(column: Values) -> Array:
     """Return the array that holds the column, one entry for each row."""
-    if isinstance(column, Times):
-        return column.ticks.values
-    return column.values if isinstance(column, Numbers) else column.codes
+    return column.codes if isinstance(column, Categories) else numbers_of(column).values
+
+
+def numbers_of(column: Ordered) -> Numbers:
+    return column.ticks if isinstance(column, Times) else column
+
+
+def typed(column: Values) -> Values:
+    return column.narrowed if isinstance(column, Objects) else column
+
+
+def with_arrays(column: Form, change: Callable[[Array], Array]) -> Form:
+    """Apply `change` to each array that has an entry for each row."""
+    fields: dict[str, Any] = {
+        name: with_arrays(value, change) if name == "ticks" else change(value)
+        for name in ("values", "missing", "ticks", "codes")
+        if (value := getattr(column, name, None)) is not None
+    }
+    return replace(column, **fields)
+
+
+def take(column: Form, rows: slice | Array) -> Form:
+    return with_arrays(column, lambda array: array[rows])
+
+
+def size_of(column: Values) -> int:
+    """Return the most bytes that a column holds, but for the levels of categories."""
+    if isinstance(column, Objects):
+        return 17 * len(column.codes) + 96 * len(column.levels)
+    return storage(column).nbytes + len(storage(column))
 
 
 def is_empty(column: Values) -> bool:
     """Tell whether every value is missing."""
     if isinstance(column, Categories):
-        return bool((column.codes < 0).all())
-    return not (column.ticks if isinstance(column, Times) else column).as_categories().levels
+        return not (column.codes >= 0).any()
+    numbers = numbers_of(column)
+    return not _known(numbers.values, numbers.missing).any()
+
+
+def _known(values: Array, missing: Array | None) -> Array:
+    known = values == values
+    return known if missing is None else known & ~missing
 
 
 def canonical_level(value: Any) -> Level:
     """Give equal categories one spelling, whichever library's type they came in."""
+    if type(value) in (str, int):  # the checks below are slow
+        return value
     if isinstance(value, Integral | np.bool_):
         return int(value)
     if isinstance(value, Real | Decimal):
@@ -88,6 +133,10 @@ def canonical_level(value: Any) -> Level:
 
 def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def open_array(array: Array) -> Source:
+    return Numbers(array) if array.dtype.kind in "biuf" else lambda rows: from_array(array[rows])
 
 
 def from_array(array: Array) -> Values:
@@ -104,13 +153,13 @@ def from_array(array: Array) -> Values:
     return from_objects(array.tolist())
 
 
-def from_objects(objects: Iterable[Any]) -> Values:
+def from_objects(objects: Iterable[Any]) -> Objects:
     positions: dict[Any, int] = {}
     try:
         codes = [-1 if is_missing(item) else positions.setdefault(item, len(positions)) for item in objects]
     except (TypeError, ValueError) as error:
         raise TypeError(f"a cell's argument must be a string, a date or a number ({error})") from None
-    return narrowed(Categories(np.array(codes, np.int32), list(positions)))
+    return Objects(np.array(codes, np.int32), list(positions))
 
 
 def narrowed(column: Categories) -> Values:
@@ -127,7 +176,7 @@ def narrowed(column: Categories) -> Values:
         numbers = np.array([canonical_level(level) for level in levels])
         numbers = numbers.astype(np.float64) if numbers.dtype == object else numbers
         return Numbers(column.look_up(numbers, 0), column.codes < 0)
-    return column
+    return Categories(column.codes, levels)
 
 
 def _instant(moment: Any) -> np.datetime64:

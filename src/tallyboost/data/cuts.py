@@ -7,117 +7,61 @@ The loops are Numba's, imported on first use. As chains of short NumPy calls, th
 waiting for the GIL.
 """
 
-from collections.abc import Sequence
+import functools
 
 import numpy as np
 
 from tallyboost import hashing
-from tallyboost.arrays import Array, namespace, row_ranges, to_host
-from tallyboost.backends.blocks import UNLISTED_CAPACITY
-from tallyboost.backends.protocol import Backend
+from tallyboost.arrays import row_ranges
 from tallyboost.backends.threads import ThreadPool
-from tallyboost.data.reader import Reader
-from tallyboost.model.schema import BINS
 from tallyboost.weights import Weights
 
 SAMPLE_ROWS = 1 << 17
-_COLUMNS_PER_TASK = 16
-_ROWS_PER_TASK = 1 << 18
-_COPY_BYTES = 512 << 10
+_ROWS_PER_TASK = 1 << 16
+_MOST_HASHING_THREADS = 8  # each takes 8 bytes for each row of its task
 _UNWEIGHTED = np.empty(0, np.int64)
 
 
-def sample_rows(n_rows: int, weights: Weights, threads: ThreadPool) -> np.ndarray:
-    """Return about `SAMPLE_ROWS` rows of positive weight: those whose numbers have the smallest hashes."""
+def sample_rows(weights: Weights, threads: ThreadPool) -> np.ndarray:
+    """Return this worker's rows in the sample, which has about `SAMPLE_ROWS` rows of positive weight."""
+    shard = weights.shard
     if weights.n_positive <= SAMPLE_ROWS:
-        return weights.positive(np.arange(n_rows))
+        return np.arange(shard.n_rows) if weights.values is None else np.flatnonzero(weights.values)
+    tasks = [
+        (part.start, first, rows)
+        for part, first in zip(shard.parts(), shard.firsts.tolist(), strict=True)
+        for rows in row_ranges(part.stop - part.start, _ROWS_PER_TASK)
+    ]
+    found = [np.empty(0, np.int64)] * (len(tasks) + 1)
+
+    def search(task: int, _: int) -> None:
+        start, first, rows = tasks[task]
+        own = hits(first + rows.start, first + rows.stop, weights.n_positive) + (start - first)
+        found[task] = own if weights.values is None else own[weights.values[own] > 0]
+
+    threads.run(search, range(len(tasks)), _MOST_HASHING_THREADS)
+    return np.concatenate(found)
+
+
+def hits(start: int, stop: int, n_positive: int) -> np.ndarray:
+    """Return the row numbers in a range whose hashes are small enough for the sample of so many rows."""
     from tallyboost.backends.cpu.binning import find_hits
 
-    key = hashing.draws_key(0, hashing.Purpose.CUT_SAMPLE)
-    limit = hashing.threshold(SAMPLE_ROWS / weights.n_positive)
-
-    def hits(rows: slice) -> np.ndarray:
-        found = np.empty(rows.stop - rows.start, np.int64)
-        return found[: find_hits(key, limit, rows.start, rows.stop, found)].copy()
-
-    sample = np.concatenate(threads.map(hits, row_ranges(n_rows, _ROWS_PER_TASK)))
-    return sample if weights.values is None else sample[weights.values[sample] > 0]
+    found = np.empty(stop - start, np.int64)
+    return found[: find_hits(_key(), _limit(n_positive), start, stop, found)].copy()
 
 
-def find_cuts(
-    reader: Reader,
-    columns: Sequence[int],
-    sample: np.ndarray,
-    weights: Weights,
-    max_bin: int,
-    backend: Backend,
-) -> dict[int, np.ndarray | None]:
-    """Return the cuts of each of `columns`, or None for one with no values. `backend` holds the table."""
-    integers, _ = weights.integers()
-    sample_weights = None if integers is None else integers[sample]
-    cuts: dict[int, np.ndarray | None] = {}
-    few_values: dict[int, np.ndarray] = {}
-    wanted = set(columns)
-
-    def study(group: slice, values: np.ndarray) -> None:
-        for column in wanted.intersection(range(group.start, group.stop)):
-            distinct, totals = tally(values[column - group.start], sample_weights)
-            cuts[column] = place_cuts(distinct, totals, max_bin)
-            if len(distinct) <= max_bin:
-                few_values[column] = distinct.copy()  # a view would keep the whole sample
-
-    groups = row_ranges(
-        reader.n_columns, min(_COLUMNS_PER_TASK, -(-reader.n_columns // backend.threads.size))
-    )
-    if reader.on_gpu:  # only this thread is on the caller's device and stream
-        index = backend.asarray(sample)
-        for batch in row_ranges(len(groups), backend.threads.size):
-            fetched = [(group, _by_column(reader.read(index, group))) for group in groups[batch]]
-            backend.threads.run(lambda item, _: study(*item), fetched)
-    elif reader.is_sparse:
-        sampled = reader.sparse_sample(sample)
-        backend.threads.run(
-            lambda group, _: study(group, _by_column(sampled.read(slice(None), group))), groups
-        )
-    else:
-        backend.threads.run(lambda group, _: study(group, _gather(reader, sample, group)), groups)
-
-    if len(sample) < weights.n_positive:
-        _add_rare_values(few_values, reader, weights, max_bin, backend)
-    for column, distinct in few_values.items():
-        cuts[column] = _between(distinct[:-1], distinct[1:]) if len(distinct) else None
-    return cuts
+def are_hits(numbers: np.ndarray, n_positive: int) -> np.ndarray:
+    return hashing.draw(_key(), numbers.astype(np.uint64)) <= _limit(n_positive)
 
 
-def _by_column(block: Array) -> np.ndarray:
-    return to_host(namespace(block).ascontiguousarray(block.T))
+@functools.cache
+def _key() -> np.uint64:
+    return hashing.draws_key(0, hashing.Purpose.CUT_SAMPLE)
 
 
-def _gather(reader: Reader, sample: np.ndarray, group: slice) -> np.ndarray:
-    values = np.empty((group.stop - group.start, len(sample)), reader.dtype)
-    # Transposing is fast only within the cache.
-    for rows in row_ranges(len(sample), _COPY_BYTES // values[:, :1].nbytes):
-        values[:, rows] = reader.read(sample[rows], group).T
-    return values
-
-
-def _add_rare_values(
-    few_values: dict[int, np.ndarray], reader: Reader, weights: Weights, max_bin: int, backend: Backend
-) -> None:
-    """Add the values that the sample missed, and drop the columns that then have too many."""
-    pending = sorted(few_values)
-    while pending:
-        listed = np.full((len(pending), BINS), np.nan, reader.dtype)
-        for row, column in zip(listed, pending, strict=True):
-            row[: len(few_values[column])] = few_values[column]
-        finds = backend.ingest().find_unlisted(reader, np.array(pending, np.int32), listed, weights.values)
-        searched, pending = pending, []
-        for column, found in zip(searched, finds, strict=True):
-            few_values[column] = np.union1d(few_values[column], found)
-            if len(few_values[column]) > max_bin:
-                del few_values[column]
-            elif len(found) >= UNLISTED_CAPACITY:
-                pending.append(column)
+def _limit(n_positive: int) -> np.uint64:
+    return hashing.threshold(SAMPLE_ROWS / max(n_positive, 1))
 
 
 def tally(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -137,15 +81,15 @@ def tally(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, n
 def place_cuts(distinct: np.ndarray, totals: np.ndarray, max_bin: int) -> np.ndarray:
     """Return cuts that share the weight evenly, without spending more than one bin on any value."""
     if len(distinct) <= max_bin:
-        return _between(distinct[:-1], distinct[1:])
+        return between(distinct[:-1], distinct[1:])
     from tallyboost.backends.cpu.binning import find_bin_ends
 
     ends = np.empty(max_bin - 1, np.int64)
     ends = ends[: find_bin_ends(totals, max_bin, ends)]
-    return _between(distinct[ends], distinct[ends + 1])
+    return between(distinct[ends], distinct[ends + 1])
 
 
-def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Return a float64 cut with `low <= cut < high`, halfway where there is room."""
     low, high = low.astype(np.float64), high.astype(np.float64)
     with np.errstate(invalid="ignore"):

@@ -1,36 +1,40 @@
 """Rows with their targets, checked: what fits, eval sets and predictions all start from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from tallyboost.arrays import Array, on_gpu, to_host
+from tallyboost.arrays import Array, to_host
 from tallyboost.backends.protocol import Backend
-from tallyboost.collective import Shard
-from tallyboost.data.binning import BinnedTable, apply_bins, learn_bins
+from tallyboost.collective import Collective, Shard
+from tallyboost.data.batches import Batches
+from tallyboost.data.binning import BinnedTable, Binner
+from tallyboost.data.columns import ALL_ROWS
+from tallyboost.data.learning import Learner
+from tallyboost.data.parts import Parts
+from tallyboost.data.scratch import least_scratch
 from tallyboost.data.table import Table, as_table
 from tallyboost.data.vectors import read_margin, read_target, read_weight
 from tallyboost.model.schema import Schema
 from tallyboost.weights import Weights
 
-
-def least_scratch(n_rows: int, total_rows: int, n_columns: int, on_gpu: bool) -> int:
-    """Return the least `scratch` that binning can keep to. Prediction gives 0 for `total_rows`."""
-    return 1 << 20
+__all__ = ["Examples", "least_scratch"]
 
 
 @dataclass(frozen=True)
 class Examples:
     """Checked input. `prefix` names it in errors, as in "eval_set[0]'s "."""
 
-    table: Table | BinnedTable
+    table: Table | Parts | Batches | BinnedTable
     y: np.ndarray | None
     weight: np.ndarray | None
     margin: Array | None
     shard: Shard
     prefix: str = ""
+    _binners: dict[Schema, Binner] = field(default_factory=dict, init=False, repr=False)
+    """Held from one range of rows to the next."""
 
     @classmethod
     def read(
@@ -59,6 +63,30 @@ class Examples:
             prefix,
         )
 
+    @classmethod
+    def of_parts(
+        cls, parts: Mapping[int, tuple[Any, ...]], n_parts: int, team: Collective, prefix: str = ""
+    ) -> "Examples":
+        """Read a worker's partitions, each `(X, y, weight, margin)`, by number. All workers take part."""
+        table, (y, weight, margin), shard = Parts.read(parts, n_parts, team, prefix)
+        return cls(table, y, weight, margin, shard, prefix)
+
+    @classmethod
+    def of_batches(
+        cls,
+        make_batches: Callable[[], Iterable[Any]],
+        scratch: int,
+        categorical_features: Sequence[Any] | None = None,
+        learning: bool = True,
+    ) -> "Examples":
+        """Make a first pass over batches of `(X, y)` or `(X, y, weight)`. Writing their bins is another.
+
+        With `learning`, it keeps the sample for `learn_schema`, whole and outside `scratch`. That then needs
+        no pass of its own, unless for weighted rows of a column with many levels, or for mixed types.
+        """
+        table, (y, weight) = Batches.read(make_batches, scratch, categorical_features, learning)
+        return cls(table, y, weight, None, Shard.whole(table.n_rows))
+
     @property
     def target(self) -> np.ndarray:
         if self.y is None:
@@ -67,25 +95,12 @@ class Examples:
 
     @property
     def gpu_array(self) -> Array | None:
-        if isinstance(self.table, Table):
-            return self.table.gpu_array
-        return self.table.bins if on_gpu(self.table.bins) else None
+        return self.table.gpu_array
 
     def aligned(self, names: tuple[str, ...] | None, n_columns: int, expecter: str) -> "Examples":
         if isinstance(self.table, BinnedTable):
             return self
         return replace(self, table=self.table.aligned(names, n_columns, f"{self.prefix}X", expecter))
-
-    def binned_like(self, schema: Schema, backend: Backend) -> BinnedTable:
-        if isinstance(self.table, Table):
-            return apply_bins(self.table, schema, backend)
-        own = self.table.schema
-        if own.columns != schema.columns or (own.names and schema.names and own.names != schema.names):
-            raise ValueError(
-                f"{self.prefix}Dataset has other bins than the training data: "
-                "make it with Dataset(X, y, reference=the_training_dataset), or pass the raw table"
-            )
-        return self.table
 
     @property
     def layout(self) -> tuple[tuple[str, ...] | None, int]:
@@ -106,23 +121,56 @@ class Examples:
         """Return the columns with their cuts and levels, over all workers. Binned rows have theirs."""
         if isinstance(self.table, BinnedTable):
             return self.table.schema
-        return learn_bins(self.table, weights, max_bin, categorical_features, backend).schema
+        return Learner(self.table, weights, max_bin, categorical_features, backend, scratch).learn()
 
     def check_bins(self, schema: Schema) -> None:
         """Refuse rows that are binned already, unless with the bins of `schema`."""
-        if self.binned:
-            self.binned_like(schema, None)  # type: ignore[arg-type]
+        if self.binned is None:
+            return
+        own = self.binned.schema
+        if own.columns != schema.columns or (own.names and schema.names and own.names != schema.names):
+            raise ValueError(
+                f"{self.prefix}Dataset has other bins than the training data: "
+                "make it with Dataset(X, y, reference=the_training_dataset), or pass the raw table"
+            )
 
     def write_features(
-        self, schema: Schema, backend: Backend, bins: Array, scratch: int, rows: slice = slice(None)
+        self, schema: Schema, backend: Backend, bins: Array, scratch: int, rows: slice = ALL_ROWS
     ) -> None:
         """Write the features of `schema`, encodings too, for `rows` to the first columns of `bins`."""
-        features = self.binned_like(schema, backend).features_for(schema, backend)
-        bins[:, : schema.n_features] = features[rows, : schema.n_features]
+        self._write(schema, backend, bins, {}, scratch, rows)
 
     def write_bins(
         self, schema: Schema, backend: Backend, bins: Array, scratch: int
     ) -> dict[int, np.ndarray]:
         """Like `write_features`, and return `BinnedTable.codes` on the host, for learning new encodings."""
-        self.write_features(schema, backend, bins, scratch)
-        return {column: to_host(codes) for column, codes in self.binned_like(schema, backend).codes.items()}
+        if self.binned is not None:
+            codes = {column: to_host(codes) for column, codes in self.binned.codes.items()}
+        else:
+            coded = (position for position, column in enumerate(schema.columns) if column.has_many_levels)
+            codes = {position: np.empty(self.table.n_rows, np.int32) for position in coded}
+        self._write(schema, backend, bins, codes, scratch, ALL_ROWS)
+        return codes
+
+    def _write(
+        self,
+        schema: Schema,
+        backend: Backend,
+        bins: Array,
+        codes: dict[int, np.ndarray],
+        scratch: int,
+        rows: slice,
+    ) -> None:
+        start, stop, _ = rows.indices(self.table.n_rows)
+        if isinstance(self.table, BinnedTable):
+            return self.table.copy_features(schema, backend, bins, scratch, slice(start, stop))
+        binner = self._binners.pop(schema, None) or Binner(schema)
+        for first, table in self.table.tables():
+            low, high = max(start, first), min(stop, first + table.n_rows)
+            if low < high:
+                own = slice(low - start, high - start)
+                own_codes = {position: array[own] for position, array in codes.items()}
+                binner.write(table, slice(low - first, high - first), backend, bins[own], own_codes, scratch)
+            del table  # before the source makes the next batch
+        if stop < self.table.n_rows:
+            self._binners[schema] = binner

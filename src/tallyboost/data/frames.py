@@ -12,15 +12,21 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from tallyboost.data.columns import (
+    ALL_ROWS,
     TICKS_PER_SECOND,
     Categories,
     Numbers,
+    Objects,
+    Source,
     Times,
     Values,
     from_array,
     from_objects,
-    narrowed,
+    open_array,
+    typed,
 )
+
+_BEYOND_NUMPY = (nw.Int128, nw.UInt128)
 
 
 def library_of(data: object) -> str:
@@ -29,13 +35,13 @@ def library_of(data: object) -> str:
     return next((package for package in packages if package in ("pandas", "cudf")), "")
 
 
-def open_frame(data: Any) -> tuple[list[Any], int, Callable[[int], Values]] | None:
-    """Return a frame's column labels, its length and a reader of columns; None for any other object."""
+def open_frame(data: Any) -> tuple[list[Any], int, Callable[[int], Source]] | None:
+    """Return a frame's column labels, its length and an opener of columns; None for any other object."""
     if library := library_of(data):
         if getattr(data, "ndim", 0) != 2:
             return None
-        read = _from_pandas if library == "pandas" else _from_cudf
-        return list(data.columns), len(data), lambda position: read(data.iloc[:, position])
+        opener = _open_pandas if library == "pandas" else _open_cudf
+        return list(data.columns), len(data), lambda position: opener(data, position)
     if isinstance(data, getattr(sys.modules.get("pyarrow"), "RecordBatch", ())):
         data = sys.modules["pyarrow"].table(data)
     frame = nw.from_native(data, pass_through=True)
@@ -44,14 +50,25 @@ def open_frame(data: Any) -> tuple[list[Any], int, Callable[[int], Values]] | No
     if not isinstance(frame, nw.DataFrame):
         return None
     names = frame.columns
-    return names, len(frame), lambda position: _from_narwhals(frame.get_column(names[position]))
+    return names, len(frame), lambda position: _open_narwhals(frame.get_column(names[position]))
+
+
+def _open_pandas(frame: Any, position: int) -> Source:
+    series = frame.iloc[:, position]
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return open_array(series.to_numpy())
+    if dtype.name == "category" and dtype.categories.dtype.kind not in "mM":
+        if len(dtype.categories) > len(series):
+            return Categories(*_factorized(series))
+        return Categories(series.array.codes, dtype.categories.tolist())
+    return lambda rows: _from_pandas(series if rows == ALL_ROWS else series.iloc[rows])
 
 
 def _from_pandas(series: Any) -> Values:
     dtype = series.dtype
     if dtype.name == "category":
-        column = Categories(series.cat.codes.to_numpy(), dtype.categories.tolist())
-        return narrowed(column) if dtype.categories.dtype.kind in "mM" else column
+        return _from_pandas(series.astype(dtype.categories.dtype))
     if hasattr(dtype, "pyarrow_dtype"):
         return _from_narwhals(nw.from_native(series.array.__arrow_array__(), series_only=True))
     if dtype.name.startswith("Sparse"):
@@ -64,8 +81,19 @@ def _from_pandas(series: Any) -> Values:
         return from_array(series.to_numpy())
     if dtype.kind in "biuf":
         return Numbers(series.to_numpy(dtype.numpy_dtype, na_value=0), series.isna().to_numpy())
+    return (Categories if dtype.type is str else Objects)(*_factorized(series))
+
+
+def _factorized(series: Any) -> tuple[np.ndarray, list[Any]]:
     codes, levels = series.factorize()
-    return narrowed(Categories(codes, levels.tolist()))
+    return codes, levels.tolist()
+
+
+def _open_cudf(frame: Any, position: int) -> Source:
+    series = frame.iloc[:, position]
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf" and not series.null_count:
+        return Numbers(series.values)
+    return lambda rows: _from_cudf(frame.iloc[rows, position])
 
 
 def _from_cudf(series: Any) -> Values:
@@ -89,13 +117,22 @@ def _cudf_numbers(series: Any) -> Numbers:
     return Numbers(series.fillna(False if series.dtype.kind == "b" else 0).values, series.isna().values)
 
 
+def _open_narwhals(series: Any) -> Source:
+    dtype, native = series.dtype, series.to_native()
+    is_plain = (dtype.is_float() or dtype.is_integer()) and dtype not in _BEYOND_NUMPY
+    n_chunks = native.n_chunks() if hasattr(native, "n_chunks") else getattr(native, "num_chunks", None)
+    if is_plain and n_chunks == 1 and not series.null_count():
+        return Numbers(series.to_numpy())  # a view
+    return lambda rows: _from_narwhals(series if rows == ALL_ROWS else series[rows])
+
+
 def _from_narwhals(series: Any) -> Values:
     dtype, native = series.dtype, series.to_native()
     if dtype.is_nested():
         raise TypeError(f"its type is {dtype}, but a cell must hold one number, date or text")
     if dtype == nw.Decimal:
         return _from_narwhals(series.cast(nw.Float64))
-    if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such types
+    if dtype in _BEYOND_NUMPY:
         return from_objects(series.to_list())
     if dtype.is_numeric() or dtype == nw.Boolean:
         if not series.null_count():
@@ -105,7 +142,8 @@ def _from_narwhals(series: Any) -> Values:
     if dtype in (nw.Date, nw.Datetime, nw.Duration):
         return from_array(series.to_numpy())
     if dtype == nw.Categorical and hasattr(native, "chunks"):  # an Arrow dictionary may hold any type
-        decoded = _from_narwhals(nw.from_native(native.cast(native.type.value_type), series_only=True))
+        plain = nw.from_native(native.cast(native.type.value_type), series_only=True)
+        decoded = typed(_from_narwhals(plain))
         return decoded.as_categories() if isinstance(decoded, Numbers) else decoded
     if dtype in (nw.String, nw.Categorical, nw.Enum) and series.null_count() < len(series):
         text = series.cast(nw.String)

@@ -1,132 +1,119 @@
-"""Reading a table as blocks of floats, in the way that a schema's columns describe."""
+"""Reading a table as floats, a tile at a time.
+
+Arrays of plain numbers need no conversion, so they are one tile. Other columns are converted a few at a
+time, for as many rows as fit: each conversion has a fixed cost in the frame's library.
+"""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import sparse
 
-from tallyboost.arrays import Array, as_type, namespace
-from tallyboost.data.columns import (
-    Categories,
-    Numbers,
-    Times,
-    Values,
-    canonical_level,
-    is_empty,
-    narrowed,
-    storage,
-)
+from tallyboost.arrays import Array, as_type, namespace, row_ranges
+from tallyboost.data.columns import storage
+from tallyboost.data.convert import Converter, float_type
+from tallyboost.data.sparse_rows import SparseRows
 from tallyboost.data.table import Table
-from tallyboost.model.schema import Column
 
-_EVERY = slice(None)
-_NANOSECONDS = 10**9
+_CONVERTED_COLUMNS = 16
+_WIDENING_BYTES = 32  # for each cell, in `as_type` on a GPU
 
 
-class Reader:
-    """A table as floats: categories by position, times in seconds, and NaN for missing values."""
+def chunk_rows(table: Table, scratch: int, n_held: int = 0) -> int:
+    """Return how many rows of a column can be converted at once, beside `n_held` columns of floats."""
+    working = 128 if table.gpu_array is not None else 320  # on the host, a cell may become a Python object
+    return max(scratch // (working + 8 * n_held), 1)
+
+
+class Tile:
+    """Some rows of some columns, as the `Blocks` that a back end takes."""
 
     def __init__(
-        self, table: Table, columns: Sequence[Column], loaded: dict[int, Values] | None = None
+        self, table: Table, rows: slice, positions: Sequence[int], converted: dict[int, Array]
     ) -> None:
-        """`loaded` has columns that were read already. It is emptied, to free them one by one."""
-        self.n_rows, self.n_columns = table.n_rows, table.n_columns
-        self.on_gpu = table.gpu_array is not None
-        self.is_sparse = sparse.issparse(table.matrix)
+        """Of a matrix, a tile spans all columns from the first of `positions` to the last."""
+        self._matrix, self.on_gpu = table.matrix, table.gpu_array is not None
+        self.rows, self.converted = rows, converted
+        self.positions = positions if self._matrix is None else range(positions[0], positions[-1] + 1)
+        self.n_rows, self.n_columns = rows.stop - rows.start, len(self.positions)
         self._xp = namespace(table.gpu_array)
-        self._matrix = table.matrix
-        self.vectors: dict[int, Array] = {}
-        """The columns that do not come straight from the matrix."""
-        for position, column in enumerate(columns):
-            if table.matrix is None or column.kind not in ("number", "empty") or column.origin:
-                values = loaded.pop(position) if loaded else table.column(position)
-                self.vectors[position] = _convert(values, column, table.label(position))
-        sources = [*self.vectors.values(), *([] if table.matrix is None else [table.matrix])]
-        fits_float32 = all(np.can_cast(source.dtype, np.float32) for source in sources)
-        self.dtype = np.dtype(np.float32 if fits_float32 else np.float64)
-
-    def read(self, rows: slice | Array, columns: slice = _EVERY) -> Array:
-        positions = range(self.n_columns)[columns]
         if self._matrix is None:
-            n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
-            block = self._xp.empty((len(positions), n_rows), self.dtype).T
+            self._vectors = {
+                offset: converted[position]
+                if position in converted
+                else storage(table.column(position, rows))
+                for offset, position in enumerate(positions)
+            }
         else:
-            block = self._matrix[rows, columns]
-            block = block.toarray() if self.is_sparse else block
-            block = as_type(block.copy() if self.vectors else block, self.dtype)
-        for position in self.vectors.keys() & positions if self.vectors else ():
-            block[:, position - positions.start] = as_type(self.vectors[position][rows], self.dtype)
+            self._vectors = {position - positions[0]: vector for position, vector in converted.items()}
+        dtypes = {source.dtype for source in (*self._vectors.values(), self._matrix) if source is not None}
+        self.dtype = float_type(*dtypes)
+        self.copies = bool(self._vectors) or isinstance(self._matrix, SparseRows) or dtypes != {self.dtype}
+        self.spare_bytes = 0
+        if isinstance(self._matrix, SparseRows):
+            self.spare_bytes = self._matrix.row_bytes(self.n_columns)
+        elif self.on_gpu and self.copies:
+            self.spare_bytes = _WIDENING_BYTES * (1 if self._matrix is None else self.n_columns)
+
+    def read(self, rows: slice, buffer: np.ndarray | None = None) -> Array:
+        n_rows = rows.stop - rows.start
+        if self._matrix is None:
+            block = self._allocate(n_rows, buffer).reshape(self.n_columns, n_rows).T
+        else:
+            start, first = self.rows.start + rows.start, self.positions[0]
+            given = self._matrix[start : start + n_rows, first : first + self.n_columns]
+            if not self.copies:
+                return given
+            cells = self._allocate(n_rows, buffer)
+            by_row = abs(given.strides[0]) >= abs(given.strides[1])
+            block = cells.reshape(given.shape) if by_row else cells.reshape(given.shape[::-1]).T
+            block[...] = self._castable(given)
+        for offset, vector in self._vectors.items():
+            block[:, offset] = self._castable(vector[rows])
         return block
 
-    def sparse_sample(self, rows: np.ndarray) -> "Reader":
-        """Return some rows of a sparse table, stored so that reading a column does not scan the others."""
-        assert self._matrix is not None
-        sample = copy.copy(self)
-        sample.n_rows, sample._matrix = len(rows), self._matrix[rows].tocsc()
-        sample.vectors = {position: vector[rows] for position, vector in self.vectors.items()}
-        return sample
+    def narrowed(self, rows: slice) -> "Tile":
+        """Return some of this tile's rows, for reading only."""
+        tile = copy.copy(self)
+        tile.rows = slice(self.rows.start + rows.start, self.rows.start + rows.stop)
+        tile.n_rows = rows.stop - rows.start
+        tile._vectors = {offset: vector[rows] for offset, vector in self._vectors.items()}
+        return tile
+
+    def _allocate(self, n_rows: int, buffer: np.ndarray | None) -> Array:
+        size = n_rows * self.n_columns
+        return self._xp.empty(size, self.dtype) if buffer is None else buffer[:size]
+
+    def _castable(self, array: Array) -> Array:
+        return as_type(array, self.dtype) if self.on_gpu else array
 
 
-def _convert(values: Values, column: Column, label: str) -> Array:
-    if column.kind != "empty":
-        converted = (_category_positions if column.kind == "category" else _ordered)(values, column)
-        if converted is not None:
-            return converted
-        if not is_empty(values):  # a column without values has no type of its own
-            raise _changed_type(label, column, values)
-    array = storage(values)
-    return namespace(array).full(len(array), np.nan, np.float32)
+def each_tile(
+    visit: Callable[[Tile, int], None],
+    table: Table,
+    rows: slice,
+    positions: Sequence[int],
+    converters: Sequence[Converter],
+    scratch: int,
+) -> None:
+    """Call `visit(tile, scratch left)` for tiles that cover `rows` of the ascending `positions`."""
+    changed = [position for position in positions if _needs_converting(table, position, converters)]
+    if not changed:
+        return visit(Tile(table, rows, positions, {}), scratch)
+    n_rows = rows.stop - rows.start
+    width = len(changed) if chunk_rows(table, scratch // 2, len(changed)) >= n_rows else _CONVERTED_COLUMNS
+    groups = [changed[some] for some in row_ranges(len(changed), width)]
+    bounds = [0, *np.searchsorted(positions, [group[0] for group in groups[1:]]).tolist(), len(positions)]
+    for chunk in row_ranges(n_rows, chunk_rows(table, scratch // 2, len(groups[0]))):
+        own = slice(rows.start + chunk.start, rows.start + chunk.stop)
+        for group, first, last in zip(groups, bounds, bounds[1:], strict=False):
+            converted = {position: converters[position].read(table, position, own) for position in group}
+            visit(Tile(table, own, positions[first:last], converted), scratch // 2)
+            del converted  # before the next are made
 
 
-def _ordered(values: Values, column: Column) -> Array | None:
-    if isinstance(values, Categories):
-        values = narrowed(values)
-    if isinstance(values, Numbers) and column.kind == "number":
-        return _with_missing(_less_origin(values.values, column.origin), values.missing)
-    if isinstance(values, Times) and column.kind == "time":
-        ticks, per_second = values.ticks.values, values.per_second
-        nanoseconds = ticks % per_second * (_NANOSECONDS // per_second)  # the same in any unit
-        seconds = _less_origin(ticks // per_second, column.origin) + nanoseconds / _NANOSECONDS
-        return _with_missing(seconds, values.ticks.missing)
-    return None
-
-
-def _category_positions(values: Values, column: Column) -> Array | None:
-    if isinstance(values, Times):
-        return None
-    given = values.as_categories() if isinstance(values, Numbers) else values
-    levels = [canonical_level(level) for level in given.levels]
-    # "7" against 7 is a table read with other types, and would make every value look unseen.
-    trained_on_text, given_text = ({isinstance(v, str) for v in group} for group in (column.levels, levels))
-    if trained_on_text and given_text and not trained_on_text & given_text:
-        return None
-    positions = {level: position for position, level in enumerate(column.levels)}
-    dtype = np.float32 if len(positions) < 2**24 else np.float64
-    return given.look_up(np.array([positions.get(level, np.nan) for level in levels], dtype), np.nan)
-
-
-def _changed_type(label: str, column: Column, values: Values) -> ValueError:
-    names = {Numbers: "numbers", Times: "dates or durations", Categories: "text"}
-    has_text = any(isinstance(level, str) for level in column.levels)
-    before = Times if column.kind == "time" else Categories if has_text else Numbers
-    now = type(narrowed(values) if isinstance(values, Categories) else values)
-    return ValueError(f"{label} held {names[before]} in training, but now holds {names[now]}")
-
-
-def _less_origin(values: Array, origin: int) -> Array:
-    if not origin:
-        return values
-    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
-        return values.astype(np.float64) - float(origin)
-    # In halves, as the difference may not fit 64 bits.
-    high = (values >> 32).astype(np.int64) - (origin >> 32)
-    low = (values & 0xFFFFFFFF).astype(np.int64) - (origin & 0xFFFFFFFF)
-    return high * 2.0**32 + low
-
-
-def _with_missing(values: Array, missing: Array | None) -> Array:
-    if missing is None:
-        return values
-    floats = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
-    return namespace(values).where(missing, floats.dtype.type("nan"), floats)
+def _needs_converting(table: Table, position: int, converters: Sequence[Converter]) -> bool:
+    column = converters[position].column
+    if column.kind == "empty":
+        return table.matrix is None
+    return column.kind != "number" or bool(column.origin) or not table.is_plain(position)

@@ -1,8 +1,8 @@
 """One face for every kind of `X`: arrays, sparse matrices and frames, on the host or on a GPU."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,39 +10,82 @@ from scipy import sparse
 
 from tallyboost.arrays import Array
 from tallyboost.backends import adopt_gpu_array
-from tallyboost.data.columns import Numbers, Values, from_array, storage
+from tallyboost.data.columns import (
+    ALL_ROWS,
+    Numbers,
+    Source,
+    Values,
+    from_array,
+    open_array,
+    size_of,
+    storage,
+    take,
+)
 from tallyboost.data.frames import library_of, open_frame
+from tallyboost.data.sparse_rows import SparseRows
+from tallyboost.lazy import refuse_lazy
 
 MOST_ROWS = 2**31 - 2**16
 """Row numbers are int32, with room for kernels to step past the last."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
+    """Nothing is converted until it is read, and reading some rows costs in proportion to them."""
+
     n_rows: int
     n_columns: int
     names: tuple[str, ...] | None
-    read_column: Callable[[int], Values]
-    matrix: Array | None = None
-    """The whole table, if it is one dense or CSR array of numbers."""
+    open_column: Callable[[int], Source]
+    matrix: Array | SparseRows | None = None
+    """The whole table, if it is one array of numbers."""
     gpu_array: Array | None = None
     """Some of the table's memory, if that is on a GPU."""
     numbered: bool = False
     """A frame whose columns are labelled 0, 1, 2 and so on, which count as no names."""
+    place: str = ""
+    """Which of several tables this is, for errors: " in batch 3"."""
+    kept: dict[int, Values] = field(default_factory=dict, init=False)
+    """Whole columns that were converted to learn the schema, for as long as there is room until binning."""
+    _sources: dict[int, Source] = field(default_factory=dict, init=False)
 
     @property
     def layout(self) -> tuple[tuple[str, ...] | None, int]:
         return self.names, self.n_columns
 
+    @property
+    def kept_bytes(self) -> int:
+        return sum(map(size_of, self.kept.values()))
+
+    def tables(self) -> Iterator[tuple[int, "Table"]]:
+        """Like those of `Parts` and `Batches`: yield each table, after the number of its first row."""
+        yield 0, self
+
     def label(self, position: int) -> str:
         return f"column {self.names[position]!r}" if self.names else f"column {position}"
 
-    def column(self, position: int) -> Values:
+    def is_plain(self, position: int) -> bool:
+        """Tell whether a column is an array of numbers, with only NaN for missing values."""
+        if self.matrix is not None:
+            return True
+        source = self._source(position)
+        return isinstance(source, Numbers) and source.missing is None
+
+    def column(self, position: int, rows: slice = ALL_ROWS) -> Values:
+        rows = ALL_ROWS if len(range(self.n_rows)[rows]) == self.n_rows else rows
+        source = self.kept.get(position) or self._source(position)
+        if not callable(source):
+            return source if rows == ALL_ROWS else take(source, rows)
         try:
-            return self.read_column(position)
+            return source(rows)
         except (TypeError, ValueError, OverflowError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"cannot read {self.label(position)}: {error}") from error
+            raise kind(f"cannot read {self.label(position)}{self.place}: {error}") from error
+
+    def _source(self, position: int) -> Source:
+        if position not in self._sources:
+            self._sources[position] = self.open_column(position)
+        return self._sources[position]
 
     def aligned(self, names: tuple[str, ...] | None, n_columns: int, name: str, expecter: str) -> "Table":
         """Return the columns of the training table: by name where both sides have names, else by position."""
@@ -58,7 +101,7 @@ class Table:
                 self,
                 n_columns=len(wanted),
                 names=wanted,
-                read_column=lambda position: self.read_column(positions[wanted[position]]),
+                open_column=lambda position: self.open_column(positions[wanted[position]]),
             )
         if self.n_columns != len(wanted):
             raise ValueError(
@@ -69,37 +112,52 @@ class Table:
 
 
 def as_table(data: Any, name: str = "X") -> Table:
-    if (frame := open_frame(data)) is not None:
-        table = _from_frame(*frame, name, in_gpu_memory=library_of(data) == "cudf")
-    else:
-        table = _from_matrix(data, name)
-    shape = (table.n_rows, table.n_columns)
-    if 0 in shape:
-        lacking = "sample(s)" if table.n_rows == 0 else "feature(s)"
-        raise ValueError(
-            f"{name} is empty: it has 0 {lacking} (shape={shape}) while a minimum of 1 is required."
-        )
-    if table.n_rows > MOST_ROWS:
-        raise ValueError(f"{name} has {table.n_rows:,} rows, and the limit is {MOST_ROWS:,}")
+    table = open_table(data, name)
+    check_shape(table.n_rows, table.n_columns, name)
     return table
 
 
+def open_table(data: Any, name: str) -> Table:
+    """Like `as_table`, but it may be empty."""
+    refuse_lazy(data, name)
+    if isinstance(data, Table):
+        return data
+    if (frame := open_frame(data)) is not None:
+        return _from_frame(*frame, name, in_gpu_memory=library_of(data) == "cudf")
+    return _from_matrix(data, name)
+
+
+def check_shape(n_rows: int, n_columns: int, name: str) -> None:
+    if 0 in (shape := (n_rows, n_columns)):
+        lacking = "sample(s)" if n_rows == 0 else "feature(s)"
+        raise ValueError(
+            f"{name} is empty: it has 0 {lacking} (shape={shape}) while a minimum of 1 is required."
+        )
+    if n_rows > MOST_ROWS:
+        raise ValueError(f"{name} has {n_rows:,} rows, and the limit is {MOST_ROWS:,}")
+
+
 def _from_frame(
-    labels: list[Any], n_rows: int, read_column: Callable[[int], Values], name: str, in_gpu_memory: bool
+    labels: list[Any], n_rows: int, open_column: Callable[[int], Source], name: str, in_gpu_memory: bool
 ) -> Table:
     names = None if labels == list(range(len(labels))) else tuple(map(str, labels))
     if repeated := [column for column, count in Counter(names or ()).items() if count > 1]:
         raise ValueError(f"{name} has more than one column named {repeated[0]!r}")
-    gpu_array = storage(read_column(0)) if in_gpu_memory and labels else None
-    return Table(n_rows, len(labels), names, read_column, gpu_array=gpu_array, numbered=names is None)
+    table = Table(n_rows, len(labels), names, open_column, numbered=names is None)
+    if in_gpu_memory and labels:
+        return replace(table, gpu_array=storage(table.column(0, slice(1))))
+    return table
 
 
 def _from_matrix(data: Any, name: str) -> Table:
-    gpu_array = adopt_gpu_array(data)
-    matrix = gpu_array if gpu_array is not None else data if sparse.issparse(data) else host_array(data, name)
+    matrix = gpu_array = adopt_gpu_array(data)
+    is_masked = isinstance(data, np.ma.MaskedArray) and bool(data.dtype.names or data.mask.any())
+    if matrix is None:
+        matrix = data if is_masked or sparse.issparse(data) else host_array(data, name)
+    open_vector = _open_masked if is_masked else open_array
     if matrix.dtype.names and matrix.ndim == 1:
         fields = matrix.dtype.names
-        return Table(len(matrix), len(fields), fields, lambda position: from_array(matrix[fields[position]]))
+        return Table(len(matrix), len(fields), fields, lambda position: open_vector(matrix[fields[position]]))
     if matrix.ndim != 2:
         raise ValueError(
             f"{name} must be a 2-D table, but got {type(data).__name__} of shape {matrix.shape}. "
@@ -109,23 +167,25 @@ def _from_matrix(data: Any, name: str) -> Table:
         raise ValueError(f"Complex data not supported, in {name}")
     n_rows, n_columns = matrix.shape
     if sparse.issparse(matrix):
-        rows = sparse.csr_array(matrix)
-        return Table(
-            n_rows, n_columns, None, lambda position: Numbers(rows[:, [position]].toarray()[:, 0]), rows
-        )
-    numbers = matrix if matrix.dtype.kind in "biuf" else None
+        stored = SparseRows(matrix)
+        return Table(n_rows, n_columns, None, stored.open_column, stored)
+    numbers = matrix if matrix.dtype.kind in "biuf" and not is_masked else None
     return Table(
-        n_rows, n_columns, None, lambda position: from_array(matrix[:, position]), numbers, gpu_array
+        n_rows, n_columns, None, lambda position: open_vector(matrix[:, position]), numbers, gpu_array
     )
+
+
+def _open_masked(vector: Array) -> Source:
+    if vector.dtype.kind in "biuf":
+        return lambda rows: Numbers(vector.data[rows], np.ma.getmaskarray(vector[rows]))
+    return lambda rows: from_array(host_array(vector[rows], "X"))
 
 
 def host_array(data: Any, name: str) -> np.ndarray:
     """Like `np.asarray`, but masked cells become missing, and lists of text and numbers keep both."""
+    refuse_lazy(data, name)
     if isinstance(data, np.ma.MaskedArray):
-        if data.dtype.names:
-            fields = {field: host_array(data[field], name) for field in data.dtype.names}
-            return np.rec.fromarrays(list(fields.values()), [(field, a.dtype) for field, a in fields.items()])
-        if not data.mask.any():
+        if data.dtype.names or not data.mask.any():
             return np.asarray(data)
         missing: Any = np.array(None, data.dtype if data.dtype.kind in "fcmM" else object)  # NaN, NaT or None
         return np.where(data.mask, missing, data.data)

@@ -83,7 +83,7 @@ def encode_levels(
     spare = max(scratch - needs.shared, needs.thread)
     n_threads = min(threads.size, spare // needs.thread)
     tile_rows = min(spare // n_threads // needs.row, _MOST_TILE_ROWS)
-    sample = cuts.sample_rows(shard.n_rows, weights, threads)
+    sample = cuts.sample_rows(weights, threads)
     terms = Terms(target, weights, n_classes, seed, Tiling(threads, spare))
     bounds = np.cumsum([0, *(len(schema.columns[column].levels) + 1 for column in all_codes)]).tolist()
     levels = Levels(list(all_codes.values()), bounds, terms, threads, n_threads, tile_rows)

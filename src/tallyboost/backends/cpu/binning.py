@@ -93,14 +93,15 @@ def _rank_tile(
 
 
 @kernel_for_any_layout
-def bin_block(block: np.ndarray, cuts: np.ndarray, bins: np.ndarray) -> None:
+def bin_block(block: np.ndarray, cuts: np.ndarray, bins: np.ndarray, first_column: int) -> None:
     values, ranks = np.empty(_TILE, block.dtype), np.empty(_TILE, np.uint32)
     for start in range(0, len(block), _TILE):
         count = min(_TILE, len(block) - start)
         for column in range(block.shape[1]):
             _rank_tile(block, start, count, column, cuts[column], values, ranks)
+            own = np.uint64(first_column + column)
             for i in range(count):
-                bins[np.uint64(start + i), column] = ranks[i] + 1 if values[i] == values[i] else MISSING_BIN
+                bins[np.uint64(start + i), own] = ranks[i] + 1 if values[i] == values[i] else MISSING_BIN
 
 
 @inline

@@ -7,24 +7,31 @@ import cupy
 import numpy as np
 
 from tallyboost.arrays import Array, row_ranges
-from tallyboost.backends.blocks import Blocks
+from tallyboost.backends.blocks import Blocks, row_bytes
 from tallyboost.backends.threads import ThreadPool
 
 _DEVICE_BLOCK_BYTES = 256 << 20
 _STAGE_BYTES = 128 << 20  # threads meet at a barrier after each
 _COPY_BYTES = 8 << 20
+_LEAST_COPY_BYTES = 1 << 20
 
 
-def device_blocks(table: Blocks, threads: ThreadPool) -> Iterator[tuple[slice, Array]]:
-    """Yield ranges of rows with their floats on the GPU. Each block is valid until the next."""
-    row_bytes = table.n_columns * table.dtype.itemsize
+def device_blocks(
+    table: Blocks, threads: ThreadPool, scratch: int, own_bytes: int = 0
+) -> Iterator[tuple[slice, Array]]:
+    """Yield ranges of rows with their floats on the GPU. Each block is valid until the next.
+
+    They fit in `scratch` bytes, together with the caller's `own_bytes` for each row.
+    """
+    float_bytes = table.n_columns * table.dtype.itemsize
     if table.on_gpu:
-        for rows in row_ranges(table.n_rows, _DEVICE_BLOCK_BYTES // row_bytes):
+        fitting = scratch // cost if (cost := row_bytes(table) + own_bytes) else table.n_rows
+        for rows in row_ranges(table.n_rows, min(fitting, _DEVICE_BLOCK_BYTES // float_bytes)):
             yield rows, table.read(rows)
         return
 
     # Threads fill one pinned buffer while the GPU reads the other.
-    ranges = row_ranges(table.n_rows, _STAGE_BYTES // row_bytes)
+    ranges = row_ranges(table.n_rows, min(scratch, _STAGE_BYTES) // (float_bytes + own_bytes))
     shape = (ranges[0].stop, table.n_columns)
     stages = [_pinned(shape, table.dtype) for _ in ranges[:2]]
     copied: list[Any] = [None, None]
@@ -48,9 +55,10 @@ def _pinned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
 
 
 def _fill(stage: np.ndarray, table: Blocks, first_row: int, threads: ThreadPool) -> None:
+    share = min(max(stage.nbytes // threads.size, _LEAST_COPY_BYTES), _COPY_BYTES)
     threads.run(
         lambda part, _: np.copyto(
             stage[part], table.read(slice(first_row + part.start, first_row + part.stop))
         ),
-        row_ranges(len(stage), _COPY_BYTES // stage[0].nbytes),
+        row_ranges(len(stage), share // stage[0].nbytes),
     )

@@ -1,0 +1,212 @@
+"""A table that comes in batches, from a source that can be read again and must then give the same."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from tallyboost.arrays import Array, beside, row_ranges, to_host
+from tallyboost.data.columns import Categories, Times, Values, numbers_of
+from tallyboost.data.describe import categorical_positions
+from tallyboost.data.digest import Digest
+from tallyboost.data.parts import Outline, read_part
+from tallyboost.data.reader import chunk_rows
+from tallyboost.data.table import Table, check_shape
+
+_MOST_CHUNK_BYTES = 32 << 20
+_CHECKED_ROWS = 1 << 15
+_AGAIN = "make_batches must return a fresh iterator of the same batches each time"
+
+
+@dataclass(frozen=True, eq=False)
+class Batches:
+    make_batches: Callable[[], Iterable[Any]]
+    outline: Outline
+    header: Table
+    lengths: list[int]
+    checksums: list[int]
+    scratch: int
+    kept: Digest | None
+    alignments: tuple[tuple[Any, ...], ...] = ()
+    gpu_array = None
+
+    @classmethod
+    def read(
+        cls,
+        make_batches: Callable[[], Iterable[Any]],
+        scratch: int,
+        categorical_features: Sequence[Any] | None,
+        learning: bool,
+    ) -> tuple["Batches", list[np.ndarray | None]]:
+        """Make the first pass. Return the batches, and their joined targets and weights."""
+        scratch = min(scratch, _MOST_CHUNK_BYTES)
+        outline, digest, piles, n_rows = None, None, (_Pile(), _Pile()), 0
+        lengths, checksums = [], []
+        for name, table, vectors in _read_batches(make_batches, warn=True):
+            lengths.append(table.n_rows)
+            if not table.n_rows:
+                checksums.append(0)
+                continue
+            check_shape(n_rows + table.n_rows, table.n_columns, f"X up to {name}")
+            own = Outline.of(name, table, vectors)
+            outline = own if outline is None else outline.admit(own, "")
+            if learning and digest is None:
+                digest = Digest(outline.header(), categorical_positions(*table.layout, categorical_features))
+            checksums.append(_scan(outline.ordered(table), vectors, scratch, digest, n_rows))
+            for pile, vector in zip(piles, vectors, strict=True):
+                pile.add(vector)
+            n_rows += table.n_rows
+            del table, vectors  # before the source makes the next
+        if outline is None:
+            raise ValueError(f"X is empty: make_batches gave {len(lengths)} batch(es), and no rows")
+        batches = cls(make_batches, outline, outline.header(), lengths, checksums, scratch, digest)
+        return batches, [pile.finish() for pile in piles]
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.lengths)
+
+    @property
+    def layout(self) -> tuple[tuple[str, ...] | None, int]:
+        return self.header.layout
+
+    @property
+    def digest(self) -> Digest:
+        assert self.kept is not None, "these batches were not read for learning"
+        return self.kept
+
+    def aligned(self, *alignment: Any) -> "Batches":
+        header = self.header.aligned(*alignment)
+        return replace(self, header=header, kept=None, alignments=(*self.alignments, alignment))
+
+    def tables(self) -> Iterator[tuple[int, Table]]:
+        """Make another pass. Each table is valid until the next."""
+        first = number = 0
+        for name, table, vectors in _read_batches(self.make_batches, warn=False):
+            if number == len(self.lengths):
+                raise ValueError(f"{name} was not there on the first pass: {_AGAIN}")
+            if table.n_rows != self.lengths[number]:
+                raise ValueError(
+                    f"{name} has {table.n_rows:,} rows, "
+                    f"but had {self.lengths[number]:,} on the first pass: {_AGAIN}"
+                )
+            if table.n_rows:
+                self.outline.admit(Outline.of(name, table, vectors), "on a later pass, ")
+                table = self.outline.ordered(table)
+                if _scan(table, vectors, self.scratch) != self.checksums[number]:
+                    raise ValueError(f"{name} has other values than on the first pass: {_AGAIN}")
+                for alignment in self.alignments:
+                    table = table.aligned(*alignment)
+                yield first, table
+            first, number = first + table.n_rows, number + 1
+            del table, vectors
+        if number < len(self.lengths):
+            raise ValueError(
+                f"batch {number} is missing: the first pass had {len(self.lengths)} batch(es), "
+                f"and a later one {number}. {_AGAIN}"
+            )
+
+
+def _read_batches(
+    make_batches: Callable[[], Iterable[Any]], warn: bool
+) -> Iterator[tuple[str, Table, list[np.ndarray | None]]]:
+    if not callable(make_batches):
+        raise TypeError(
+            "make_batches must be a function that returns a fresh iterator of batches, "
+            f"as they are read more than once, but got {type(make_batches).__name__}"
+        )
+    numbers = count()  # `enumerate` would hold on to each batch while the next is made
+    for batch in make_batches():
+        name = f"batch {next(numbers)}"
+        if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+            given = f"{len(batch)} items" if isinstance(batch, tuple | list) else type(batch).__name__
+            raise TypeError(f"{name} must be (X, y) or (X, y, weight), but got {given}")
+        yield name, *read_part((*batch, None)[:3], name, "", warn)
+        del batch
+
+
+def _scan(
+    table: Table,
+    vectors: Sequence[np.ndarray | None],
+    scratch: int,
+    digest: Digest | None = None,
+    first: int = 0,
+) -> int:
+    """Return a batch's checksum, and add it to `digest` from row `first` on."""
+    checksum, matrix = 0, table.matrix
+    for vector in vectors:
+        checksum = checksum if vector is None else _checksum(vector, checksum)
+    is_dense = isinstance(matrix, np.ndarray)
+    if is_dense:  # in the order of memory
+        checksum = _checksum(matrix, checksum)
+    with beside(table.gpu_array):
+        for rows in row_ranges(table.n_rows, chunk_rows(table, scratch)) if digest or not is_dense else ():
+            if digest:
+                weight = None if vectors[1] is None else vectors[1][rows]
+                digest.start_chunk(first + rows.start, rows.stop - rows.start, weight)
+            for position in range(table.n_columns):
+                values = table.column(position, rows)
+                if digest:
+                    digest.add(position, values, table.place)
+                if not is_dense:
+                    checksum = _column_checksum(values, checksum)
+    return checksum
+
+
+def _column_checksum(values: Values, checksum: int) -> int:
+    """Categories count by their text, because libraries may number them differently each time."""
+    if isinstance(values, Categories):
+        given = Categories(to_host(values.codes), values.levels)
+        if len(given.levels) > len(given.codes):
+            used, codes = np.unique(given.codes, return_inverse=True)
+            given = Categories(np.where(given.codes < 0, -1, codes), [given.levels[code] for code in used])
+        return _checksum(given.look_up(_hashes(given.levels), 0), checksum)
+    numbers = numbers_of(values)
+    array = to_host(numbers.values)
+    if numbers.missing is not None:
+        missing = to_host(numbers.missing)
+        checksum, array = _checksum(missing, checksum), array[~missing]
+    return _checksum(array, checksum ^ (values.per_second if isinstance(values, Times) else 0))
+
+
+def _hashes(objects: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(map(hash, map(str, objects)), np.int64, len(objects))
+
+
+def _checksum(array: Array, checksum: int) -> int:
+    row_size = array.size // max(len(array), 1)
+    for rows in row_ranges(len(array), _CHECKED_ROWS // max(row_size, 1)):
+        block = array[rows]
+        if block.dtype.kind in "OT":
+            block = _hashes(block.ravel().tolist())
+        elif block.dtype.kind == "f" and block.itemsize > 8:  # its padding is arbitrary
+            block = block.astype(np.float64)
+        checksum = zlib.crc32(np.ascontiguousarray(block).view(np.uint8).data, checksum)
+    return checksum
+
+
+class _Pile:
+    """Copies of vectors, end to end. It grows in place, so it is never held twice."""
+
+    def __init__(self) -> None:
+        self._array: np.ndarray | None = None
+        self._length = 0
+
+    def add(self, vector: np.ndarray | None) -> None:
+        if vector is None:
+            return
+        if self._array is None:
+            self._array = vector[:0].copy()
+        self._array = self._array.astype(np.result_type(self._array, vector), copy=False)
+        stop = self._length + len(vector)
+        if stop > len(self._array):
+            self._array.resize((stop + stop // 16, *vector.shape[1:]), refcheck=False)
+        self._array[self._length : stop], self._length = vector, stop
+
+    def finish(self) -> np.ndarray | None:
+        if self._array is not None:
+            self._array.resize((self._length, *self._array.shape[1:]), refcheck=False)
+        return self._array

@@ -1,0 +1,92 @@
+"""The pass over all rows that finds what a sample would miss: every level, and rare values."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tallyboost.arrays import row_ranges
+from tallyboost.backends.blocks import SEARCH_BYTES, UNLISTED_CAPACITY
+from tallyboost.backends.protocol import Backend
+from tallyboost.data.columns import Categories
+from tallyboost.data.convert import Converter
+from tallyboost.data.levels import LevelTally
+from tallyboost.data.reader import Tile, chunk_rows, each_tile
+from tallyboost.data.scratch import Room, backend_beside
+from tallyboost.data.table import Table
+from tallyboost.model.schema import BINS, Column
+from tallyboost.weights import Weights
+
+
+def take_census(
+    tables: Iterable[tuple[int, Table]],
+    columns: Sequence[Column],
+    tallies: dict[int, LevelTally],
+    few_values: dict[int, np.ndarray],
+    weights: Weights,
+    max_bin: int,
+    backend: Backend,
+    room: Room,
+    keepable: int,
+) -> None:
+    """Add this worker's rows to `tallies`, and their distinct values to `few_values` until past `max_bin`.
+
+    Tables on the host keep up to `keepable` bytes of their levels' codes, which saves finding them again.
+    """
+    converters = [Converter(column) for column in columns]
+    coded: list[tuple[Table, int, np.ndarray]] = []
+    for first, table in tables:
+        scratch = room.on(table.gpu_array is not None)
+        with backend_beside(table.gpu_array, backend) as home:
+            for position, tally in tallies.items():
+                codes = None
+                if table.gpu_array is None and position not in table.kept and 4 * table.n_rows <= keepable:
+                    codes = np.empty(table.n_rows, np.int32)
+                    coded.append((table, position, codes))
+                    keepable -= codes.nbytes
+                for rows in row_ranges(table.n_rows, chunk_rows(table, scratch)):
+                    integers, _ = weights.integers(slice(first + rows.start, first + rows.stop))
+                    tally.add(table.column(position, rows), integers, None if codes is None else codes[rows])
+            own = None if weights.values is None else weights.values[first : first + table.n_rows]
+            _add_rare_values(few_values, table, converters, own, max_bin, home, scratch)
+    levels = {position: tally.levels for position, tally in tallies.items()}
+    for table, position, codes in coded:
+        table.kept[position] = Categories(codes, levels[position])
+
+
+def _add_rare_values(
+    few_values: dict[int, np.ndarray],
+    table: Table,
+    converters: Sequence[Converter],
+    weights: np.ndarray | None,
+    max_bin: int,
+    home: Backend,
+    scratch: int,
+) -> None:
+    def search(tile: Tile, left: int) -> None:
+        pending = [p for p in tile.positions if p in group and len(few_values[p]) <= max_bin]
+        while pending:
+            offsets = np.searchsorted(tile.positions, pending).astype(np.int32)
+            listed = _listed([few_values[position] for position in pending], tile.dtype)
+            own = None if weights is None else weights[tile.rows]
+            searched, pending = pending, []
+            finds = home.ingest().find_unlisted(tile, offsets, listed, own, left)
+            for position, found in zip(searched, finds, strict=True):
+                if len(found):
+                    few_values[position] = np.union1d(few_values[position], found)[: max_bin + 1].copy()
+                if len(found) >= UNLISTED_CAPACITY and len(few_values[position]) <= max_bin:
+                    pending.append(position)
+
+    positions = sorted(position for position, values in few_values.items() if len(values) <= max_bin)
+    for some in row_ranges(len(positions), scratch // 4 // SEARCH_BYTES):
+        group = set(positions[some])
+        each_tile(search, table, slice(0, table.n_rows), positions[some], converters, scratch)
+
+
+def _listed(known: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
+    """Values from a table of a wider type are left out, unless this one can hold them."""
+    listed = np.full((len(known), BINS), np.nan, dtype)
+    for row, values in zip(listed, known, strict=True):
+        with np.errstate(over="ignore", under="ignore"):
+            held = values[values.astype(dtype) == values]
+        row[: len(held)] = held
+    return listed

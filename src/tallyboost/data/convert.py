@@ -1,0 +1,123 @@
+"""Turning a column's values into floats: categories by position, times in seconds, and NaN for missing."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from tallyboost.arrays import Array, namespace
+from tallyboost.data.columns import (
+    Categories,
+    Numbers,
+    Objects,
+    Times,
+    Values,
+    canonical_level,
+    is_empty,
+    narrowed,
+    storage,
+    typed,
+)
+from tallyboost.data.table import Table
+from tallyboost.model.schema import Column, Level
+
+HOLDINGS = {Numbers: "numbers", Times: "dates or durations", Categories: "text"}
+_NANOSECONDS = 10**9
+
+
+class Converter:
+    """Converts one column, chunk after chunk. What it works out about levels serves the later chunks."""
+
+    def __init__(self, column: Column) -> None:
+        self.column = column
+        self._last_levels: Sequence[Any] | None = None
+        self._last_positions: np.ndarray | None = None
+
+    def read(self, table: Table, position: int, rows: slice) -> Array:
+        values = table.column(position, rows)
+        if self.column.kind != "empty":
+            converted = (
+                self._categories(values) if self.column.kind == "category" else ordered(values, self.column)
+            )
+            if converted is not None:
+                return converted
+            if not is_empty(values):  # a column without values has no type of its own
+                raise self._changed_type(table, position, values)
+        array = storage(values)
+        return namespace(array).full(len(array), np.nan, np.float32)
+
+    def _categories(self, values: Values) -> Array | None:
+        if isinstance(values, Times):
+            return None
+        given = values.as_categories() if isinstance(values, Numbers) else values
+        if given.levels is not self._last_levels:
+            self._last_levels, self._last_positions = given.levels, self._positions_of(given)
+        return None if self._last_positions is None else given.look_up(self._last_positions, np.nan)
+
+    def _positions_of(self, given: Categories) -> np.ndarray | None:
+        levels, types = given.levels, set(map(type, given.levels))
+        if not types <= {str, int, float}:  # which are equal to their canonical spelling
+            levels = list(map(canonical_level, levels))
+            types = set(map(type, levels))
+        dtype = np.float32 if len(self._positions) < 2**24 else np.float64
+        positions = np.fromiter(map(self._positions.get, levels, repeat(np.nan)), dtype, len(levels))
+        if not levels or not np.isnan(positions).all():
+            return positions
+        # "7" against 7 is a table read with other types, and would make every value look unseen.
+        is_other_type = not self._is_text & {kind is str for kind in types}
+        return None if is_other_type or isinstance(typed(given), Times) else positions
+
+    @cached_property
+    def _positions(self) -> dict[Level, int]:
+        return {level: position for position, level in enumerate(self.column.levels)}
+
+    @cached_property
+    def _is_text(self) -> set[bool]:
+        return {isinstance(level, str) for level in self.column.levels}
+
+    def _changed_type(self, table: Table, position: int, values: Values) -> ValueError:
+        before = Times if self.column.kind == "time" else Categories if True in self._is_text else Numbers
+        now = type(narrowed(values) if isinstance(values, Categories) else values)
+        return ValueError(
+            f"{table.label(position)} held {HOLDINGS[before]} in training, "
+            f"but now holds {HOLDINGS[now]}{table.place}"
+        )
+
+
+def ordered(values: Values, column: Column) -> Array | None:
+    """Convert a column of numbers or times, or return None if `values` are of another type."""
+    if isinstance(values, Categories):
+        values = values.narrowed if isinstance(values, Objects) else narrowed(values)
+    if isinstance(values, Numbers) and column.kind == "number":
+        return _with_missing(_less_origin(values.values, column.origin), values.missing)
+    if isinstance(values, Times) and column.kind == "time":
+        ticks, per_second = values.ticks.values, values.per_second
+        seconds = _less_origin(ticks // per_second, column.origin)
+        nanoseconds = ticks % per_second * (_NANOSECONDS // per_second)  # the same in any unit
+        return _with_missing(seconds + nanoseconds / _NANOSECONDS, values.ticks.missing)
+    return None
+
+
+def float_type(*dtypes: np.dtype) -> np.dtype:
+    """Return float32 if it holds all values of these types, else float64."""
+    return np.dtype(np.float32 if all(np.can_cast(dtype, np.float32) for dtype in dtypes) else np.float64)
+
+
+def _less_origin(values: Array, origin: int) -> Array:
+    if not origin:
+        return values
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
+        return values.astype(np.float64) - float(origin)
+    # In halves, as the difference may not fit 64 bits.
+    high = (values >> 32).astype(np.int64) - (origin >> 32)
+    low = (values & 0xFFFFFFFF).astype(np.int64) - (origin & 0xFFFFFFFF)
+    return high * 2.0**32 + low
+
+
+def _with_missing(values: Array, missing: Array | None) -> Array:
+    if missing is None:
+        return values
+    floats = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+    return namespace(values).where(missing, floats.dtype.type("nan"), floats)

@@ -1,0 +1,128 @@
+"""What the first pass over batches keeps, so that learning a schema seldom needs a pass of its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tallyboost.arrays import to_host
+from tallyboost.data import cuts
+from tallyboost.data.columns import Categories, Numbers, Ordered, Times, Values, numbers_of, take, typed
+from tallyboost.data.convert import float_type, ordered
+from tallyboost.data.levels import LevelTally
+from tallyboost.data.sample import ColumnSample, join
+from tallyboost.data.table import Table
+from tallyboost.model.schema import BINS, Column, Level
+from tallyboost.weights import Weights
+
+_MOST_PIECES = 256
+
+
+class Digest:
+    """The rows that may end up in the sample, and each column's levels or its first distinct values.
+
+    The sample's threshold falls as rows arrive, so the rows under it at any time include the final sample.
+    """
+
+    def __init__(self, header: Table, listed: set[int]) -> None:
+        self._samples = [ColumnSample(header.label(p), p in listed) for p in range(header.n_columns)]
+        self._numbers: list[np.ndarray] = []
+        self._n_positive = self._n_surely_positive = 0
+        self._distinct: dict[int, Ordered] = {}
+        self._tallies: dict[int, LevelTally] = {}
+
+    def start_chunk(self, first: int, n_rows: int, weight: np.ndarray | None) -> None:
+        """Announce the rows that `add` gets next, a column at a time."""
+        if len(self._numbers) >= _MOST_PIECES or sum(map(len, self._numbers[1:])) > cuts.SAMPLE_ROWS // 2:
+            self._prune()
+        self._counts = None if weight is None or weight.all() else weight > 0
+        self._n_positive += n_rows if self._counts is None else int(np.count_nonzero(self._counts))
+        # Weights end up as float32, where the tiniest may turn to zero.
+        self._n_surely_positive += (
+            n_rows if weight is None else int(np.count_nonzero(weight.astype(np.float32)))
+        )
+        rows = cuts.hits(first, first + n_rows, self._n_surely_positive) - first
+        self._rows = rows if self._counts is None else rows[self._counts[rows]]
+        self._numbers.append(self._rows + first)
+
+    def add(self, position: int, values: Values, place: str) -> None:
+        sample = self._samples[position]
+        sample.add(values, self._rows, place)
+        own = typed(values)
+        if sample.is_category:
+            counts = None if self._counts is None else self._counts.astype(np.int64)
+            self._tallies.setdefault(position, LevelTally()).add(values, counts)
+        elif not isinstance(own, Categories) and self._is_complete(position):
+            self._add_distinct(position, own)
+
+    def _add_distinct(self, position: int, values: Ordered) -> None:
+        numbers = numbers_of(values)
+        numbers = Numbers(
+            to_host(numbers.values), None if numbers.missing is None else to_host(numbers.missing)
+        )
+        present = (numbers if self._counts is None else take(numbers, self._counts)).present()
+        if not len(present):
+            return
+        found = _with_values(values, _distinct(present))
+        if position in self._distinct:
+            found = join([self._distinct[position], found])
+            found = _with_values(found, _distinct(numbers_of(found).values))
+        self._distinct[position] = found
+
+    def _is_complete(self, position: int) -> bool:
+        return position not in self._distinct or len(numbers_of(self._distinct[position]).values) < BINS
+
+    def _prune(self) -> None:
+        numbers = np.concatenate(self._numbers)
+        kept = cuts.are_hits(numbers, self._n_surely_positive)
+        self._numbers = [numbers[kept]]
+        for sample in self._samples:
+            if not sample.is_category:
+                sample.pieces = [take(sample.joined(), kept)]
+
+    def samples(self, positions: range, rows: np.ndarray, listed: set[int]) -> list[ColumnSample]:
+        """Return the samples of some columns, given the final `rows`."""
+        if len(self._numbers) > 1:
+            self._prune()
+        places = self._numbers[0].searchsorted(rows)
+        assert np.array_equal(self._numbers[0][places], rows), "the weights are not those of the batches"
+        samples = []
+        for position in positions:
+            own = self._samples[position]
+            pieces = [take(piece, places) for piece in own.pieces]
+            samples.append(replace(own, is_listed=own.is_listed or position in listed, pieces=pieces))
+        return samples
+
+    def census(
+        self,
+        columns: Sequence[Column],
+        categories: Sequence[int],
+        few_values: dict[int, np.ndarray],
+        weights: Weights,
+        max_bin: int,
+    ) -> dict[int, dict[Level, float]] | None:
+        """Complete `few_values` and return the levels' weights, or return None if that takes all rows."""
+        if weights.n_positive != self._n_positive:
+            return None
+        if any(position in self._distinct or position not in self._tallies for position in categories):
+            return None  # it had been taken for numbers or times
+        counts = {position: self._tallies[position].weights() for position in categories}
+        if weights.values is not None and any(len(levels) > max_bin for levels in counts.values()):
+            return None  # they are ordered by weights whose scale was not yet known
+        for position in few_values.keys() & self._distinct.keys():
+            floats = ordered(self._distinct[position], columns[position])
+            assert floats is not None
+            few_values[position] = np.union1d(few_values[position], floats.astype(float_type(floats.dtype)))
+        if all(self._is_complete(p) or len(values) > max_bin for p, values in few_values.items()):
+            return counts
+        return None  # converting merged some distinct values
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    """Return up to `BINS` distinct values. `np.unique` hashes integers, which is many times slower."""
+    values = np.sort(values)
+    return values[np.concatenate([[True], values[1:] != values[:-1]])][:BINS].copy()
+
+
+def _with_values(like: Ordered, values: np.ndarray) -> Ordered:
+    return Times(Numbers(values), like.per_second) if isinstance(like, Times) else Numbers(values)

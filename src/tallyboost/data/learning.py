@@ -1,0 +1,147 @@
+"""Learning a schema from the rows of all workers.
+
+A sample of rows gives each column's type, origin and cuts. A census of all rows then adds levels, and rare
+values to the columns that have few. Neither depends on how the rows are split among tables or workers.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tallyboost.arrays import row_ranges
+from tallyboost.backends.protocol import Backend
+from tallyboost.data import cuts
+from tallyboost.data.batches import Batches
+from tallyboost.data.census import take_census
+from tallyboost.data.convert import float_type, ordered
+from tallyboost.data.describe import categorical_positions, describe
+from tallyboost.data.levels import LevelTally, category
+from tallyboost.data.parts import Parts
+from tallyboost.data.sample import ColumnSample, gather
+from tallyboost.data.scratch import SAMPLED_CELL_BYTES, SAMPLED_ROW_BYTES, STUDY_BYTES, Room, is_gpu
+from tallyboost.data.table import Table
+from tallyboost.model.schema import Column, Level, Schema
+from tallyboost.params import MOST_BINS
+from tallyboost.weights import Weights
+
+_COLUMNS_PER_THREAD = 16
+_WAVE_BYTES = 8 << 20
+_EXCHANGE_COPIES = 4  # a worker's own, their pickles, all workers', and those joined
+
+
+class Learner:
+    def __init__(
+        self,
+        source: Table | Parts | Batches,
+        weights: Weights,
+        max_bin: int,
+        categorical_features: Sequence[Any] | None,
+        backend: Backend,
+        scratch: int,
+    ) -> None:
+        self._source, self._weights, self._backend = source, weights, backend
+        self._team, self._max_bin = weights.shard.team, min(int(max_bin), MOST_BINS)
+        self._listed = categorical_positions(*source.layout, categorical_features)
+        self._columns = [Column("empty")] * source.layout[1]
+        self._room = Room.of(scratch, len(self._columns), is_gpu(backend))
+        self._few_values: dict[int, np.ndarray] = {}
+        """The distinct values of the columns whose sample has at most `max_bin`."""
+
+    def learn(self) -> Schema:
+        rows = cuts.sample_rows(self._weights, self._backend.threads)
+        is_whole = self._study_sample(rows) == self._weights.n_positive
+        searched = {} if is_whole else dict(self._few_values)
+        findings = self._team.all_gather((self._take_census(searched), searched))
+        columns = self._columns
+        for position in findings[0][0]:
+            columns[position] = category([levels[position] for levels, _ in findings], self._max_bin)
+        for position, distinct in self._few_values.items():
+            if not is_whole:
+                distinct = functools.reduce(np.union1d, [found[position] for _, found in findings])
+            if not len(distinct):
+                columns[position] = Column("empty")
+            elif len(distinct) <= self._max_bin:
+                columns[position] = replace(columns[position], cuts=cuts.between(distinct[:-1], distinct[1:]))
+        return Schema(tuple(columns), self._source.layout[0])
+
+    def _study_sample(self, rows: np.ndarray) -> int:
+        """Describe the columns, as many at a time as fit, and return the size of all workers' sample."""
+        counts, parts = zip(*self._team.all_gather((len(rows), self._weights.integers(rows)[0])), strict=True)
+        weights = None if parts[0] is None else np.concatenate(parts)
+        del parts
+        n_sampled, threads = max(sum(counts), 1), self._backend.threads
+        spare = self._room.host - n_sampled * SAMPLED_ROW_BYTES
+        studying, column_bytes = n_sampled * STUDY_BYTES, n_sampled * SAMPLED_CELL_BYTES
+        self._keepable = max(spare - studying - column_bytes, 0) // 4
+        spare -= self._keepable
+        n_threads = max(min(spare // 2 // studying, threads.size), 1)
+        # Reading and studying take turns in the same memory.
+        working = max(n_threads * studying, (spare - column_bytes) // 2)
+        width = (spare - working) // (column_bytes * (_EXCHANGE_COPIES if self._team.size > 1 else 1))
+        # Each wave scans all columns of a sparse table, so there are few.
+        ample = max(_COLUMNS_PER_THREAD * threads.size, len(self._columns) // 8, _WAVE_BYTES // column_bytes)
+        for wave in row_ranges(len(self._columns), min(self._team.all_gather(min(width, ample)))):
+            self._study_wave(wave, rows, weights, n_threads, working)
+        return sum(counts)
+
+    def _study_wave(
+        self, wave: slice, rows: np.ndarray, weights: np.ndarray | None, n_threads: int, scratch: int
+    ) -> None:
+        samples, *others = self._team.all_gather(self._gather(wave, rows, scratch))
+        for other in others:
+            for sample, addition in zip(samples, other, strict=True):
+                sample.merge(addition)
+        del others
+        self._backend.threads.run(
+            lambda item, _: self._study(*item, weights), list(enumerate(samples, wave.start)), n_threads
+        )
+
+    def _gather(self, wave: slice, rows: np.ndarray, scratch: int) -> list[ColumnSample]:
+        source, positions = self._source, range(wave.start, wave.stop)
+        if isinstance(source, Batches):
+            return source.digest.samples(positions, rows, self._listed)
+        samples = [ColumnSample(source.label(position), position in self._listed) for position in positions]
+        for first, table in source.tables():
+            start, stop = rows.searchsorted([first, first + table.n_rows])
+            own = rows[start:stop] - first if first else rows[start:stop]
+            on_gpu = table.gpu_array is not None
+            budget, keepable = (self._room.gpu, 0) if on_gpu else (scratch, self._keepable)
+            share = keepable * table.n_rows // source.n_rows
+            gather(samples, table, wave, own, self._backend.threads, budget, share)
+        return samples
+
+    def _study(self, position: int, sample: ColumnSample, weights: np.ndarray | None) -> None:
+        if sample.is_listed and sample.holds_only_times:
+            raise ValueError(f"categorical_features lists {sample.label}, which holds dates or durations")
+        if sample.is_category:
+            self._columns[position] = Column("category")
+        elif sample.types:
+            values = sample.joined()
+            column = describe(values)
+            floats = ordered(values, column)
+            assert floats is not None
+            distinct, totals = cuts.tally(floats.astype(float_type(floats.dtype), copy=False), weights)
+            self._columns[position] = replace(column, cuts=cuts.place_cuts(distinct, totals, self._max_bin))
+            if len(distinct) <= self._max_bin:
+                self._few_values[position] = distinct.copy()  # a view would keep the whole sample
+        sample.pieces.clear()
+
+    def _take_census(self, few_values: dict[int, np.ndarray]) -> dict[int, dict[Level, float]]:
+        """Complete `few_values` from this worker's rows, and return the weights of its levels."""
+        source, columns, max_bin = self._source, self._columns, self._max_bin
+        categories = [position for position, column in enumerate(columns) if column.kind == "category"]
+        if isinstance(source, Batches):
+            known = source.digest.census(columns, categories, few_values, self._weights, max_bin)
+            if known is not None:
+                return known
+        tallies = {position: LevelTally() for position in categories}
+        if tallies or few_values:
+            kept = 0 if isinstance(source, Batches) else sum(t.kept_bytes for _, t in source.tables())
+            keepable = 0 if isinstance(source, Batches) else self._keepable - kept
+            room = replace(self._room, host=self._room.host - self._keepable)
+            options = (self._weights, max_bin, self._backend, room, keepable)
+            take_census(source.tables(), columns, tallies, few_values, *options)
+        return {position: tally.weights() for position, tally in tallies.items()}

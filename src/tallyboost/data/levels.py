@@ -1,0 +1,69 @@
+"""Finding the levels of a category, and their weights."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from tallyboost.arrays import namespace, to_host
+from tallyboost.data.columns import Numbers, Times, Values, canonical_level
+from tallyboost.model.schema import Column, Level
+
+
+class LevelTally:
+    """Numbers the levels of one column as they turn up, chunk after chunk, and totals their weights."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Any, int] = defaultdict(count().__next__)
+        self._totals = np.zeros(0)
+        self._last_levels: Sequence[Any] | None = None
+        self._last_numbers = np.zeros(0, np.int32)
+
+    def add(self, values: Values, weights: np.ndarray | None, codes: np.ndarray | None = None) -> None:
+        """Count rows, by their integer `weights`. `codes` gets their positions in `levels`."""
+        if isinstance(values, Times):  # all missing, as the column's type is known
+            values = values.ticks
+        given = values.as_categories() if isinstance(values, Numbers) else values
+        if given.levels is not self._last_levels:
+            numbers = np.fromiter(map(self._numbers.__getitem__, given.levels), np.int32, len(given.levels))
+            self._last_levels, self._last_numbers = given.levels, numbers
+        if len(self._totals) < len(self._numbers):
+            self._totals = np.pad(self._totals, (0, 2 * len(self._numbers) - len(self._totals)))
+        xp = namespace(given.codes)
+        row_weights = None if weights is None else xp.asarray(weights)
+        totals = xp.bincount(given.codes.astype(np.int32) + 1, row_weights, len(given.levels) + 1)
+        np.add.at(self._totals, self._last_numbers, to_host(totals)[1:].astype(np.float64))
+        if codes is not None:
+            codes[:] = given.look_up(self._last_numbers, -1)
+
+    @property
+    def levels(self) -> list[Any]:
+        """As they were given."""
+        return list(self._numbers)
+
+    def weights(self) -> dict[Level, float]:
+        """Return the total of each level that has one."""
+        pairs = zip(map(canonical_level, self._numbers), self._totals.tolist(), strict=False)
+        return _summed(pair for pair in pairs if pair[1] > 0)
+
+
+def category(tallies: Sequence[dict[Level, float]], max_bin: int) -> Column:
+    """Order all workers' levels by value. If they outnumber the bins, by weight: the rarest share one."""
+    weights = (
+        tallies[0] if len(tallies) == 1 else _summed(pair for tally in tallies for pair in tally.items())
+    )
+    if not weights:
+        return Column("empty")
+    levels = sorted(weights, key=lambda level: (isinstance(level, str), level))
+    if len(levels) > max_bin:
+        levels.sort(key=lambda level: -weights[level])
+    return Column("category", np.arange(min(len(levels), max_bin) - 1) + 0.5, levels=tuple(levels))
+
+
+def _summed(pairs: Iterable[tuple[Level, float]]) -> dict[Level, float]:
+    weights: dict[Level, float] = {}
+    for level, weight in pairs:
+        weights[level] = weights.get(level, 0) + weight
+    return weights

@@ -1,0 +1,67 @@
+"""How much memory binning needs, and how it shares out what it is given.
+
+The levels of categories are not counted: like the trees, they are part of the model.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tallyboost.arrays import Array
+from tallyboost.backends import backend_of
+from tallyboost.backends.protocol import Backend
+from tallyboost.data import cuts
+
+SAMPLED_ROW_BYTES = 24
+"""For each row of the sample: its number and its weight, and the weight's copy from another worker."""
+SAMPLED_CELL_BYTES = 9
+STUDY_BYTES = 56
+"""For each row of the sample, to convert and sort one column."""
+
+_HOST_COLUMN_BYTES = 7 << 10  # its cuts, their copies for the kernels, and its objects
+_GPU_COLUMN_BYTES = 2 << 10
+_ROW_CELL_BYTES = 256  # a block has at least one row
+_LEAST_BYTES = 256 << 10
+_MOST_BLOCK_BYTES = 2 << 20
+_UNLIMITED_BYTES = 256 << 20
+
+
+def least_scratch(n_rows: int, total_rows: int, n_columns: int, on_gpu: bool) -> int:
+    """Return the least `scratch` that binning can keep to. Prediction gives 0 for `total_rows`."""
+    blocks = _LEAST_BYTES + min(n_rows * n_columns, _MOST_BLOCK_BYTES) + n_columns * _ROW_CELL_BYTES
+    if on_gpu:
+        return blocks + n_columns * _GPU_COLUMN_BYTES
+    n_sampled = min(total_rows, cuts.SAMPLE_ROWS * 33 // 32)  # eleven standard deviations above the mean
+    sample = n_sampled * (SAMPLED_ROW_BYTES + SAMPLED_CELL_BYTES + STUDY_BYTES)
+    return blocks + sample + n_columns * _HOST_COLUMN_BYTES
+
+
+@dataclass(frozen=True)
+class Room:
+    """The bytes that blocks of rows may take, on the host and on a GPU."""
+
+    host: int
+    gpu: int
+
+    @classmethod
+    def of(cls, scratch: int, n_columns: int, on_gpu: bool) -> "Room":
+        """`scratch` limits only the device that trains."""
+        left = max(scratch - n_columns * (_GPU_COLUMN_BYTES if on_gpu else _HOST_COLUMN_BYTES), _LEAST_BYTES)
+        return cls(max(left, _UNLIMITED_BYTES) if on_gpu else left, left)
+
+    def on(self, gpu: bool) -> int:
+        return self.gpu if gpu else self.host
+
+
+def is_gpu(backend: Backend) -> bool:
+    return backend.name != "cpu"
+
+
+@contextmanager
+def backend_beside(gpu_array: Array | None, backend: Backend) -> Iterator[Backend]:
+    """Give the back end of the device that holds a table, which is `backend` itself if it can be."""
+    if backend.name == ("cpu" if gpu_array is None else f"cuda:{gpu_array.device.id}"):
+        yield backend
+    else:
+        with backend_of(gpu_array, backend.threads.size) as home:
+            yield home
