@@ -1,0 +1,93 @@
+"""However partitions are dealt to workers, each gets the whole table's schema and its own rows' bins."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from tallyboost.data import cuts
+from tallyboost.data.examples import Examples
+from tests.backends.cudf_stand_in import as_cudf
+from tests.data.streams import assert_same, awkward_frame, binned, retyped, weights_of
+from tests.team import deal, run_team
+
+X = np.random.default_rng(0).integers(0, 50, (60, 3)) / 2
+Y = X[:, 0].copy()
+
+
+@pytest.fixture(autouse=True)
+def small_sample(monkeypatch):
+    monkeypatch.setattr(cuts, "SAMPLE_ROWS", 100)
+
+
+def check_team(size, seed, whole, make_part, **options):
+    n_rows = whole.shape[0]
+    vectors = (np.arange(n_rows), weights_of(n_rows, seed), np.arange(2.0 * n_rows).reshape(-1, 2))
+    expected = binned(Examples.read(whole, *vectors), **options | {"device": "cpu"})
+    dealt = deal(n_rows, size, seed)
+
+    def work(team):
+        parts = {
+            number: (make_part(whole[rows]), *(None if v is None else v[rows] for v in vectors))
+            for number, (rank, rows) in enumerate(dealt)
+            if rank == team.rank
+        }
+        examples = Examples.of_parts(parts, len(dealt), team)
+        rows = examples.shard.numbers(np.arange(examples.shard.n_rows))
+        # The workers' limits differ.
+        assert_same(binned(examples, scratch=None if team.rank else 1 << 26, **options), expected, rows)
+        for own, vector in zip((examples.y, examples.weight, examples.margin), vectors, strict=True):
+            np.testing.assert_array_equal(own, None if vector is None else vector[rows])
+        assert examples.y.dtype == vectors[0].dtype
+
+    run_team(size, work)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_frames(size, seed):
+    check_team(size, seed, awkward_frame([1500, 90][(seed + size) % 3 == 0], seed), retyped)
+
+
+@pytest.mark.parametrize("form", [np.asfortranarray, sparse.csr_array, sparse.csc_array])
+def test_matrices(form):
+    whole = awkward_frame(1500, 0).iloc[:, :5].to_numpy()
+    check_team(3, 2, whole, form, listed=[4])
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_partitions_on_a_gpu(cupy, size, device):
+    frame = awkward_frame(400, 0, objects=False)
+    check_team(size, 1, frame.iloc[:, :5].to_numpy(), cupy.asarray, listed=[4], device=device)
+    check_team(size, 2, frame, lambda part: as_cudf(part, cupy), device=device)
+
+
+def test_a_worker_without_partitions_learns_the_layout():
+    frame = pd.DataFrame(X, columns=list("abc"))
+
+    def work(team):
+        examples = Examples.of_parts({} if team.rank else {0: (frame, X.astype("f4"), None, None)}, 1, team)
+        return examples.aligned(("c", "a"), 2, "the model").layout, examples.y.shape[1:], examples.y.dtype
+
+    assert run_team(2, work) == [((("c", "a"), 2), (3,), np.float32)] * 2
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ((X, Y), (X[:, :2], Y), "partition 1 has other columns than partition 0"),
+        ((X, Y), (X, Y * np.nan), "y in partition 1 contains NaN"),
+        ((X, Y), (X, Y[1:]), "y in partition 1 has length 59"),
+        ((X, Y), (X, None), "y is absent in partition 1"),
+        ((X, Y), (X.astype(str), Y), "column . holds text in partition 1, but numbers in partition 0"),
+        ((X[:0], Y[:0]), (X[:0], Y[:0]), "X is empty"),
+    ],
+)
+def test_partitions_that_do_not_fit_together_are_named(size, first, second, message):
+    def work(team):
+        parts = {n: (*part, None, None) for n, part in enumerate((first, second)) if n % size == team.rank}
+        binned(Examples.of_parts(parts, 2, team), listed=None)
+
+    with pytest.raises(ValueError, match=message):
+        run_team(size, work)
