@@ -16,7 +16,7 @@ from tallyboost.data.parts import Outline, read_part
 from tallyboost.data.reader import chunk_rows
 from tallyboost.data.table import Table, check_shape
 
-_MOST_CHUNK_BYTES = 32 << 20
+_MOST_CHUNK_BYTES = 8 << 20
 _CHECKED_ROWS = 1 << 15
 _AGAIN = "make_batches must return a fresh iterator of the same batches each time"
 
@@ -140,7 +140,7 @@ def _scan(
     for vector in vectors:
         checksum = checksum if vector is None else _checksum(vector, checksum)
     is_dense = isinstance(matrix, np.ndarray)
-    if is_dense:  # in the order of memory
+    if is_dense:
         checksum = _checksum(matrix, checksum)
     with beside(table.gpu_array):
         for rows in row_ranges(table.n_rows, chunk_rows(table, scratch)) if digest or not is_dense else ():

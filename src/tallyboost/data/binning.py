@@ -11,7 +11,7 @@ from tallyboost.arrays import Array, beside, namespace, on_gpu, row_ranges, to_h
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.convert import Converter
 from tallyboost.data.reader import Tile, each_tile
-from tallyboost.data.scratch import Room, backend_beside, is_gpu
+from tallyboost.data.scratch import Room, backend_beside, is_gpu, less_mappings
 from tallyboost.data.table import Table
 from tallyboost.model.schema import BINS, Column, Schema
 
@@ -43,7 +43,8 @@ class BinnedTable:
 
     def copy_features(self, schema: Schema, backend: Backend, bins: Array, scratch: int, rows: slice) -> None:
         """Write `rows`, with the encodings of `schema`, to `bins`."""
-        n_columns, scratch = len(schema.columns), min(scratch // 2, _MOST_COPY_BYTES)
+        n_columns = len(schema.columns)
+        scratch = min(less_mappings(scratch, self.bins, bins) // 2, _MOST_COPY_BYTES)
         for chunk in row_ranges(rows.stop - rows.start, scratch // (self.bins.shape[1] + bins.shape[1] + 4)):
             own = slice(rows.start + chunk.start, rows.start + chunk.stop)
             bins[chunk, :n_columns] = backend.asarray(self.bins[own])[:, :n_columns]
@@ -72,7 +73,7 @@ class Binner:
         scratch: int,
     ) -> None:
         """Write the features of `rows` to `bins`, and their codes to those of `codes` that are given."""
-        room = Room.of(scratch, table.n_columns, is_gpu(backend))
+        room = Room.of(less_mappings(scratch, bins), table.n_columns, is_gpu(backend))
         budget = _beside_kept_columns(table, room.on(table.gpu_array is not None))
 
         def visit(tile: Tile, left: int) -> None:

@@ -14,6 +14,9 @@ from tallyboost.arrays import Array, as_type, namespace, to_host
 from tallyboost.model.schema import Level
 
 ALL_ROWS = slice(None)
+GLANCE_ROWS = 256
+"""So many rows tell the type of most columns."""
+_GLANCE_THEN_ALL = (slice(GLANCE_ROWS), ALL_ROWS)
 NOT_A_TIME = np.iinfo(np.int64).min
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -109,9 +112,11 @@ def size_of(column: Values) -> int:
 def is_empty(column: Values) -> bool:
     """Tell whether every value is missing."""
     if isinstance(column, Categories):
-        return not (column.codes >= 0).any()
-    numbers = numbers_of(column)
-    return not _known(numbers.values, numbers.missing).any()
+        return not any((column.codes[rows] >= 0).any() for rows in _GLANCE_THEN_ALL)
+    values, missing = numbers_of(column).values, numbers_of(column).missing
+    return not any(
+        _known(values[rows], None if missing is None else missing[rows]).any() for rows in _GLANCE_THEN_ALL
+    )
 
 
 def _known(values: Array, missing: Array | None) -> Array:

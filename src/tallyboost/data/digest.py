@@ -29,7 +29,11 @@ class Digest:
         self._numbers: list[np.ndarray] = []
         self._n_positive = self._n_surely_positive = 0
         self._distinct: dict[int, Ordered] = {}
+        """Of each column of numbers or times, until it has more than any bins can hold."""
         self._tallies: dict[int, LevelTally] = {}
+        # Of the current chunk: its rows in the sample, and a mask of its rows of positive weight.
+        self._rows = np.empty(0, np.int64)
+        self._counts: np.ndarray | None = None
 
     def start_chunk(self, first: int, n_rows: int, weight: np.ndarray | None) -> None:
         """Announce the rows that `add` gets next, a column at a time."""

@@ -28,6 +28,7 @@ from tallyboost.params import MOST_BINS
 from tallyboost.weights import Weights
 
 _COLUMNS_PER_THREAD = 16
+_SORT_BYTES = 24  # in the place of STUDY_BYTES: a value joined, sorted and counted
 _WAVE_BYTES = 8 << 20
 _EXCHANGE_COPIES = 4  # a worker's own, their pickles, all workers', and those joined
 
@@ -49,6 +50,8 @@ class Learner:
         self._room = Room.of(scratch, len(self._columns), is_gpu(backend))
         self._few_values: dict[int, np.ndarray] = {}
         """The distinct values of the columns whose sample has at most `max_bin`."""
+        self._keepable = 0
+        """The bytes of converted columns that tables may keep for binning."""
 
     def learn(self) -> Schema:
         rows = cuts.sample_rows(self._weights, self._backend.threads)
@@ -77,26 +80,27 @@ class Learner:
         studying, column_bytes = n_sampled * STUDY_BYTES, n_sampled * SAMPLED_CELL_BYTES
         self._keepable = max(spare - studying - column_bytes, 0) // 4
         spare -= self._keepable
-        n_threads = max(min(spare // 2 // studying, threads.size), 1)
-        # Reading and studying take turns in the same memory.
-        working = max(n_threads * studying, (spare - column_bytes) // 2)
+        working = max(studying, spare // 2)  # for reading a wave of columns, and then for studying it
         width = (spare - working) // (column_bytes * (_EXCHANGE_COPIES if self._team.size > 1 else 1))
         # Each wave scans all columns of a sparse table, so there are few.
         ample = max(_COLUMNS_PER_THREAD * threads.size, len(self._columns) // 8, _WAVE_BYTES // column_bytes)
         for wave in row_ranges(len(self._columns), min(self._team.all_gather(min(width, ample)))):
-            self._study_wave(wave, rows, weights, n_threads, working)
+            self._study_wave(wave, rows, weights, n_sampled, working)
         return sum(counts)
 
     def _study_wave(
-        self, wave: slice, rows: np.ndarray, weights: np.ndarray | None, n_threads: int, scratch: int
+        self, wave: slice, rows: np.ndarray, weights: np.ndarray | None, n_sampled: int, scratch: int
     ) -> None:
         samples, *others = self._team.all_gather(self._gather(wave, rows, scratch))
         for other in others:
             for sample, addition in zip(samples, other, strict=True):
                 sample.merge(addition)
         del others
+        only_sorts = weights is None and all(sample.holds_only_floats for sample in samples)
         self._backend.threads.run(
-            lambda item, _: self._study(*item, weights), list(enumerate(samples, wave.start)), n_threads
+            lambda item, _: self._study(*item, weights),
+            list(enumerate(samples, wave.start)),
+            scratch // (n_sampled * (_SORT_BYTES if only_sorts else STUDY_BYTES)),
         )
 
     def _gather(self, wave: slice, rows: np.ndarray, scratch: int) -> list[ColumnSample]:
@@ -139,8 +143,9 @@ class Learner:
                 return known
         tallies = {position: LevelTally() for position in categories}
         if tallies or few_values:
-            kept = 0 if isinstance(source, Batches) else sum(t.kept_bytes for _, t in source.tables())
-            keepable = 0 if isinstance(source, Batches) else self._keepable - kept
+            keepable = 0
+            if not isinstance(source, Batches):
+                keepable = self._keepable - sum(table.kept_bytes for _, table in source.tables())
             room = replace(self._room, host=self._room.host - self._keepable)
             options = (self._weights, max_bin, self._backend, room, keepable)
             take_census(source.tables(), columns, tallies, few_values, *options)

@@ -23,7 +23,7 @@ class LevelTally:
 
     def add(self, values: Values, weights: np.ndarray | None, codes: np.ndarray | None = None) -> None:
         """Count rows, by their integer `weights`. `codes` gets their positions in `levels`."""
-        if isinstance(values, Times):  # all missing, as the column's type is known
+        if isinstance(values, Times):  # they are all missing, or else will be refused
             values = values.ticks
         given = values.as_categories() if isinstance(values, Numbers) else values
         if given.levels is not self._last_levels:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
-from tallyboost.arrays import beside, namespace, row_ranges, to_host
+from tallyboost.arrays import Array, beside, namespace, on_gpu, row_ranges, to_host
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.data.columns import (
+    GLANCE_ROWS,
     Categories,
     Numbers,
     Objects,
@@ -17,7 +19,7 @@ from tallyboost.data.columns import (
     is_empty,
     numbers_of,
     size_of,
-    take,
+    storage,
     typed,
     with_arrays,
 )
@@ -30,7 +32,7 @@ _NUMBERS, _TIMES, _TEXT = HOLDINGS[Numbers], HOLDINGS[Times], HOLDINGS[Categorie
 _NUMBERED_CATEGORIES = "categories of numbers"
 _COPY_BYTES = 512 << 10  # transposing is fast only within the cache
 _SPARSE_COPY_BYTES = 8 << 20
-_GLANCE_ROWS = 256
+_ROWS_PER_THREAD = 4096
 
 
 @dataclass
@@ -52,6 +54,14 @@ class ColumnSample:
     def holds_only_times(self) -> bool:
         return {holds for holds, _ in self.types} == {_TIMES}
 
+    @property
+    def holds_only_floats(self) -> bool:
+        """Which need no converting."""
+        return all(
+            isinstance(piece, Numbers) and piece.missing is None and piece.values.dtype.kind == "f"
+            for piece in self.pieces
+        )
+
     def add(self, values: Values, rows: np.ndarray, place: str) -> None:
         """Note the type of some of the column, and keep `rows` of that."""
         own = typed(values)
@@ -60,15 +70,21 @@ class ColumnSample:
         holds = HOLDINGS[type(own)]
         if isinstance(own, Categories) and not any(isinstance(level, str | bytes) for level in own.levels):
             holds = _NUMBERS if self.is_listed else _NUMBERED_CATEGORIES
-        self.note(holds, isinstance(values, Objects), place)
+        self._note(holds, isinstance(values, Objects), place)
         if not self.is_category and not isinstance(own, Categories):
             self.pieces.append(with_arrays(own, lambda array: to_host(array[namespace(array).asarray(rows)])))
+
+    def add_numbers(self, numbers: Numbers, place: str) -> None:
+        """Keep the sampled rows of an array of numbers that has some value, in those rows or in others."""
+        self._note(_NUMBERS, False, place)
+        if not self.is_category:
+            self.pieces.append(numbers)
 
     def add_missing(self, n_rows: int) -> None:
         if not self.is_category:
             self.pieces.append(Numbers(np.zeros(n_rows, bool), np.ones(n_rows, bool)))
 
-    def note(self, holds: str, as_objects: bool, place: str) -> None:
+    def _note(self, holds: str, as_objects: bool, place: str) -> None:
         """Only Python objects may be of several types, which makes them categories."""
         for (before, before_as_objects), before_place in self.types.items():
             if before != holds and not (as_objects and before_as_objects):
@@ -80,7 +96,7 @@ class ColumnSample:
     def merge(self, other: "ColumnSample") -> None:
         """Add the rows of another worker."""
         for (holds, as_objects), place in other.types.items():
-            self.note(holds, as_objects, place)
+            self._note(holds, as_objects, place)
         if not self.is_category:
             self.pieces += other.pieces
 
@@ -122,84 +138,86 @@ def gather(
 
     The table may keep `keepable` bytes of converted columns in all.
     """
+    plain = [position for position in range(columns.start, columns.stop) if table.is_plain(position)]
     with beside(table.gpu_array):
-        if table.matrix is not None:
-            return _gather_from_matrix(samples, table, columns, rows, threads, scratch)
+        if table.matrix is None:
+            taken = _take_from_vectors([storage(table.column(p)) for p in plain], rows, threads, scratch)
+        else:
+            taken = list(_take_from_matrix(table.matrix, columns, rows, threads, scratch))
+        numbers = dict(zip(plain, map(Numbers, taken), strict=True))
         keepable -= table.kept_bytes
         for position, sample in enumerate(samples, columns.start):
-            if table.n_rows > chunk_rows(table, scratch):
-                _gather_by_chunks(sample, table, position, rows, scratch)
-                continue
-            values = table.column(position)
-            sample.add(values, rows, table.place)
-            if not table.is_plain(position) and size_of(values) <= keepable:
-                table.kept[position] = values
-                keepable -= size_of(values)
+            if position not in numbers:
+                keepable -= _convert_and_add(sample, table, position, rows, scratch, keepable)
+            elif is_empty(numbers[position]) and _is_all_missing(table, position, scratch):
+                sample.add_missing(len(rows))
+            else:
+                sample.add_numbers(numbers[position], table.place)
 
 
-def _gather_by_chunks(
-    sample: ColumnSample, table: Table, position: int, rows: np.ndarray, scratch: int
-) -> None:
-    """The first chunk is small, as it is all that most categories need."""
+def _convert_and_add(
+    sample: ColumnSample, table: Table, position: int, rows: np.ndarray, scratch: int, keepable: int
+) -> int:
+    """Return how many bytes the table kept."""
     size = chunk_rows(table, scratch)
-    start, stop = 0, min(_GLANCE_ROWS, size)
-    while start < table.n_rows:
-        values, (first, last) = table.column(position, slice(start, stop)), rows.searchsorted([start, stop])
-        sample.add(values, rows[first:last] - start, table.place)
-        if isinstance(typed(values), Categories) and not is_empty(values):
-            return
-        if table.is_plain(position) and not is_empty(values):  # the rest is of the same type
-            if not sample.is_category:
-                sample.pieces.append(_take_to_host(table.column(position), rows[last:], size))
-            return
-        start, stop = stop, stop + size
+    if table.n_rows <= size:
+        sample.add(values := table.column(position), rows, table.place)
+        if size_of(values) > keepable:
+            return 0
+        table.kept[position] = values
+        return size_of(values)
+    bounds = [0, *range(min(GLANCE_ROWS, size), table.n_rows, size), table.n_rows]
+    for start, stop in pairwise(bounds):
+        first, last = rows.searchsorted([start, stop])
+        sample.add(
+            values := table.column(position, slice(start, stop)), rows[first:last] - start, table.place
+        )
+        if isinstance(typed(values), Categories) and not is_empty(values):  # no later row can change that
+            break
         del values  # before the next are made
+    return 0
 
 
-def _take_to_host(values: Values, rows: np.ndarray, size: int) -> Numbers:
-    assert isinstance(values, Numbers)
-    if isinstance(values.values, np.ndarray):
-        return take(values, rows)
-    xp, taken = namespace(values.values), np.empty(len(rows), values.values.dtype)
-    for some in row_ranges(len(rows), size):
-        taken[some] = to_host(values.values[xp.asarray(rows[some])])
-    return Numbers(taken)
+def _take_from_vectors(
+    vectors: Sequence[Array], rows: np.ndarray, threads: ThreadPool, scratch: int
+) -> list[np.ndarray]:
+    taken = [np.empty(len(rows), _sample_type(vector.dtype)) for vector in vectors]
+    pairs = list(zip(taken, vectors, strict=True))
+    if not any(map(on_gpu, vectors)):
+        n_threads = min(scratch // (16 * len(rows) + 1), len(rows) // _ROWS_PER_THREAD)
+        threads.run(lambda pair, _: np.copyto(pair[0], pair[1][rows]), pairs, n_threads)
+        return taken
+    for some in row_ranges(len(rows), scratch // 32):
+        index = namespace(vectors[0]).asarray(rows[some])
+        for own, vector in pairs:
+            own[some] = to_host(vector[index])
+    return taken
 
 
-def _gather_from_matrix(
-    samples: Sequence[ColumnSample],
-    table: Table,
-    columns: slice,
-    rows: np.ndarray,
-    threads: ThreadPool,
-    scratch: int,
-) -> None:
-    matrix = table.matrix
-    assert matrix is not None
-    dtype = matrix.dtype.newbyteorder("=") if matrix.dtype.itemsize <= 8 else np.dtype(np.float64)
-    taken = np.empty((len(samples), len(rows)), dtype)
-    cost = len(samples) * matrix.dtype.itemsize
-    if table.gpu_array is not None:  # only this thread is on the caller's device and stream
+def _take_from_matrix(
+    matrix: Array | SparseRows, columns: slice, rows: np.ndarray, threads: ThreadPool, scratch: int
+) -> np.ndarray:
+    """Return `(columns, rows)`."""
+    taken = np.empty((columns.stop - columns.start, len(rows)), _sample_type(matrix.dtype))
+    cost, scratch = len(taken) * matrix.dtype.itemsize, scratch // 2
+    if isinstance(matrix, SparseRows):
+        for some in row_ranges(len(rows), min(scratch, _SPARSE_COPY_BYTES) // matrix.row_bytes(len(taken))):
+            taken[:, some] = matrix[rows[some], columns].T
+    elif on_gpu(matrix):  # only this thread is on the caller's device and stream
         xp = namespace(matrix)
-        for some in row_ranges(len(rows), scratch // 2 // (2 * cost + 8)):
+        for some in row_ranges(len(rows), scratch // (2 * cost + 8)):
             taken[:, some] = to_host(xp.ascontiguousarray(matrix[xp.asarray(rows[some]), columns].T))
     else:
-        is_sparse = isinstance(matrix, SparseRows)
-        cost = matrix.row_bytes(len(samples)) if is_sparse else cost
-        n_threads = 1 if is_sparse else max(scratch // 2 // _COPY_BYTES, 1)
-        share = min(scratch // 2, _SPARSE_COPY_BYTES if is_sparse else _COPY_BYTES)
         threads.run(
             lambda some, _: np.copyto(taken[:, some], matrix[rows[some], columns].T),
-            row_ranges(len(rows), share // cost),
-            n_threads,
+            row_ranges(len(rows), min(scratch, _COPY_BYTES) // cost),
+            scratch // _COPY_BYTES,
         )
-    for position, (sample, values) in enumerate(zip(samples, taken, strict=True), columns.start):
-        if is_empty(Numbers(values[:_GLANCE_ROWS])) and _is_all_missing(table, position, scratch):
-            sample.add_missing(len(rows))
-            continue
-        sample.note(_NUMBERS, False, table.place)
-        if not sample.is_category:
-            sample.pieces.append(Numbers(values))
+    return taken
+
+
+def _sample_type(dtype: np.dtype) -> np.dtype:
+    return dtype.newbyteorder("=") if dtype.itemsize <= 8 else np.dtype(np.float64)
 
 
 def _is_all_missing(table: Table, position: int, scratch: int) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tallyboost import paging
 from tallyboost.arrays import Array
 from tallyboost.backends import backend_of
 from tallyboost.backends.protocol import Backend
@@ -51,6 +52,11 @@ class Room:
 
     def on(self, gpu: bool) -> int:
         return self.gpu if gpu else self.host
+
+
+def less_mappings(scratch: int, *arrays: object) -> int:
+    """Return what is left of `scratch` beside the pages around the part in use of each mapped array."""
+    return max(scratch - 2 * paging.FOLIO_BYTES * sum(map(paging.is_mapped, arrays)), _LEAST_BYTES)
 
 
 def is_gpu(backend: Backend) -> bool:
