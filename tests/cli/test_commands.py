@@ -130,6 +130,12 @@ def test_a_loss_for_regression_only_settles_the_task(succeeds, frame, loss, task
         (f"{TRAIN} day", 1, "--task classification"),
         (f"{TRAIN} label --task regression", 1, "in data row 1, but needs a plain number"),
         (f"{TRAIN} y --output ./data.csv", 1, "would overwrite the input"),
+        (f"{TRAIN} y --memory-limit 1KiB", 1, "memory_limit=1 KiB is too small"),
+        ("train absent*.csv --target y --output model", 1, "no file matches absent*.csv"),
+        ("train data.* --target y --output data.parquet", 1, "would overwrite the input"),
+        ("plan --rows 1.5 --features 2", 2, "it must be a whole number"),
+        ("plan --rows 1e8 --features 2 --memory-limit 1MiB", 1, "memory_limit=1 MiB is too small"),
+        ("plan --rows 9 --features 2 --class-weight balanced", 1, "does not apply to regression"),
         ("train absent.csv --target y --output no/model", 1, "does not exist"),
         ("train absent.csv --target y --output .", 1, "it is a folder"),
         ("predict model data.csv --output out.txt", 1, "must end in .csv or .parquet"),
@@ -165,6 +171,48 @@ def test_a_model_without_names_takes_columns_by_position(succeeds, fails):
     assert "looks like data" in fails("predict model new.csv --output out.csv")
 
 
+def test_patterns_and_batches_change_nothing(succeeds, frame, monkeypatch):
+    succeeds(f"{TRAIN} y --valid data.csv")
+    succeeds("predict model data.csv --output whole.csv")
+    whole = tb.load("model")
+    frame[:70].to_csv("part-0.csv", index=False)
+    frame[70:].to_parquet("part-1.parquet")
+    monkeypatch.setattr("tallyboost.data.files.sources._BATCH_CELLS", 1)
+    monkeypatch.setattr("tallyboost.data.files.sources._FEWEST_ROWS", 50)
+    succeeds("train part-* --valid part-* --output model --n-estimators 5 --target y --memory-limit 8MiB")
+    assert tb.load("model").model_.fingerprint() == whole.model_.fingerprint()
+    assert tb.load("model").evals_result_ == whole.evals_result_
+    printed = succeeds("predict model part-0.csv part-1.parquet --output parts.csv --memory-limit 8MiB")
+    assert "wrote 200 predictions" in printed
+    assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
+
+
+def test_class_weights_and_held_out_rows_act_as_in_the_library(succeeds, frame):
+    parameters = {"class_weight": "balanced", "max_bin": 8, "early_stopping_rounds": 3}
+    expected = tb.TallyClassifier(n_estimators=5, **parameters).fit(
+        frame.drop(columns="label"), frame["label"]
+    )
+    succeeds(f"{TRAIN} label --class-weight balanced --max-bin 8 --early-stopping-rounds 3")
+    assert tb.load("model").model_.fingerprint() == expected.model_.fingerprint()
+
+
+def test_a_failure_in_a_later_batch_leaves_the_old_predictions(succeeds, fails, frame):
+    succeeds(f"{TRAIN} y")
+    Path("out.csv").write_text("old")
+    Path("broken.parquet").write_bytes(b"PAR1" + bytes(900) + Path("data.parquet").read_bytes()[904:])
+    assert "cannot read broken.parquet" in fails("predict model data.parquet broken.parquet --output out.csv")
+    assert "too small" in fails("predict model data.csv --output out.csv --memory-limit 100")
+    assert Path("out.csv").read_text() == "old"
+
+
+def test_plan_prints_the_estimators_plan(succeeds):
+    estimator = tb.TallyClassifier(device="cuda", max_depth=9, memory_limit="1GiB")
+    flags = "--task classification --device cuda --max-depth 9 --memory-limit 1GiB"
+    printed = succeeds(f"plan --rows 3e6 --features 20 --outputs 5 --eval-rows 100,2000 {flags}")
+    assert printed == f"{estimator.plan_memory(3_000_000, 20, 5, [100, 2000])}\n"
+    assert succeeds("plan --rows 100 --features 2") == f"{tb.TallyRegressor().plan_memory(100, 2)}\n"
+
+
 def test_ctrl_c_leaves_the_old_model(fails, monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
@@ -176,12 +224,12 @@ def test_ctrl_c_leaves_the_old_model(fails, monkeypatch):
 
 
 def test_ctrl_c_while_duckdb_works(fails, monkeypatch):
-    def load_forever(connection: duckdb.DuckDBPyConnection, path):
+    def load_forever(relation, n_rows):
         threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
         for _ in range(500):  # on a busy machine, DuckDB may not look for a signal until a query ends
-            connection.execute("SELECT sum(hash(range)) FROM range(40_000_000)").fetchall()
+            duckdb.connect().execute("SELECT sum(hash(range)) FROM range(40_000_000)").fetchall()
 
-    monkeypatch.setattr("tallyboost.cli.sources.load", load_forever)
+    monkeypatch.setattr("tallyboost.data.files.stream.batches", load_forever)
     assert "interrupted" in fails(f"{TRAIN} y", 130)
 
 

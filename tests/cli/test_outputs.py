@@ -41,6 +41,14 @@ def test_several_targets_give_the_librarys_predictions(succeeds, frame, scale, g
     assert written.to_numpy().tolist() == expected.predict(frame[["x"]]).tolist()
 
 
+def test_rows_without_any_target_have_no_say_in_the_cuts(succeeds, frame):
+    frame["b"] = frame["b"].astype(float).where(frame["a"].notna())
+    frame.to_csv("data.csv", index=False)
+    succeeds(TRAIN)
+    expected = tb.TallyClassifier(n_estimators=3).fit(frame[["x"]], frame[["b", "a"]])
+    assert tb.load("model").model_.fingerprint() == expected.model_.fingerprint()
+
+
 def test_every_tree_of_a_round_is_counted(succeeds, frame):
     assert "saved 6 trees" in succeeds(f"{TRAIN} --multi-strategy one_output_per_tree")
 

@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import tallyboost as tb
-from tallyboost.cli.tables import open_table
+from tallyboost.data.columns import Categories, Times
+from tallyboost.data.files.table import open_table
 
 CLEAN = "a,b\n1,x\n2,y\n"
 
@@ -17,8 +18,18 @@ CLEAN = "a,b\n1,x\n2,y\n"
 def read(contents=None, name="file.csv"):
     if contents is not None:
         Path(name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-    with open_table(Path(name), 1) as table:
-        return {c.name: c.read(c.guess_kind("use the flag")).tolist() for c in table.select(table.names)}
+    with open_table([Path(name)], 1) as table:
+        wanted = [(cells, cells.guess_kind("use the flag")) for cells in table.select(table.names)]
+        (batch,) = table.reader(wanted)()
+        return dict(zip(table.names, map(as_list, batch), strict=True))
+
+
+def as_list(values):
+    if isinstance(values, Categories):
+        return [values.levels[code] if code >= 0 else None for code in values.codes]
+    if isinstance(values, Times):
+        return values.ticks.values.astype("M8[us]").tolist()
+    return np.ma.array(values.values, mask=values.missing).tolist()
 
 
 def column(*cells):
@@ -53,7 +64,7 @@ def test_a_file_name_is_taken_literally(name):
         (["007", "7", ""], ["007", "7", None]),
         (["1.5", "NA", "?", "", "-inf", "1e3"], [1.5, np.nan, np.nan, np.nan, -np.inf, 1000]),
         (["NA", "DE", "#1", '"x|""y""\nz"'], ["NA", "DE", "#1", 'x|"y"\nz']),
-        (["TRUE", "false", ""], [1, 0, np.nan]),
+        (["TRUE", "false", ""], [True, False, None]),
         ([2**62 + 1, "", -3], [2**62 + 1, None, -3]),
         ([2**64 - 1, 0], [2**64 - 1, 0]),
         ([1] * 30_000 + [1.5], [1] * 30_000 + [1.5]),

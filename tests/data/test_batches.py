@@ -57,6 +57,7 @@ def test_any_batches_give_the_whole_tables_bins(seed):
     assert_same(binned(examples), binned(Examples.read(frame, y, weight)))
     np.testing.assert_equal((examples.y, examples.weight), (y, weight))
     assert source.n_passes <= 3
+    assert_same(binned(Examples.of_batches(source, AMPLE, LISTED, sample_limit=20_000)), binned(examples))
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas, pa.table])

@@ -1,6 +1,9 @@
 """A Dataset gives the models that its raw table gives."""
 
 import pickle
+import re
+import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,6 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tallyboost as tb
+from tallyboost import paging, sizes
+from tallyboost.backends.cpu.backend import CpuBackend
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(
@@ -76,3 +81,76 @@ def test_conflicts_are_refused():
         fit(tb.Dataset(X))
     with pytest.raises(TypeError, match="reference must be a Dataset"):
         tb.Dataset(X, reference=X)
+
+
+def batches(rows=(slice(0, 0), slice(0, 7), slice(7, 600))):
+    return lambda: ((X[part], Y[part], WEIGHT[part]) for part in rows)
+
+
+def test_batches_give_the_tables_model_and_serve_as_eval_sets(device):
+    binning = {"max_bin": 16, "categorical_features": ["code"]}
+    train = tb.Dataset.from_batches(batches(), device=device, **binning)
+    valid = tb.Dataset.from_batches(batches(rows=[slice(9, 99)]), reference=train, device=device)
+    model = fit(train, eval_set=[valid], device=device)
+    raw = fit(X, Y, WEIGHT, eval_set=[(X[9:99], Y[9:99], WEIGHT[9:99])], device="cpu", **binning)
+    assert model.model_.fingerprint() == raw.model_.fingerprint()
+    assert model.evals_result_ == raw.evals_result_
+
+
+def test_options_are_checked_before_any_batch_is_read():
+    with pytest.raises(ValueError, match="memory_limit='much'"):
+        tb.Dataset.from_batches(pytest.fail, memory_limit="much")
+
+
+def test_weights_of_zero_are_refused_with_a_reference_too():
+    with pytest.raises(ValueError, match="zero for every row"):
+        tb.Dataset(X, Y, 0 * WEIGHT, reference=tb.Dataset(X))
+
+
+@pytest.fixture(scope="module")
+def large():
+    table = np.random.default_rng(1).random((300_000, 64), np.float32)
+    table[-1, 0], table[:-1, 0] = 2, table[:-1, 0] > 0.5
+    return table, tb.Dataset(table, table[:, 1], device="cpu")
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_tight_limit_pages_the_same_bins(large, batched):
+    table, unlimited = large
+    parts = [(part, part[:, 1]) for part in np.array_split(table, 3)]
+    make = (
+        partial(tb.Dataset.from_batches, lambda: parts)
+        if batched
+        else partial(tb.Dataset, table, table[:, 1])
+    )
+    with pytest.raises(MemoryError, match=r"memory_limit=4 MiB is too small: .*300,000 rows") as refusal:
+        make(memory_limit="4MiB")
+    need = sizes.parse(re.search(r"needs (\S+ MiB)", str(refusal.value))[1])
+    tracemalloc.start()
+    try:
+        tight = make(memory_limit=need)
+        assert tracemalloc.get_traced_memory()[1] <= need < unlimited._table.bins.nbytes
+    finally:
+        tracemalloc.stop()
+    assert paging.is_mapped(tight._table.bins)
+    assert not paging.is_mapped(unlimited._table.bins)
+    assert tight._table.schema.columns == unlimited._table.schema.columns
+    assert_array_equal(tight._table.bins, unlimited._table.bins)
+
+
+def test_without_a_limit_half_of_the_free_memory_is_left(large, monkeypatch):
+    table, unlimited = large
+    for free, is_paged in ((36 << 20, True), (48 << 20, False)):
+        monkeypatch.setattr(CpuBackend, "free_bytes", lambda _, free=free: free)
+        assert paging.is_mapped(tb.Dataset(table, reference=unlimited)._table.bins) == is_paged
+
+
+def test_a_gpu_keeps_to_its_limit(emulator):
+    table = np.random.default_rng(2).random((3000, 4), np.float32)
+    expected = tb.Dataset(table, device="cpu")._table.bins
+    with pytest.raises(MemoryError) as refusal:
+        tb.Dataset(table, device="cuda", memory_limit=1000)
+    need = sizes.parse(re.search(r"needs (\S+ KiB)", str(refusal.value))[1])
+    dataset = tb.Dataset(table, device="cuda", memory_limit=need)
+    assert emulator.counters.peak_bytes <= need
+    assert_array_equal(pickle.loads(pickle.dumps(dataset))._table.bins, expected)

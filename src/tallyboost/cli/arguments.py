@@ -1,10 +1,13 @@
 """The commands and their flags."""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 from tallyboost.cli import flags
 from tallyboost.version import __version__
+
+_FILES = "CSV or Parquet files with the same columns, or a pattern such as 'part-*.csv'."
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -20,7 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
 
     train = command("train", "Train a model on a table.", "FILE --target COLUMN --output MODEL [options]")
-    train.add_argument("file", type=Path, metavar="FILE", help="A CSV or Parquet file.")
+    train.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
     target = train.add_mutually_exclusive_group(required=True)
     target.add_argument("--target", type=lambda name: [name], metavar="COLUMN", help="The column to predict.")
     target.add_argument(
@@ -31,7 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="Several columns of numbers to predict, where an empty cell means not known.",
     )
     train.add_argument("--output", required=True, type=Path, metavar="MODEL", help="Where to save the model.")
-    train.add_argument("--valid", type=Path, metavar="FILE", help="Held-out rows, to score and to stop on.")
+    train.add_argument("--valid", metavar="FILE", help="Held-out rows, to score and to stop on.")
     train.add_argument(
         "--task",
         choices=tuple(flags.TASKS),
@@ -42,11 +45,36 @@ def build_parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "Predict each row of a table.", "MODEL FILE --output FILE [options]")
     predict.add_argument("model", type=Path, metavar="MODEL", help="A saved model.")
-    predict.add_argument("file", type=Path, metavar="FILE", help="A CSV or Parquet file.")
+    predict.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
     predict.add_argument(
         "--output", required=True, type=Path, metavar="FILE", help="A .csv or .parquet file to write."
     )
-    flags.add(predict, only=("device", "n_jobs"))
+    flags.add(predict, only=("device", "n_jobs", "memory_limit"))
+
+    plan = command("plan", "Print the memory that a fit would take.", "--rows N --features F [options]")
+    plan.add_argument("--rows", required=True, type=_count, metavar="N", help="The training rows.")
+    plan.add_argument("--features", required=True, type=_count, metavar="F", help="The columns of numbers.")
+    plan.add_argument(
+        "--outputs", type=_count, default=1, metavar="K", help="The targets, or the classes. By default 1."
+    )
+    plan.add_argument(
+        "--eval-rows",
+        type=lambda counts: list(map(_count, counts.split(","))),
+        default=[],
+        metavar="A,B",
+        help="The rows of each eval set.",
+    )
+    plan.add_argument(
+        "--task", choices=tuple(flags.TASKS), default="regression", help="By default regression."
+    )
+    flags.add(plan)
 
     command("doctor", "Check the installation, and print a report for a bug ticket.")
     return parser
+
+
+def _count(text: str) -> int:
+    with suppress(ValueError):
+        if (count := float(text)).is_integer() and count >= 1:
+            return int(count)
+    raise argparse.ArgumentTypeError(f"{text!r} is not valid: it must be a whole number such as 50000 or 5e4")

@@ -7,11 +7,14 @@ from functools import partial
 from typing import Any
 
 from tallyboost import params
+from tallyboost.estimators.classifier import TallyClassifier
+from tallyboost.estimators.regressor import TallyRegressor
 
 TASKS: dict[str, type[params.Parameters]] = {
     "regression": params.RegressorParameters,
     "classification": params.ClassifierParameters,
 }
+ESTIMATORS: dict[str, Any] = {"regression": TallyRegressor, "classification": TallyClassifier}
 DEFAULTS: dict[str, Any] = {"verbose": True}
 """Where the command line differs from the library."""
 _TEXT_FORMS = {

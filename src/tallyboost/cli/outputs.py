@@ -1,19 +1,22 @@
-"""Checking an output path before any long work, and writing a table to it."""
+"""Checking an output path before any long work, writing a table to it, and warnings."""
 
 import os
+import sys
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from tallyboost import files
-from tallyboost.cli import database
+from tallyboost.data.files import database
 
 TABLE_SUFFIXES = (".csv", ".parquet")
 
 
-def check_path(output: Path, *inputs: Path | None) -> None:
+def check_path(output: Path, *inputs: Path) -> None:
     for path in inputs:
-        if path is not None and path.exists() and output.exists() and output.samefile(path):
+        if path.exists() and output.exists() and output.samefile(path):
             raise ValueError(f"--output {output} would overwrite the input {path}: choose another name")
     folder = output.resolve().parent
     if not folder.is_dir():
@@ -24,12 +27,27 @@ def check_path(output: Path, *inputs: Path | None) -> None:
         raise PermissionError(f"cannot write {output}: the folder {folder} is not writable")
 
 
-def write_table(path: Path, columns: dict[str, np.ndarray]) -> None:
-    """Write Parquet or CSV, as the suffix says."""
-    plain = {name: v.astype(object) if v.dtype.kind in "UT" else v for name, v in columns.items()}
-    with files.replacing(path) as temporary, database.connect(f"write {path}") as connection:
-        table = connection.register("result", plain).table("result")
-        if path.suffix.lower() == ".parquet":
-            table.write_parquet(str(temporary))
-        else:
-            table.write_csv(str(temporary), header=True)
+def write_table(path: Path, batches: Iterable[dict[str, np.ndarray]]) -> int:
+    """Write Parquet or CSV, as the suffix says, and return the number of rows."""
+    form = "FORMAT parquet" if path.suffix.lower() == ".parquet" else "FORMAT csv, HEADER true"
+    n_rows, pieces = 0, []
+    # DuckDB cannot add to a file, so each batch is a small file beside the output, and one query joins them.
+    with (
+        files.replacing(path) as temporary,
+        tempfile.TemporaryDirectory(prefix=".tallyboost-", dir=temporary.parent) as folder,
+        database.connect(threads=1) as connection,
+        database.explaining(f"write {path}"),
+    ):
+        for columns in batches:
+            plain = {name: v.astype(object) if v.dtype.kind in "UT" else v for name, v in columns.items()}
+            piece = Path(folder, f"{n_rows}.parquet")
+            connection.register("batch", plain).table("batch").write_parquet(str(piece))
+            pieces.append(database.location(piece))
+            n_rows += len(next(iter(columns.values())))
+        joined = f"FROM read_parquet([{', '.join(pieces)}], hive_partitioning = false)"
+        connection.execute(f"COPY ({joined}) TO {database.quoted(str(temporary))} ({form})")
+    return n_rows
+
+
+def warn(message: str) -> None:
+    print(f"tallyboost: warning: {message}", file=sys.stderr)

@@ -2,22 +2,24 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tallyboost.backends import open_backend
 from tallyboost.cli import flags, outputs, targets
-from tallyboost.cli.cells import Cells
-from tallyboost.cli.sources import UNNAMED
-from tallyboost.cli.tables import TableFile, joined, listed, open_table, warn
+from tallyboost.data.building import read_batches
+from tallyboost.data.examples import Examples
+from tallyboost.data.files import sources
+from tallyboost.data.files.batches import MakeBatches, batch_maker, find_targets
+from tallyboost.data.files.cells import Cells
+from tallyboost.data.files.features import Features, guess_kinds
+from tallyboost.data.files.table import FileTable, listed, open_table
 from tallyboost.estimators.base import TallyEstimator
-from tallyboost.estimators.classifier import TallyClassifier
-from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.model.schema import Kind
-
-_ESTIMATORS: dict[str, Any] = {"regression": TallyRegressor, "classification": TallyClassifier}
 
 
 @dataclass(frozen=True)
@@ -28,49 +30,69 @@ class _Layout:
     target_kind: Kind
     features: dict[str, Kind]
 
-    def target_cells(self, table: TableFile) -> list[Cells]:
-        return [table.find(name) for name in self.targets]
+    def target_cells(self, table: FileTable) -> list[Cells]:
+        return find_targets(table, self.targets)
 
-    def read(self, table: TableFile) -> tuple[np.ndarray, np.ndarray]:
-        y = targets.read(self.target_cells(table), self.target_kind)
-        found = table.select(list(self.features))
-        return joined({cells.name: cells.read(self.features[cells.name]) for cells in found}), y
+    def batches(self, table: FileTable) -> MakeBatches:
+        found = self.target_cells(table)
+        return batch_maker(table, Features.of_kinds(table, self.features), found, self.target_kind)
+
+
+@dataclass(frozen=True)
+class _Unbinned:
+    """What `fit` takes in a Dataset's place, to bin the rows itself.
+
+    So one plan covers all memory, and cuts follow class weights and unknown targets as they do for arrays.
+    """
+
+    _examples: Examples
 
 
 def run(arguments: argparse.Namespace) -> None:
     values = flags.DEFAULTS | flags.given(arguments)
     task = arguments.task or flags.task_of_loss(values)
-    _check(arguments, values, task)
+    paths, valid_paths = (
+        sources.find(arguments.files),
+        sources.find(arguments.valid) if arguments.valid else [],
+    )
+    _check(arguments.output, paths, valid_paths, values, task)
     threads, categorical = values.get("n_jobs"), values.get("categorical_features") or ()
-    with open_table(arguments.file, threads) as table:
+    limit = values.get("memory_limit")
+    with ExitStack() as stack:
+        table = stack.enter_context(open_table(paths, threads, limit))
         layout = _guess_layout(table, arguments.target, task, categorical)
-        sets = [layout.read(table)]
-        task = task or targets.guess_task(sets[0][1])
+        sets = [read_batches(layout.batches(table), categorical, True, limit)]
+        _warn_of_header(table, layout, sets[0].target)
+        task = task or targets.guess_task(sets[0].target)
         flags.check(values, task)
-        targets.check_domain(layout.target_cells(table), sets[0][1], task, values.get("loss"))
-    if arguments.valid:
-        with open_table(arguments.valid, threads) as table:
-            sets.append(layout.read(table))
-            targets.check_domain(layout.target_cells(table), sets[1][1], task, values.get("loss"))
-    has_classes = task == "classification" and len(layout.targets) == 1
-    if has_classes and any(y.dtype.kind == "f" and (y % 1).any() for _, y in sets):
-        sets = [(X, y.astype(float).astype(str)) for X, y in sets]  # else fractions are probabilities
+        targets.check_domain(layout.target_cells(table), sets[0].target, task, values.get("loss"))
+        if valid_paths:
+            table = stack.enter_context(open_table(valid_paths, threads, limit))
+            sets.append(read_batches(layout.batches(table), None, False, limit))
+            targets.check_domain(layout.target_cells(table), sets[1].target, task, values.get("loss"))
+        has_classes = task == "classification" and len(layout.targets) == 1
+        if has_classes and any(own.target.dtype.kind == "f" and (own.target % 1).any() for own in sets):
+            # As text, or fractions would be taken for probabilities.
+            sets = [replace(own, y=own.target.astype(float).astype(str)) for own in sets]
 
-    _describe(task, layout, categorical, [y for _, y in sets])
-    estimator = _ESTIMATORS[task](**values).fit(*sets[0], eval_set=sets[1:])
+        _describe(task, layout, categorical, [own.target for own in sets])
+        train, *valid = map(_Unbinned, sets)
+        estimator = flags.ESTIMATORS[task](**values).fit(train, eval_set=[(own,) for own in valid])
     estimator.save(arguments.output)
     _report_scores(estimator)
     print(f"saved {estimator.model_.n_trees:,} trees, trained on {estimator.device_}, to {arguments.output}")
 
 
-def _check(arguments: argparse.Namespace, values: dict[str, Any], task: str | None) -> None:
+def _check(
+    output: Path, paths: list[Path], valid_paths: list[Path], values: dict[str, Any], task: str | None
+) -> None:
     """Find what can be found wrong without reading a file."""
-    outputs.check_path(arguments.output, arguments.file, arguments.valid)
-    if arguments.valid:
-        arguments.valid.stat()
+    outputs.check_path(output, *paths, *valid_paths)
+    for path in (*paths, *valid_paths):
+        path.stat()
     if task:
         flags.check(values, task)
-    if "validation_fraction" in values and (arguments.valid or not values.get("early_stopping_rounds")):
+    if "validation_fraction" in values and (valid_paths or not values.get("early_stopping_rounds")):
         raise ValueError(
             "--validation-fraction applies only with --early-stopping-rounds and without --valid"
         )
@@ -79,30 +101,20 @@ def _check(arguments: argparse.Namespace, values: dict[str, Any], task: str | No
 
 
 def _guess_layout(
-    table: TableFile, target_names: Sequence[str], task: str | None, categorical: Sequence[str]
+    table: FileTable, target_names: Sequence[str], task: str | None, categorical: Sequence[str]
 ) -> _Layout:
-    found = {cells.name: cells for cells in map(table.find, target_names)}
-    target_kind = targets.guess_kind(list(found.values()), task)
-    table.select([*table.names, *categorical])
-    if both := [name for name in found if name in categorical]:
+    found = find_targets(table, target_names)
+    names = [cells.name for cells in found]
+    if both := [name for name in names if name in categorical]:
         raise ValueError(f"--categorical-features lists the target {both[0]!r}: use --task classification")
-    features = {
-        cells.name: cells.kind_of_labels()
-        if cells.name in categorical
-        else cells.guess_kind("list the column in --categorical-features")
-        for cells in table.columns
-        if cells.name not in found
-    }
-    # A separator at the end of each line makes a column that later files should not have to hold.
-    features = {n: kind for n, kind in features.items() if kind != "empty" or not n.startswith(UNNAMED)}
-    if not features:
-        raise ValueError(f"{table.path} has no column besides the target {listed(list(found))}")
-    if any(
-        name in table.numbers_in_header or (target_kind == "category" and name in cells.read("category"))
-        for name, cells in found.items()
-    ):
-        warn(f"the first line of {table.path} looks like data, but is taken as the columns' names")
-    return _Layout(list(found), target_kind, features)
+    features = guess_kinds(table, names, categorical, "list the column in --categorical-features")
+    return _Layout(names, targets.guess_kind(found, task), features)
+
+
+def _warn_of_header(table: FileTable, layout: _Layout, y: np.ndarray) -> None:
+    numbers = table.numbers_in_header
+    if any(name in numbers or (layout.target_kind == "category" and name in y) for name in layout.targets):
+        outputs.warn(f"the first line of {table.path} looks like data, but is taken as the columns' names")
 
 
 def _describe(task: str, layout: _Layout, categorical: Sequence[str], ys: list[np.ndarray]) -> None:
@@ -114,7 +126,7 @@ def _describe(task: str, layout: _Layout, categorical: Sequence[str], ys: list[n
     else:
         print(f"task: {task} of {layout.targets[0]!r}")
         if task == "classification":
-            classes = sorted(set(y.tolist()))
+            classes = sorted(set(y)) if y.dtype == object else np.unique(y).tolist()
             print(f"classes ({len(classes):,}): {listed(classes)}")
     validation = f", and {len(ys[1]):,} more for validation" if ys[1:] else ""
     print(f"rows: {len(y):,}{validation}")

@@ -14,6 +14,7 @@ from tallyboost.data.describe import categorical_positions
 from tallyboost.data.digest import Digest
 from tallyboost.data.parts import Outline, read_part
 from tallyboost.data.reader import chunk_rows
+from tallyboost.data.scratch import sample_bytes
 from tallyboost.data.table import Table, check_shape
 
 _MOST_CHUNK_BYTES = 8 << 20
@@ -21,7 +22,7 @@ _CHECKED_ROWS = 1 << 15
 _AGAIN = "make_batches must return a fresh iterator of the same batches each time"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Batches:
     make_batches: Callable[[], Iterable[Any]]
     outline: Outline
@@ -30,6 +31,7 @@ class Batches:
     checksums: list[int]
     scratch: int
     kept: Digest | None
+    """Until a schema has been learned from it."""
     alignments: tuple[tuple[Any, ...], ...] = ()
     gpu_array = None
 
@@ -40,6 +42,7 @@ class Batches:
         scratch: int,
         categorical_features: Sequence[Any] | None,
         learning: bool,
+        sample_limit: int | None,
     ) -> tuple["Batches", list[np.ndarray | None]]:
         """Make the first pass. Return the batches, and their joined targets and weights."""
         scratch = min(scratch, _MOST_CHUNK_BYTES)
@@ -53,6 +56,11 @@ class Batches:
             check_shape(n_rows + table.n_rows, table.n_columns, f"X up to {name}")
             own = Outline.of(name, table, vectors)
             outline = own if outline is None else outline.admit(own, "")
+            if (
+                sample_limit is not None
+                and sample_bytes(n_rows + table.n_rows, table.n_columns) > sample_limit
+            ):
+                learning, digest = False, None
             if learning and digest is None:
                 digest = Digest(outline.header(), categorical_positions(*table.layout, categorical_features))
             checksums.append(_scan(outline.ordered(table), vectors, scratch, digest, n_rows))
@@ -74,9 +82,8 @@ class Batches:
         return self.header.layout
 
     @property
-    def digest(self) -> Digest:
-        assert self.kept is not None, "these batches were not read for learning"
-        return self.kept
+    def sample_bytes(self) -> int:
+        return 0 if self.kept is None else sample_bytes(self.n_rows, self.header.n_columns)
 
     def aligned(self, *alignment: Any) -> "Batches":
         header = self.header.aligned(*alignment)

@@ -1,18 +1,33 @@
 """Binning rows for keeps, within a memory limit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tallyboost import sizes
+from tallyboost import paging, sizes
 from tallyboost.backends.protocol import Backend
+from tallyboost.data.batches import Batches
 from tallyboost.data.binning import BinnedTable
 from tallyboost.data.examples import Examples, least_scratch
+from tallyboost.data.scratch import is_gpu
 from tallyboost.model.schema import Schema, row_width
-from tallyboost.weights import Weights
+from tallyboost.weights import Weights, check_some_positive
 
 _AMPLE_SCRATCH = 128 << 20
+
+
+def read_batches(
+    make_batches: Callable[[], Iterable[Any]],
+    categorical_features: Sequence[str | int] | None,
+    learning: bool,
+    memory_limit: int | str | None,
+) -> Examples:
+    """Make the first pass. Their shape is not known yet, so it takes shares of the limit."""
+    limit = sizes.parse(memory_limit)
+    scratch, sample_limit = (_AMPLE_SCRATCH, None) if limit is None else (limit // 4, limit // 2)
+    return Examples.of_batches(make_batches, scratch, categorical_features, learning, sample_limit)
 
 
 def build(
@@ -24,29 +39,35 @@ def build(
     memory_limit: int | str | None,
 ) -> Examples:
     """Return `given` with its table binned: like `schema`, or else with cuts of its own."""
-    n_rows, n_columns, is_gpu = given.shard.n_rows, given.layout[1], backend.name != "cpu"
-    budget = _Budget(
-        n_rows,
-        # Half of what is free is left to the fit.
-        backend.free_bytes() // 2 if memory_limit is None else sizes.parse(memory_limit) or 0,
-        memory_limit is not None,
-        least_scratch(n_rows, given.shard.total_rows if schema is None else 0, n_columns, is_gpu),
-    )
-    # Vectors and codes stay on the host, which a GPU's limit does not count.
-    held = {} if is_gpu else {"targets and weights": _vector_bytes(given)}
+    check_some_positive(given.weight, given.shard.team)
+    n_rows, n_columns, on_gpu = given.shard.n_rows, given.layout[1], is_gpu(backend)
+    named = sizes.parse(memory_limit)
+    limit = _Limit(named or backend.free_bytes() // 2, named is not None, n_rows)  # the fit needs some too
+    # Vectors, codes and the sample stay on the host, which a GPU's limit does not count.
+    held = {} if on_gpu else {"targets and weights": _vector_bytes(given)}
+    writing = least_scratch(n_rows, 0, n_columns, on_gpu)
+    size, pages = n_rows * row_width(n_columns), 0 if on_gpu else 2 * paging.FOLIO_BYTES
+    least_to_write = writing + min(size, pages)
+    learning = least_scratch(n_rows, given.shard.total_rows, n_columns, on_gpu) if schema is None else 0
+    room = limit.room(held, max(learning, least_to_write))
     if schema is None:
-        scratch = budget.scratch(budget.room(held))
-        weights = Weights.of(given.weight, given.shard)
+        if isinstance(given.table, Batches) and not on_gpu:
+            if room - given.table.sample_bytes < learning:
+                given.table.kept = None  # further passes take its place
+            room -= given.table.sample_bytes
+        weights, scratch = Weights.of(given.weight, given.shard), max(min(room, _AMPLE_SCRATCH), learning)
         schema = given.learn_schema(weights, max_bin, categorical_features, backend, scratch)
         del weights
-    if not is_gpu:
+    if not on_gpu:
         held["category codes"] = 4 * n_rows * sum(column.has_many_levels for column in schema.columns)
-    room, shape = budget.room(held), (n_rows, row_width(n_columns))
-    if (left := room - shape[0] * shape[1]) >= budget.least_scratch:
-        bins, room = backend.zeros(shape, np.uint8), left
+    room, shape = limit.room(held, least_to_write), (n_rows, row_width(n_columns))
+    if named:
+        backend.trim()
+    if room - size >= writing:
+        bins, room = backend.zeros(shape, np.uint8), room - size
     else:
         bins = backend.paged_bins(shape)
-    codes = given.write_bins(schema, backend, bins, budget.scratch(room))
+    codes = given.write_bins(schema, backend, bins, max(min(room, _AMPLE_SCRATCH), writing))
     return replace(given, table=BinnedTable(schema, bins, codes), prefix="")
 
 
@@ -56,17 +77,16 @@ def _vector_bytes(given: Examples) -> int:
 
 
 @dataclass(frozen=True)
-class _Budget:
-    n_rows: int
-    limit: int
+class _Limit:
+    size: int
     is_named: bool
-    least_scratch: int
+    n_rows: int
 
-    def room(self, held: dict[str, int]) -> int:
-        """Return what `held` leaves for bins and scratch."""
-        needs = held | {"scratch": self.least_scratch}
-        if (need := sum(needs.values())) > self.limit:
-            limit = sizes.describe(self.limit)
+    def room(self, held: dict[str, int], least_scratch: int) -> int:
+        """Return what `held` leaves, which must be enough for `least_scratch`."""
+        needs = held | {"scratch": least_scratch}
+        if (need := sum(needs.values())) > self.size:
+            limit = sizes.describe(self.size)
             parts = ", ".join(f"{name} {sizes.describe(size)}" for name, size in needs.items() if size)
             subject = f"memory_limit={limit}" if self.is_named else f"half of the free memory, {limit},"
             remedy = "Raise it" if self.is_named else "Set memory_limit, free some memory"
@@ -75,7 +95,4 @@ class _Budget:
                 f"{sizes.describe(need, round_up=True)} even with its bins paged ({parts}). "
                 f"{remedy} or use more workers."
             )
-        return self.limit - sum(held.values())
-
-    def scratch(self, room: int) -> int:
-        return max(min(room, _AMPLE_SCRATCH), self.least_scratch)
+        return self.size - sum(held.values())

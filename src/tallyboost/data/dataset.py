@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from tallyboost.backends import open_backend
 from tallyboost.collective import Shard
 from tallyboost.data import storage
 from tallyboost.data.binning import BinnedTable
-from tallyboost.data.building import build
+from tallyboost.data.building import build, read_batches
 from tallyboost.data.describe import categorical_positions
 from tallyboost.data.examples import Examples
 
@@ -70,6 +70,65 @@ class Dataset:
         self._examples, self._max_bin = built._examples, built._max_bin
 
     @classmethod
+    def from_batches(
+        cls,
+        make_batches: Callable[[], Iterable[Sequence[Any]]],
+        *,
+        max_bin: int = params.MOST_BINS,
+        categorical_features: Sequence[str | int] | None = None,
+        reference: "Dataset | None" = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
+    ) -> Self:
+        """Bin rows that need never be in memory together, as `Dataset` would bin them all at once.
+
+        `make_batches()` returns a fresh iterator of `(X, y)` or `(X, y, weight)`. It is called more than
+        once, and must give the same rows each time.
+        """
+
+        def read() -> Examples:
+            return read_batches(make_batches, categorical_features, reference is None, memory_limit)
+
+        return cls._built(read, max_bin, categorical_features, reference, device, n_jobs, memory_limit)
+
+    @classmethod
+    def from_files(
+        cls,
+        path_or_glob: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        target: str | Sequence[str] | None,
+        *,
+        weight: str | None = None,
+        max_bin: int = params.MOST_BINS,
+        categorical_features: Sequence[str | int] | None = None,
+        reference: "Dataset | None" = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
+    ) -> Self:
+        """Bin Parquet or CSV files in batches: a path, a pattern's matches in sorted order, or a list.
+
+        `target` names the column of `y`, or several, and `weight` that of the weights. The other columns are
+        the features. Their types are those of `reference`, or else follow from all rows of all files.
+        A target that `categorical_features` lists is read as labels, whatever they look like.
+        """
+        from tallyboost.data.files.datasets import open_batches  # DuckDB is slow to import
+
+        _check_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
+        like = None if reference is None else (reference._table.schema, reference._examples.y)
+        opened = open_batches(path_or_glob, target, weight, categorical_features, like, n_jobs, memory_limit)
+        with opened as (make_batches, categorical_features):
+            return cls.from_batches(
+                make_batches,
+                max_bin=max_bin,
+                categorical_features=categorical_features,
+                reference=reference,
+                device=device,
+                n_jobs=n_jobs,
+                memory_limit=memory_limit,
+            )
+
+    @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         """Check a file that `save` wrote, and map it into memory: its rows are read as they are used."""
         return cls._of(*storage.read(path))
@@ -101,12 +160,9 @@ class Dataset:
         memory_limit: int | str | None,
     ) -> Self:
         """Check the options, and only then `read` the rows, whose vectors and shard the Dataset keeps."""
-        params.check(max_bin=max_bin, categorical_features=categorical_features)
-        params.check(device=device, n_jobs=n_jobs, memory_limit=memory_limit)
+        _check_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
         max_bin, schema = min(int(max_bin), params.MOST_BINS), None
         if reference is not None:
-            if not isinstance(reference, Dataset):
-                raise TypeError(f"reference must be a Dataset, not {type(reference).__name__}")
             reference._check_agrees(max_bin, categorical_features)
             max_bin, schema = reference._max_bin, reference._table.schema
         given = read() if schema is None else read().aligned(*schema.layout, "the reference")
@@ -159,6 +215,15 @@ class Dataset:
 
     def __repr__(self) -> str:
         return "<Dataset: {:,} rows, {:,} columns>".format(*self.shape)
+
+
+def _check_options(
+    max_bin: Any, categorical_features: Any, reference: Any, device: Any, n_jobs: Any, memory_limit: Any
+) -> None:
+    params.check(max_bin=max_bin, categorical_features=categorical_features)
+    params.check(device=device, n_jobs=n_jobs, memory_limit=memory_limit)
+    if reference is not None and not isinstance(reference, Dataset):
+        raise TypeError(f"reference must be a Dataset, not {type(reference).__name__}")
 
 
 def _owned(vector: np.ndarray | None, given: Any) -> np.ndarray | None:

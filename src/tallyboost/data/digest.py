@@ -35,6 +35,10 @@ class Digest:
         self._rows = np.empty(0, np.int64)
         self._counts: np.ndarray | None = None
 
+    def serves(self, weights: Weights) -> bool:
+        """A fit may give further rows no weight, and its sample then has rows that were not kept."""
+        return weights.n_positive >= self._n_surely_positive
+
     def start_chunk(self, first: int, n_rows: int, weight: np.ndarray | None) -> None:
         """Announce the rows that `add` gets next, a column at a time."""
         if len(self._numbers) >= _MOST_PIECES or sum(map(len, self._numbers[1:])) > cuts.SAMPLE_ROWS // 2:

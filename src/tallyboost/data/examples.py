@@ -78,13 +78,15 @@ class Examples:
         scratch: int,
         categorical_features: Sequence[Any] | None = None,
         learning: bool = True,
+        sample_limit: int | None = None,
     ) -> "Examples":
         """Make a first pass over batches of `(X, y)` or `(X, y, weight)`. Writing their bins is another.
 
         With `learning`, it keeps the sample for `learn_schema`, whole and outside `scratch`. That then needs
         no pass of its own, unless for weighted rows of a column with many levels, or for mixed types.
+        A sample that could pass `sample_limit` bytes is not kept: each wave of columns then takes a pass.
         """
-        table, (y, weight) = Batches.read(make_batches, scratch, categorical_features, learning)
+        table, (y, weight) = Batches.read(make_batches, scratch, categorical_features, learning, sample_limit)
         return cls(table, y, weight, None, Shard.whole(table.n_rows))
 
     @property

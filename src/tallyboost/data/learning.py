@@ -48,6 +48,8 @@ class Learner:
         self._listed = categorical_positions(*source.layout, categorical_features)
         self._columns = [Column("empty")] * source.layout[1]
         self._room = Room.of(scratch, len(self._columns), is_gpu(backend))
+        kept = source.kept if isinstance(source, Batches) else None
+        self._digest = kept if kept and kept.serves(weights) else None
         self._few_values: dict[int, np.ndarray] = {}
         """The distinct values of the columns whose sample has at most `max_bin`."""
         self._keepable = 0
@@ -68,6 +70,8 @@ class Learner:
                 columns[position] = Column("empty")
             elif len(distinct) <= self._max_bin:
                 columns[position] = replace(columns[position], cuts=cuts.between(distinct[:-1], distinct[1:]))
+        if isinstance(self._source, Batches):
+            self._source.kept = None
         return Schema(tuple(columns), self._source.layout[0])
 
     def _study_sample(self, rows: np.ndarray) -> int:
@@ -105,15 +109,16 @@ class Learner:
 
     def _gather(self, wave: slice, rows: np.ndarray, scratch: int) -> list[ColumnSample]:
         source, positions = self._source, range(wave.start, wave.stop)
-        if isinstance(source, Batches):
-            return source.digest.samples(positions, rows, self._listed)
-        samples = [ColumnSample(source.label(position), position in self._listed) for position in positions]
+        if self._digest:
+            return self._digest.samples(positions, rows, self._listed)
+        header = source.header if isinstance(source, Batches) else source
+        samples = [ColumnSample(header.label(position), position in self._listed) for position in positions]
         for first, table in source.tables():
             start, stop = rows.searchsorted([first, first + table.n_rows])
             own = rows[start:stop] - first if first else rows[start:stop]
             on_gpu = table.gpu_array is not None
             budget, keepable = (self._room.gpu, 0) if on_gpu else (scratch, self._keepable)
-            share = keepable * table.n_rows // source.n_rows
+            share = 0 if isinstance(source, Batches) else keepable * table.n_rows // source.n_rows
             gather(samples, table, wave, own, self._backend.threads, budget, share)
         return samples
 
@@ -137,8 +142,8 @@ class Learner:
         """Complete `few_values` from this worker's rows, and return the weights of its levels."""
         source, columns, max_bin = self._source, self._columns, self._max_bin
         categories = [position for position, column in enumerate(columns) if column.kind == "category"]
-        if isinstance(source, Batches):
-            known = source.digest.census(columns, categories, few_values, self._weights, max_bin)
+        if self._digest:
+            known = self._digest.census(columns, categories, few_values, self._weights, max_bin)
             if known is not None:
                 return known
         tallies = {position: LevelTally() for position in categories}

@@ -37,6 +37,11 @@ def least_scratch(n_rows: int, total_rows: int, n_columns: int, on_gpu: bool) ->
     return blocks + sample + n_columns * _HOST_COLUMN_BYTES
 
 
+def sample_bytes(n_rows: int, n_columns: int) -> int:
+    """Return the most that a first pass over batches keeps: between prunings, up to two samples' rows."""
+    return min(n_rows, 2 * cuts.SAMPLE_ROWS) * (n_columns * SAMPLED_CELL_BYTES + SAMPLED_ROW_BYTES)
+
+
 @dataclass(frozen=True)
 class Room:
     """The bytes that blocks of rows may take, on the host and on a GPU."""

@@ -33,7 +33,8 @@ from tallyboost.model.schema import Level, row_width
 
 MAGIC = b"\x89TBINS\r\n"
 VERSION = 1
-_TARGET_DTYPES = r"[<|][biufSU][1-9]\d*|<[mM]8(\[([1-9]\d*)?[a-zA-Z]+\])?"
+_NUMBERS = "biuf"
+_DTYPES = r"[<|][biufSU][1-9]\d*|<[mM]8(\[([1-9]\d*)?[a-zA-Z]+\])?"
 _LABELS_AT_ONCE = 1 << 16
 
 
@@ -70,23 +71,24 @@ def from_bytes(contents: bytes, name: str) -> tuple[Examples, int]:
 
 
 def _encode(examples: Examples, max_bin: int) -> Iterator[bytes]:
-    table, y, weight, margin = examples.binned, examples.y, examples.weight, examples.margin
+    table, y, labels = examples.binned, examples.y, None
     assert table is not None
-    target = None
-    if y is not None:
-        labels, y = _number_labels(y) if y.dtype.kind in "OT" else (None, y)
-        target = {"dtype": y.dtype.newbyteorder("<").str, "shape": y.shape[1:], "labels": labels}
+    if y is not None and y.dtype.kind in "OT":
+        labels, y = _number_labels(y)
+    vectors = {"y": y, "weight": examples.weight, "margin": examples.margin}
     header = {
         "n_rows": table.n_rows,
         "max_bin": max_bin,
         **describe_schema(table.schema),
-        "y": target,
-        "has_weights": weight is not None,
-        "n_margins": 0 if margin is None else margin.shape[1],
+        **{
+            name: None if v is None else {"dtype": v.dtype.newbyteorder("<").str, "shape": v.shape[1:]}
+            for name, v in vectors.items()
+        },
+        "labels": labels,
     }
     codes = [table.codes[column] for column in sorted(table.codes)]
-    vectors = [vector for vector in (y, weight, margin) if vector is not None]
-    return _FORMAT.encode(header, [*schema_arrays(table.schema), table.bins, *codes, *vectors])
+    present = [vector for vector in vectors.values() if vector is not None]
+    return _FORMAT.encode(header, [*schema_arrays(table.schema), table.bins, *codes, *present])
 
 
 def _number_labels(y: np.ndarray) -> tuple[list[Level], np.ndarray]:
@@ -104,17 +106,25 @@ def _number_labels(y: np.ndarray) -> tuple[list[Level], np.ndarray]:
 
 def _decode(contents: np.ndarray, name: str) -> tuple[Examples, int]:
     with _FORMAT.decoding(contents, name) as (header, arrays, _):
-        n_rows, max_bin, n_margins = header["n_rows"], header["max_bin"], header["n_margins"]
+        n_rows, max_bin = header["n_rows"], header["max_bin"]
         require(1 <= n_rows <= MOST_ROWS, "its number of rows is out of range")
         params.check(max_bin=max_bin)
         table = _decode_table(header, arrays)
-        y = None if header["y"] is None else _decode_target(header["y"], arrays, n_rows)
-        weight = arrays.view("<f8", n_rows) if header["has_weights"] else None
-        margin = arrays.view("<f8", n_rows, n_margins) if n_margins else None
+        y, weight, margin = (_decode_vector(header[key], arrays, n_rows) for key in ("y", "weight", "margin"))
         arrays.finish()
+        y = None if y is None else _checked_target(y, header["labels"])
         if weight is not None:
-            read_weight(_extremes(weight), 2, "the range of its weights")
-        require(margin is None or np.isfinite(_extremes(margin)).all(), "its margins are not all finite")
+            require(
+                weight.ndim == 1 and weight.dtype.kind in _NUMBERS, "its weights are not a list of numbers"
+            )
+            require(
+                read_weight(_extremes(weight), 2, "the range of its weights").any(), "its weights are all 0"
+            )
+        if margin is not None:
+            require(
+                margin.ndim == 2 and margin.dtype.kind in _NUMBERS, "its margins are not a table of numbers"
+            )
+            require(np.isfinite(_extremes(margin)).all(), "its margins are not all finite")
     paging.release(contents)
     return Examples(table, y, weight, margin, Shard.whole(n_rows)), max_bin
 
@@ -137,19 +147,26 @@ def _decode_table(header: dict[str, Any], arrays: Arrays) -> BinnedTable:
     return BinnedTable(schema, bins, codes)
 
 
-def _decode_target(entry: dict[str, Any], arrays: Arrays, n_rows: int) -> np.ndarray:
-    require(re.fullmatch(_TARGET_DTYPES, entry["dtype"]), "its targets' type is unknown")
-    y = arrays.view(entry["dtype"], n_rows, *entry["shape"])
-    kind, labels = y.dtype.kind, entry["labels"]
-    is_table = y.ndim == 2 and y.shape[1] > 1 and kind in "biuf" and labels is None
+def _decode_vector(entry: dict[str, Any] | None, arrays: Arrays, n_rows: int) -> np.ndarray | None:
+    if entry is None:
+        return None
+    require(re.fullmatch(_DTYPES, entry["dtype"]), "an array's type is unknown")
+    vector = arrays.view(entry["dtype"], n_rows, *entry["shape"])
+    require(vector.size, "an array is empty")
+    if vector.dtype.kind in "bU":
+        units, most = (np.uint8, 1) if vector.dtype.kind == "b" else (np.uint32, sys.maxunicode)
+        require(_is_within(vector.view(units), most), "a value is not of its array's type")
+    return vector
+
+
+def _checked_target(y: np.ndarray, labels: list[Any] | None) -> np.ndarray:
+    kind = y.dtype.kind
+    is_table = y.ndim == 2 and y.shape[1] > 1 and kind in _NUMBERS and labels is None
     require(y.ndim == 1 or is_table, "its targets' shape is wrong")
     if labels is not None:
         require(all(isinstance(label, Level) for label in labels), "a label is not text or a number")
         require(kind == "i" and _is_within(y, len(labels) - 1), "a label's code is out of range")
         return np.array(labels, object)[y]
-    if kind in "bU":
-        units, most = (np.uint8, 1) if kind == "b" else (np.uint32, sys.maxunicode)
-        require(_is_within(y.view(units), most), "a target is not a value of its type")
     if kind in "fmM" and not is_table:  # in a table, NaN stands for a target that is not known
         require(np.isfinite(_extremes(y)).all(), "its targets are not all finite")
     return y

@@ -1,0 +1,1 @@
+"""Reading CSV and Parquet files in batches. Importing these modules imports DuckDB."""

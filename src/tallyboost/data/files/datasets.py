@@ -1,0 +1,64 @@
+"""From the arguments of `Dataset.from_files` to those of `Dataset.from_batches`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from tallyboost.data.describe import categorical_positions
+from tallyboost.data.files import sources
+from tallyboost.data.files.batches import MakeBatches, batch_maker, find_targets, guess_target_kind
+from tallyboost.data.files.cells import Cells
+from tallyboost.data.files.features import Features, guess_kinds
+from tallyboost.data.files.table import open_table
+from tallyboost.model.schema import Kind, Schema
+
+
+@contextmanager
+def open_batches(
+    given: sources.Location | Iterable[sources.Location],
+    target: str | Sequence[str] | None,
+    weight: str | None,
+    categorical_features: Sequence[str | int] | None,
+    like: tuple[Schema, np.ndarray | None] | None,
+    n_jobs: int | None,
+    memory_limit: int | str | None,
+) -> Iterator[tuple[MakeBatches, list[int]]]:
+    """Yield the batches, and their categorical columns. `like` is a reference's schema and `y`."""
+    schema, reference_y = like or (None, None)
+    target_names = _target_names(target)
+    if not isinstance(weight, str | None):
+        raise TypeError(f"weight must be the name of a column, not {type(weight).__name__}")
+    with open_table(sources.find(given), n_jobs, memory_limit) as table:
+        targets = find_targets(table, target_names)
+        weights = None if weight is None else table.find(weight)
+        taken = [cells.name for cells in (*targets, weights) if cells]
+        entries = [] if categorical_features is None else list(categorical_features)
+        of_features = [entry for entry in entries if entry not in [cells.name for cells in targets]]
+        if schema:
+            features = Features.as_trained(table, schema, taken)
+        names = features.names if schema else tuple(name for name in table.names if name not in taken)
+        categorical = {names[i] for i in categorical_positions(names, len(names), of_features)}
+        if not schema:
+            kinds = guess_kinds(table, taken, categorical, "list the column in categorical_features")
+            features = Features.of_kinds(table, kinds)
+        kind = _target_kind(targets, len(of_features) < len(entries), reference_y)
+        positions = [position for position, name in enumerate(features.names) if name in categorical]
+        yield batch_maker(table, features, targets, kind, weights), positions
+
+
+def _target_names(target: str | Sequence[str] | None) -> list[str]:
+    names = [] if target is None else [target] if isinstance(target, str) else target
+    if not isinstance(names, Iterable) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"target must be a column's name, a list of names or None, not {target!r:.80}")
+    return list(names)
+
+
+def _target_kind(targets: Sequence[Cells], is_listed: bool, reference_y: np.ndarray | None) -> Kind:
+    if len(targets) > 1 and is_listed:
+        raise ValueError("categorical_features lists a target, but several targets must hold numbers")
+    if len(targets) == 1 and reference_y is not None:
+        return "number" if reference_y.dtype.kind in "biuf" else "category"
+    if is_listed:
+        return targets[0].kind_of_labels()
+    return guess_target_kind(targets, "list the target in categorical_features")
