@@ -7,6 +7,8 @@ import pyarrow as pa
 import pytest
 
 import tallyboost as tb
+from tallyboost.data.vectors import read_margin, read_target, read_weight
+from tests.vectors import traced
 
 X = np.arange(40.0).reshape(20, 2)
 Y = np.arange(20.0) % 3
@@ -79,3 +81,67 @@ def test_regression_needs_numbers_in_range():
         tb.TallyRegressor().fit(X, Y * 1e200)
     with pytest.raises(ValueError, match=r"eval_set\[0\]'s y.*rescale"):
         tb.TallyRegressor().fit(X, Y, eval_set=[(X, Y * 1e200)])
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.Series, pl.Series, pa.array])
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_numbers_are_not_copied(container, dtype):
+    given = container(np.ones(200_000, dtype))
+    for read in (read_target, read_weight, read_margin):
+        array, kept, temporary = traced(lambda read=read: read(given, len(given), "v"))
+        assert array.dtype == dtype
+        assert kept + temporary < len(given) // 2
+
+
+def test_a_batch_may_be_empty_or_weigh_nothing():
+    for empty in (
+        np.empty(0),
+        np.empty(0, object),
+        pd.Series([], dtype="str"),
+        pl.Series([], dtype=pl.String),
+    ):
+        assert read_target(empty, 0, "y").shape == read_weight(empty, 0, "w").shape == (0,)
+    assert (
+        read_target(np.empty((0, 3)), 0, "y").shape == read_margin(np.empty((0, 3)), 0, "m").shape == (0, 3)
+    )
+    assert read_margin([], 0, "m").shape == (0, 1)
+    assert not read_weight([0, 0], 2, "w").any()
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_a_whole_set_must_weigh_something(estimator):
+    model, zeros = estimator(n_estimators=1).fit(X, Y), np.zeros(len(Y))
+    for name, action in [
+        ("^", lambda: model.fit(X, Y, zeros)),
+        ("^", lambda: model.fit(X, np.column_stack([Y > 0, np.where(Y, np.nan, 1)]), zeros)),
+        ("^", lambda: model.set_params(early_stopping_rounds=2).fit(X, Y, zeros)),
+        (r"eval_set\[0\]'s ", lambda: model.fit(X, Y, eval_set=[(X, Y, zeros)])),
+        ("^", lambda: model.score(X, Y, zeros)),
+        ("^", lambda: tb.Dataset(X, Y, zeros)),
+        ("^", lambda: tb.Dataset(X, Y, zeros, reference=tb.Dataset(X, Y))),
+    ]:
+        with pytest.raises(ValueError, match=f"{name}sample_weight is zero for every row"):
+            action()
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        lambda v: pd.Series(v, dtype="string[pyarrow]"),
+        lambda v: pd.Series(v, dtype=pd.ArrowDtype(pa.string())),
+        lambda v: pd.Series(v, dtype="category"),
+        lambda v: pd.DataFrame({"y": pd.Series(v, dtype="string[pyarrow]")}),
+        pl.Series,
+        lambda v: pl.Series(v, dtype=pl.Categorical),
+        lambda v: pl.DataFrame({"y": v}),
+        pa.array,
+        lambda v: pa.chunked_array([v[:5], v[5:]]).dictionary_encode(),
+    ],
+)
+def test_text_labels_share_their_strings(container):
+    labels = ["yes", "no", "perhaps"] * 15_000
+    array = read_target(container(labels), len(labels), "y", warn=False).ravel()
+    assert array.tolist() == labels
+    assert len(set(map(id, array))) < 10
+    with pytest.raises(ValueError, match="missing value, first in row 7"):
+        read_target(container([*labels[:7], None]), 8, "y", warn=False)

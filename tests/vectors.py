@@ -1,0 +1,45 @@
+"""Targets, weights and margins without a table: alone, dealt to a team, and under a memory tracer."""
+
+import tracemalloc
+
+import numpy as np
+
+from tallyboost.collective import Shard
+from tallyboost.data.examples import Examples
+from tests.team import deal, run_team, shard_of
+
+WEIGHTS = {
+    "none": lambda rng, n: None,
+    "whole": lambda rng, n: rng.integers(1, 5, n).astype(np.uint8),
+    "whole with zeros": lambda rng, n: rng.integers(0, 3, n),
+    "fractional": lambda rng, n: rng.lognormal(0, 5, n).astype(np.float32),
+    "small with zeros": lambda rng, n: rng.random(n) * 1e-3 * (np.arange(n) > n // 3),
+}
+
+
+def examples_of(y, weight=None, margin=None):
+    return Examples(None, y, weight, margin, Shard.whole(len(y)))
+
+
+def in_teams(whole, work, seed=0):
+    """Yield `work(examples)` and the numbers of the rows, for each worker in teams of one, two and three."""
+    for size in (1, 2, 3):
+        parts = deal(len(whole.y), size, seed + size)
+
+        def serve(team, parts=parts):
+            shard, rows = shard_of(team, parts)
+            vectors = (None if v is None else v[rows] for v in (whole.y, whole.weight, whole.margin))
+            return work(Examples(None, *vectors, shard)), rows
+
+        yield from run_team(size, serve)
+
+
+def traced(work):
+    """Return the result, the bytes that stay allocated, and the most there were beyond those."""
+    tracemalloc.start()
+    try:
+        result = work()
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    return result, kept, peak - kept
