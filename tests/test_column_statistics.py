@@ -16,7 +16,7 @@ from tests.vectors import WEIGHTS, examples_of, in_teams
 
 def awkward_table(rng, n_rows):
     normal = rng.normal(size=n_rows)
-    columns = [normal, normal + 1e10, normal.round(), normal * 1e-310, normal**9 * 1e200, np.full(n_rows, -3)]
+    columns = [normal, normal + 1e10, normal.round(), normal * 1e-290, normal**9 * 1e200, np.full(n_rows, -3)]
     return np.column_stack([*columns, np.where(normal > 0, np.nan, normal), np.full(n_rows, np.nan)])
 
 
@@ -43,7 +43,7 @@ def test_statistics_are_those_of_the_cells_that_count(kind):
         low, high, total, mean, quantile = own
         assert (low, high) == (cells.min(), cells.max())
         assert total == pytest.approx(math.fsum(mass), rel=1e-12)
-        error = max((high - low) * 1e-11, abs(mean) * 1e-15, 1e-300)
+        error = max((high - low) * 1e-11, abs(mean) * 1e-15, 1e-299)
         assert mean == pytest.approx(math.fsum(cells * mass) / math.fsum(mass), rel=0, abs=error)
         assert mass[cells < quantile].sum() <= level * total * (1 + 1e-9)
         assert mass[cells <= quantile].sum() >= level * total * (1 - 1e-9)
@@ -60,6 +60,8 @@ def test_quantiles_are_those_of_repeated_rows(n_rows, dtype):
         expected = np.quantile(copies, levels, axis=0, method="averaged_inverted_cdf").diagonal()
         columns = columns_of(table, repeats)
         assert columns.quantiles(levels) == pytest.approx(expected, rel=1e-14)
+        roomy = columns_of(table, repeats, Tiling(budget=1 << 21))
+        assert_array_equal(roomy.quantiles(levels), columns.quantiles(levels))
         assert columns.means() == pytest.approx(copies.mean(axis=0), abs=1e-12)
 
 

@@ -6,12 +6,13 @@ The table is never formed: each statistic is a few passes over tiles. All worker
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from tallyboost.arrays import row_ranges
+from tallyboost.caching import cached_property
 from tallyboost.fixed_point import from_words, sum_in_words, term_scales
 from tallyboost.selection import MOST_SEARCHES, Selection
 from tallyboost.tiles import Tiling, read_tile
@@ -95,17 +96,15 @@ class Columns:
         masses = self.totals if self.weights.most_repeats else self._masses(scales)
         lower = np.ceil(levels * masses)
         upper = np.minimum(np.floor(levels * masses) + 1, masses)
-        middles = np.empty(self.n_columns)
-        for group in row_ranges(self.n_columns, MOST_SEARCHES):
-            selection = Selection(lower[group], self.weights.shard.team)
-            while not selection.is_done:
-                bounds = _from_keys(selection.lows), _from_keys(selection.highs)
-                self._each_tile(partial(self._count_digits, selection, *bounds, scales), group)
-                selection.narrow()
-            below, above = self._neighbours(_from_keys(selection.highs), group)
-            above = np.where(upper[group] - lower[group] > selection.surplus, above, below)
-            middles[group] = below / 2 + above / 2 + 0.0  # adding zero clears the sign of -0.0
-        return middles
+        width = self.tiling.room // (8 * max(self.weights.shard.n_rows, 1))
+        is_plain = self.weights.shard.team.size == 1 and self.weights.values is None and not self.has_gaps
+        if is_plain and width:
+            pairs = [self._partitioned(lower, upper, group) for group in row_ranges(self.n_columns, width)]
+        else:
+            groups = row_ranges(self.n_columns, MOST_SEARCHES)
+            pairs = [self._selected(lower, upper, scales, group) for group in groups]
+        below, above = np.hstack(pairs)
+        return below / 2 + above / 2 + 0.0  # adding zero clears the sign of -0.0
 
     def first_rows(self, condition: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Return each column's first cell that counts and meets `condition`, on this worker alone.
@@ -119,8 +118,12 @@ class Columns:
             return np.where(found.any(axis=1), _pick(rows, found.argmax(axis=1)), n_rows)
 
         firsts = np.full((1, self.n_columns), n_rows)
-        self._fold(measure, np.minimum, firsts, slice(0, self.n_columns))
+        self._fold(measure, np.minimum, firsts, self._all)
         return firsts[0]
+
+    @property
+    def _all(self) -> slice:
+        return slice(0, self.n_columns)
 
     @cached_property
     def _survey(self) -> np.ndarray:
@@ -132,14 +135,15 @@ class Columns:
             lows = np.fmin.reduce(cells, axis=1) if gaps.any() else lows
             return np.array([-lows.astype(np.float64), np.fmax.reduce(cells, axis=1), gaps], np.float64)
 
-        negated_lows, highs, gaps = self._largest(measure, 3, slice(0, self.n_columns))
+        negated_lows, highs, gaps = self._largest(measure, 3, self._all)
         return np.array([-negated_lows, highs, gaps > 0])
 
     def _weighted_sums(self, origins: np.ndarray) -> np.ndarray:
         """Sum each cell less its origin, which it is not below, times its row's weight."""
         assert self.weights.values is not None
         products = self.derive(_weigh, origins, self.weights.values[:, None])
-        return products._sums(np.zeros(self.n_columns), products.highs, bool(products._survey[2].any()))
+        largest = products._largest(lambda cells, *_: np.fmax.reduce(cells, axis=1), 1, self._all)[0]
+        return products._sums(np.zeros(self.n_columns), largest, self.has_gaps)
 
     def _sums(
         self, origins: np.ndarray, spreads: np.ndarray, has_gaps: bool, repeated: bool = False
@@ -169,6 +173,33 @@ class Columns:
         """Like `Weights.integers`, but each column has a scale for the weight of its own cells."""
         assert self.weights.values is not None
         return np.ceil(self.weights.values[rows] * scales)
+
+    def _partitioned(self, lower: np.ndarray, upper: np.ndarray, group: slice) -> np.ndarray:
+        """Like `_selected` and several times faster, for unweighted columns that are all here."""
+        copy = np.empty((group.stop - group.start, self.weights.shard.n_rows))
+
+        def fill(rows: slice, columns: slice) -> None:
+            copy[columns.start - group.start : columns.stop - group.start, rows] = self.read(rows, columns)
+
+        def choose(line: int, _: int) -> None:
+            values, low, high = copy[line], int(lower[group][line]) - 1, int(upper[group][line]) - 1
+            values.partition(low)
+            pairs[:, line] = values[low], values[high:].min()
+
+        pairs = np.empty((2, len(copy)))
+        replace(self.tiling, budget=self.tiling.budget - copy.nbytes).run(fill, copy.shape[1], group)
+        self.tiling.threads.run(choose, range(len(copy)))
+        return pairs
+
+    def _selected(self, lower: np.ndarray, upper: np.ndarray, scales: np.ndarray, group: slice) -> np.ndarray:
+        """Return the cells at which each column's weight reaches `lower`, and `upper`, at most 1 more."""
+        selection = Selection(lower[group], self.weights.shard.team)
+        while not selection.is_done:
+            bounds = _from_keys(selection.lows), _from_keys(selection.highs)
+            self._each_tile(partial(self._count_digits, selection, *bounds, scales), group)
+            selection.narrow()
+        below, above = self._neighbours(_from_keys(selection.highs), group)
+        return np.array([below, np.where(upper[group] - lower[group] > selection.surplus, above, below)])
 
     def _count_digits(
         self,
@@ -202,7 +233,7 @@ class Columns:
 
     def _summed(self, measure: Callable[..., np.ndarray], n_results: int) -> np.ndarray:
         totals = np.zeros((n_results, self.n_columns), np.int64)
-        self._fold(measure, np.add, totals, slice(0, self.n_columns))
+        self._fold(measure, np.add, totals, self._all)
         self.weights.shard.team.all_reduce(totals)
         return totals
 
@@ -255,8 +286,9 @@ def _pick(rows: Index, positions: np.ndarray) -> np.ndarray:
 
 
 def _weigh(cells: np.ndarray, origins: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    products = difference(cells, origins)
-    products *= weights
+    products = cells.astype(np.float64)
+    products -= origins
+    products *= weights.astype(np.float64)
     return products
 
 

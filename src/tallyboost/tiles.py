@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -26,18 +26,31 @@ class Threads(Protocol):
     def run(self, work: Callable[[Any, int], object], items: Sequence[Any]) -> None: ...
 
 
+class _OneThread:
+    size = 1
+
+    def run(self, work: Callable[[Any, int], object], items: Sequence[Any]) -> None:
+        for item in items:
+            work(item, 0)
+
+
 @dataclass(frozen=True)
 class Tiling:
     """`budget` is the bytes of temporaries, over all threads."""
 
-    threads: Threads | None = None
+    threads: Threads = field(default_factory=_OneThread)
     budget: int = LEAST_BUDGET
+
+    @property
+    def room(self) -> int:
+        """The bytes that a copy may take, while enough is left for the tiles."""
+        return (self.budget - LEAST_BUDGET) * 2 // 3
 
     def run(self, work: Callable[[slice, slice], object], n_rows: int, columns: slice) -> None:
         """Call `work(rows, columns)` for each tile, in any order. NaN and overflow raise no warning."""
         cells = (self.budget - _RESERVED_BYTES) // _BYTES_PER_CELL
         most_threads = max(math.isqrt(cells // _CELLS_PER_THREAD), cells // _MOST_CELLS, 1)
-        n_threads = min(self.threads.size, most_threads) if self.threads else 1
+        n_threads = min(self.threads.size, most_threads)
         size = min(cells // n_threads, max(n_threads * _CELLS_PER_THREAD, _CACHED_CELLS), _MOST_CELLS)
         n_columns = columns.stop - columns.start
         width = -(-n_columns // -(-n_columns // _MOST_COLUMNS))
@@ -57,10 +70,7 @@ class Tiling:
                 for _number in numbers:  # after Ctrl-C or an error, leave the other threads no work
                     pass
 
-        if self.threads:
-            self.threads.run(serve, range(min(n_threads, n_tiles)))
-        else:
-            serve()
+        self.threads.run(serve, range(min(n_threads, n_tiles)))
 
 
 def read_tile(table: np.ndarray, rows: slice | np.ndarray, columns: slice) -> np.ndarray:

@@ -1,10 +1,10 @@
 """What metrics need to know of a set's targets. It is worked out once, on the host."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable
 
 import numpy as np
 
+from tallyboost.caching import cached_property
 from tallyboost.column_statistics import Columns, difference, is_unknown
 from tallyboost.losses.objective import Link
 from tallyboost.tiles import Tiling
@@ -50,13 +50,6 @@ class Truth:
     @cached_property
     def class_totals(self) -> np.ndarray:
         return self.weights.group_totals(self.y[:, 0], max(self.n_outputs, 2))
-
-    def sides(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield each output's masks of negative and positive rows. A class stands against the rest."""
-        has_weight = np.True_ if self.weights.values is None else self.weights.values > 0
-        for output in range(self.n_outputs):
-            y = self.y[:, 0] == output if self.link is Link.SOFTMAX else self.y[:, output]
-            yield (y == 0) & has_weight, (y == 1) & has_weight
 
     def first_outside(self, admits: Callable[[np.ndarray], np.ndarray]) -> tuple[int, int] | None:
         """Return the row and the column of this worker's first cell that counts and is not admitted."""
