@@ -15,6 +15,7 @@ from tallyboost.losses.custom import Custom
 from tallyboost.losses.log_loss import log_priors
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.tiles import LEAST_BUDGET, Tiling
+from tallyboost.training.job import matches_outputs
 from tallyboost.weights import Weights, check_some_positive, editable
 
 _LARGEST_SCORE = 1e30
@@ -41,10 +42,7 @@ class Targets:
         self.weights = Weights.of(examples.weight, examples.shard, f"{self.prefix}sample_weight")
         self.n_outputs = n_outputs = loss._n_outputs(n_columns)
         check_margin_outputs(self.margin, n_outputs, f"{self.prefix}base_margin")
-        self.matches_outputs = (
-            n_columns == n_outputs or not isinstance(loss, Custom) or loss.link is Link.SOFTMAX
-        )
-        """False where only a user's loss knows what the outputs have to do with `y`."""
+        self.matches_outputs = matches_outputs(loss, n_columns)
         self.has_gaps = False
         """On any worker."""
         self.coverage = np.ones(n_outputs)
