@@ -14,12 +14,12 @@ import numpy as np
 from tallyboost import hashing
 from tallyboost.arrays import row_ranges
 from tallyboost.backends.threads import ThreadPool
+from tallyboost.data.convert import float_type
 from tallyboost.weights import Weights
 
 SAMPLE_ROWS = 1 << 17
 _ROWS_PER_TASK = 1 << 16
 _MOST_HASHING_THREADS = 8  # each takes 8 bytes for each row of its task
-_UNWEIGHTED = np.empty(0, np.int64)
 
 
 def sample_rows(weights: Weights, threads: ThreadPool) -> np.ndarray:
@@ -64,17 +64,24 @@ def _limit(n_positive: int) -> np.uint64:
     return hashing.threshold(SAMPLE_ROWS / max(n_positive, 1))
 
 
-def tally(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct values other than NaN, in order, and the total integer weight of each."""
+def tally(
+    values: np.ndarray, weights: np.ndarray | None, buffers: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct values other than NaN, in order and as floats, and the integer weight of each.
+
+    They are views of `buffers`, int64 `(2, at least as many as the values)`, if that is given.
+    """
     from tallyboost.backends.cpu.binning import merge_repeats
 
+    buffers = np.empty((2, len(values)), np.int64) if buffers is None else buffers
+    ordered, totals = buffers[0].view(float_type(values.dtype))[: len(values)], buffers[1, : len(values)]
+    ordered[:] = values
     if weights is None:
-        ordered, weights = np.sort(values), _UNWEIGHTED
+        totals[:] = 1
     else:
-        order = np.argsort(values)
-        ordered, weights = values[order], weights[order]
-    totals = np.empty(len(ordered), np.int64)
-    count = merge_repeats(ordered, weights, totals)
+        weights.take(ordered.argsort(), out=totals, mode="clip")  # other modes fill a copy first
+    ordered.sort()
+    count = merge_repeats(ordered, totals)
     return ordered[:count], totals[:count]
 
 

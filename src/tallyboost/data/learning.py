@@ -16,7 +16,7 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.data import cuts
 from tallyboost.data.batches import Batches
 from tallyboost.data.census import take_census
-from tallyboost.data.convert import float_type, ordered
+from tallyboost.data.convert import ordered
 from tallyboost.data.describe import categorical_positions, describe
 from tallyboost.data.levels import LevelTally, category
 from tallyboost.data.parts import Parts
@@ -28,9 +28,10 @@ from tallyboost.params import MOST_BINS
 from tallyboost.weights import Weights
 
 _COLUMNS_PER_THREAD = 16
-_SORT_BYTES = 24  # in the place of STUDY_BYTES: a value joined, sorted and counted
+_CELLS_PER_THREAD = 1 << 15
+_SORT_BYTES = 24  # for each row of the sample and each thread
 _WAVE_BYTES = 8 << 20
-_EXCHANGE_COPIES = 4  # a worker's own, their pickles, all workers', and those joined
+_EXCHANGE_COPIES = 3  # a worker's own, their pickles, and all workers'
 
 
 class Learner:
@@ -100,11 +101,14 @@ class Learner:
             for sample, addition in zip(samples, other, strict=True):
                 sample.merge(addition)
         del others
-        only_sorts = weights is None and all(sample.holds_only_floats for sample in samples)
+        described = [(p, self._describe(p, sample)) for p, sample in enumerate(samples, wave.start)]
+        columns = [(position, values) for position, values in described if values is not None]
+        worthwhile = len(columns) * n_sampled // _CELLS_PER_THREAD
+        n_threads = max(min(scratch // (n_sampled * _SORT_BYTES), worthwhile, self._backend.threads.size), 1)
+        # Allocated here, because malloc would keep what other threads free for those threads alone.
+        buffers = np.empty((n_threads, 2, n_sampled), np.int64)
         self._backend.threads.run(
-            lambda item, _: self._study(*item, weights),
-            list(enumerate(samples, wave.start)),
-            scratch // (n_sampled * (_SORT_BYTES if only_sorts else STUDY_BYTES)),
+            lambda column, thread: self._place_cuts(*column, weights, buffers[thread]), columns, n_threads
         )
 
     def _gather(self, wave: slice, rows: np.ndarray, scratch: int) -> list[ColumnSample]:
@@ -122,21 +126,26 @@ class Learner:
             gather(samples, table, wave, own, self._backend.threads, budget, share)
         return samples
 
-    def _study(self, position: int, sample: ColumnSample, weights: np.ndarray | None) -> None:
+    def _describe(self, position: int, sample: ColumnSample) -> np.ndarray | None:
+        """Decide what a column is. If it needs cuts, return its sample, converted."""
         if sample.is_listed and sample.holds_only_times:
             raise ValueError(f"categorical_features lists {sample.label}, which holds dates or durations")
-        if sample.is_category:
-            self._columns[position] = Column("category")
-        elif sample.types:
-            values = sample.joined()
-            column = describe(values)
-            floats = ordered(values, column)
-            assert floats is not None
-            distinct, totals = cuts.tally(floats.astype(float_type(floats.dtype), copy=False), weights)
-            self._columns[position] = replace(column, cuts=cuts.place_cuts(distinct, totals, self._max_bin))
-            if len(distinct) <= self._max_bin:
-                self._few_values[position] = distinct.copy()  # a view would keep the whole sample
+        if sample.is_category or not sample.types:
+            self._columns[position] = Column("category" if sample.is_category else "empty")
+            return None
+        values = sample.joined()
         sample.pieces.clear()
+        self._columns[position] = describe(values)
+        return ordered(values, self._columns[position])
+
+    def _place_cuts(
+        self, position: int, values: np.ndarray, weights: np.ndarray | None, buffers: np.ndarray
+    ) -> None:
+        distinct, totals = cuts.tally(values, weights, buffers)
+        found = cuts.place_cuts(distinct, totals, self._max_bin)
+        self._columns[position] = replace(self._columns[position], cuts=found)
+        if len(distinct) <= self._max_bin:
+            self._few_values[position] = distinct.copy()
 
     def _take_census(self, few_values: dict[int, np.ndarray]) -> dict[int, dict[Level, float]]:
         """Complete `few_values` from this worker's rows, and return the weights of its levels."""

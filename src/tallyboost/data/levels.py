@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
@@ -45,8 +45,11 @@ class LevelTally:
 
     def weights(self) -> dict[Level, float]:
         """Return the total of each level that has one."""
-        pairs = zip(map(canonical_level, self._numbers), self._totals.tolist(), strict=False)
-        return _summed(pair for pair in pairs if pair[1] > 0)
+        totals = self._totals[: len(self._numbers)]
+        levels, weights = compress(self._numbers, (totals > 0).tolist()), totals[totals > 0].tolist()
+        if set(map(type, self._numbers)) <= {str, int}:  # which are canonical
+            return dict(zip(levels, weights, strict=True))
+        return _summed(zip(map(canonical_level, levels), weights, strict=True))
 
 
 def category(tallies: Sequence[dict[Level, float]], max_bin: int) -> Column:
@@ -56,9 +59,12 @@ def category(tallies: Sequence[dict[Level, float]], max_bin: int) -> Column:
     )
     if not weights:
         return Column("empty")
-    levels = sorted(weights, key=lambda level: (isinstance(level, str), level))
+    levels: list[Level] = [
+        *sorted(level for level in weights if not isinstance(level, str)),
+        *sorted(level for level in weights if isinstance(level, str)),
+    ]
     if len(levels) > max_bin:
-        levels.sort(key=lambda level: -weights[level])
+        levels.sort(key=weights.__getitem__, reverse=True)  # ties keep their order
     return Column("category", np.arange(min(len(levels), max_bin) - 1) + 0.5, levels=tuple(levels))
 
 

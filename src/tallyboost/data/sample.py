@@ -54,14 +54,6 @@ class ColumnSample:
     def holds_only_times(self) -> bool:
         return {holds for holds, _ in self.types} == {_TIMES}
 
-    @property
-    def holds_only_floats(self) -> bool:
-        """Which need no converting."""
-        return all(
-            isinstance(piece, Numbers) and piece.missing is None and piece.values.dtype.kind == "f"
-            for piece in self.pieces
-        )
-
     def add(self, values: Values, rows: np.ndarray, place: str) -> None:
         """Note the type of some of the column, and keep `rows` of that."""
         own = typed(values)

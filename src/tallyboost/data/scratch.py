@@ -15,9 +15,10 @@ from tallyboost.data import cuts
 
 SAMPLED_ROW_BYTES = 24
 """For each row of the sample: its number and its weight, and the weight's copy from another worker."""
-SAMPLED_CELL_BYTES = 9
-STUDY_BYTES = 56
-"""For each row of the sample, to convert and sort one column."""
+SAMPLED_CELL_BYTES = 17
+"""A value, its mark as missing, and its float."""
+STUDY_BYTES = 48
+"""For each row of the sample, to convert or sort one column."""
 
 _HOST_COLUMN_BYTES = 7 << 10  # its cuts, their copies for the kernels, and its objects
 _GPU_COLUMN_BYTES = 2 << 10

@@ -23,17 +23,17 @@ def find_hits(key: np.uint64, limit: np.uint64, start: int, stop: int, hits: np.
 
 
 @kernel_for_any_layout
-def merge_repeats(ordered: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> int:
-    """Move the distinct values before the first NaN to the front, total their weights, and count them."""
+def merge_repeats(ordered: np.ndarray, weights: np.ndarray) -> int:
+    """Move the distinct values before the first NaN, and their total weights, to the front. Count them."""
     count = 0
     for i in range(len(ordered)):
-        value = ordered[i]
+        value, weight = ordered[i], weights[i]
         if value != value:
             break
         if count == 0 or value != ordered[count - 1]:
-            ordered[count], totals[count] = value, 0
+            ordered[count], weights[count] = value, 0
             count += 1
-        totals[count - 1] += weights[i] if len(weights) else 1
+        weights[count - 1] += weight
     return count
 
 

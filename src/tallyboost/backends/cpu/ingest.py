@@ -57,6 +57,7 @@ class CpuIngest:
         mapped_bytes: int = 0,
     ) -> None:
         """Call `work(rows, block, thread number)`, which maps so many bytes for each row."""
+        scratch -= scratch // 4  # for what malloc has kept from earlier steps
         cost, least_rows = row_bytes(table) + mapped_bytes, -(-_LEAST_CELLS // table.n_columns)
         affordable = scratch // (least_rows * cost + _THREAD_BYTES)
         n_threads = max(min(n_threads, affordable, table.n_rows // least_rows), 1)
