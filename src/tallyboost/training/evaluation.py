@@ -2,13 +2,13 @@
 
 import math
 import warnings
-from functools import cached_property
 
 import numpy as np
 
 from tallyboost.arrays import Array, on_gpu, read_only, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
+from tallyboost.caching import cached_property
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.builtin import Counted, Mean, Ranked
 from tallyboost.metrics.choice import Metrics

@@ -56,7 +56,7 @@ class _OwnLoss:
         self._shard, self._ignored = rows.weights.shard, None
         if rows.has_gaps and len(rows.target) == len(rows.scores):
             self._ignored = backend.xp.isnan(rows.target)
-        if rows.weight_values is not None and rows.weights.n_positive < self._shard.total_rows:
+        if rows.weight_values is not None and rows.weights.has_zeros:
             weightless = (rows.weight_values == 0)[None]
             if self._ignored is None:
                 self._ignored = weightless

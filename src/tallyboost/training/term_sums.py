@@ -1,13 +1,13 @@
 """Exact sums of metrics' terms over a set's rows, on all workers."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 
 import numpy as np
 
 from tallyboost.arrays import Array, on_gpu, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
+from tallyboost.caching import cached_property
 from tallyboost.fixed_point import term_scales
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Sum

@@ -1,11 +1,10 @@
 """A set as users' losses and metrics see it: arrays of the training device, in the units that they gave."""
 
-from functools import cached_property
-
 import numpy as np
 
 from tallyboost.arrays import Array, on_gpu, read_only
 from tallyboost.backends.protocol import Backend
+from tallyboost.caching import cached_property
 from tallyboost.losses.objective import Link
 from tallyboost.training import ranges
 from tallyboost.training.targets import Targets
