@@ -5,7 +5,7 @@ import pandas as pd
 
 from tallyboost.arrays import to_host
 from tallyboost.backends import open_backend
-from tallyboost.data.examples import least_scratch
+from tallyboost.data.scratch import least_scratch
 from tallyboost.model.schema import row_width
 from tallyboost.weights import Weights
 

@@ -16,7 +16,8 @@ from tallyboost.arrays import to_host
 from tallyboost.backends import open_backend
 from tallyboost.data import cuts
 from tallyboost.data.binning import BinnedTable
-from tallyboost.data.examples import Examples, least_scratch
+from tallyboost.data.examples import Examples
+from tallyboost.data.scratch import least_scratch
 from tallyboost.data.table import Table
 from tallyboost.model.schema import Encoding, row_width
 from tallyboost.weights import Weights
@@ -190,3 +191,17 @@ def test_paged_bins_are_released_block_by_block(monkeypatch):
         examples.write_bins(schema, backend, backend.paged_bins((30_000, 20)), 1 << 19)
     assert sum(released) == 30_000 * 20
     assert max(released) < 1 << 18
+
+
+def test_unseen_text_is_not_held_from_chunk_to_chunk():
+    frame = pd.DataFrame({name: pd.Series(np.arange(20_000)).astype(str) for name in "abcdefghijklmnop"})
+    schema, examples = binned(Examples.read(frame[:9]), listed=None)[0], Examples.read(frame)
+    bins, scratch = np.zeros(frame.shape, np.uint8), least_scratch(20_000, 0, 16, False)
+    with open_backend("cpu", 1) as backend:
+        tracemalloc.start()
+        try:
+            examples.write_features(schema, backend, bins, scratch)
+            assert tracemalloc.get_traced_memory()[1] <= scratch
+        finally:
+            tracemalloc.stop()
+    assert_array_equal(bins.any(axis=1), np.arange(20_000) < 9)

@@ -74,11 +74,12 @@ class Binner:
     ) -> None:
         """Write the features of `rows` to `bins`, and their codes to those of `codes` that are given."""
         room = Room.of(less_mappings(scratch, bins), table.n_columns, is_gpu(backend))
-        budget = _beside_kept_columns(table, room.on(table.gpu_array is not None))
+        on_host = table.gpu_array is None
+        place = nullcontext(backend) if on_host else backend_beside(table.gpu_array, backend)
 
         def visit(tile: Tile, left: int) -> None:
             own = slice(tile.rows.start - rows.start, tile.rows.stop - rows.start)
-            left = room.gpu if is_gpu(backend) and not tile.on_gpu else left
+            left = room.gpu if is_gpu(backend) and on_host else left  # all that is converted is on the host
             if home is backend:
                 backend.ingest().bin_table(tile, self._cuts_of(tile), bins[own], tile.positions[0], left)
             else:
@@ -90,12 +91,8 @@ class Binner:
                         codes[position][own] = to_host(found)
                     _encode(self.schema, position, found, backend, bins[own], left)
 
-        with (
-            nullcontext(backend)
-            if table.gpu_array is None
-            else backend_beside(table.gpu_array, backend) as home
-        ):
-            each_tile(visit, table, rows, range(table.n_columns), self._converters, budget)
+        with place as home:
+            each_tile(visit, table, rows, range(table.n_columns), self._converters, room.on(not on_host))
         table.kept.clear()
 
     def _bin_elsewhere(self, tile: Tile, home: Backend, backend: Backend, bins: Array, scratch: int) -> None:
@@ -112,11 +109,14 @@ class Binner:
         return self._cuts[tile.dtype][tile.positions[0] : tile.positions[-1] + 1]
 
 
-def _beside_kept_columns(table: Table, scratch: int) -> int:
-    """Return what the columns that `table` has kept leave of `scratch`. They go if that is too little."""
-    if table.kept_bytes > scratch // 2:
+def beside_kept_columns(tables: Sequence[Table], backend: Backend, scratch: int) -> int:
+    """Return what the columns that `tables` have kept leave of `scratch`. They go if that is too little."""
+    kept = 0 if is_gpu(backend) else sum(table.kept_bytes for table in tables)
+    if kept <= scratch // 2:
+        return scratch - kept
+    for table in tables:
         table.kept.clear()
-    return scratch - table.kept_bytes
+    return scratch
 
 
 def _encode(schema: Schema, column: int, codes: Array, backend: Backend, bins: Array, scratch: int) -> None:

@@ -10,8 +10,8 @@ from tallyboost import paging, sizes
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.batches import Batches
 from tallyboost.data.binning import BinnedTable
-from tallyboost.data.examples import Examples, least_scratch
-from tallyboost.data.scratch import is_gpu
+from tallyboost.data.examples import Examples
+from tallyboost.data.scratch import is_gpu, least_scratch
 from tallyboost.model.schema import Schema, row_width
 from tallyboost.weights import Weights, check_some_positive
 

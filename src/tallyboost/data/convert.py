@@ -41,6 +41,8 @@ class Converter:
             converted = (
                 self._categories(values) if self.column.kind == "category" else ordered(values, self.column)
             )
+            if not table.is_held(position):
+                self._last_levels = self._last_positions = None
             if converted is not None:
                 return converted
             if not is_empty(values):  # a column without values has no type of its own

@@ -10,17 +10,14 @@ from tallyboost.arrays import Array, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.collective import Collective, Shard
 from tallyboost.data.batches import Batches
-from tallyboost.data.binning import BinnedTable, Binner
+from tallyboost.data.binning import BinnedTable, Binner, beside_kept_columns
 from tallyboost.data.columns import ALL_ROWS
 from tallyboost.data.learning import Learner
 from tallyboost.data.parts import Parts
-from tallyboost.data.scratch import least_scratch
 from tallyboost.data.table import Table, as_table
 from tallyboost.data.vectors import read_margin, read_target, read_weight
 from tallyboost.model.schema import Schema
 from tallyboost.weights import Weights
-
-__all__ = ["Examples", "least_scratch"]
 
 
 @dataclass(frozen=True)
@@ -166,6 +163,8 @@ class Examples:
         start, stop, _ = rows.indices(self.table.n_rows)
         if isinstance(self.table, BinnedTable):
             return self.table.copy_features(schema, backend, bins, scratch, slice(start, stop))
+        if not isinstance(self.table, Batches):
+            scratch = beside_kept_columns([table for _, table in self.table.tables()], backend, scratch)
         binner = self._binners.pop(schema, None) or Binner(schema)
         for first, table in self.table.tables():
             low, high = max(start, first), min(stop, first + table.n_rows)

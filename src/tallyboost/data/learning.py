@@ -69,7 +69,7 @@ class Learner:
                 distinct = functools.reduce(np.union1d, [found[position] for _, found in findings])
             if not len(distinct):
                 columns[position] = Column("empty")
-            elif len(distinct) <= self._max_bin:
+            elif not is_whole and len(distinct) <= self._max_bin:
                 columns[position] = replace(columns[position], cuts=cuts.between(distinct[:-1], distinct[1:]))
         if isinstance(self._source, Batches):
             self._source.kept = None

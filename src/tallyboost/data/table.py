@@ -71,6 +71,10 @@ class Table:
         source = self._source(position)
         return isinstance(source, Numbers) and source.missing is None
 
+    def is_held(self, position: int) -> bool:
+        """Tell whether a column is in memory whole, so that all chunks of a category have the same levels."""
+        return position in self.kept or not callable(self._source(position))
+
     def column(self, position: int, rows: slice = ALL_ROWS) -> Values:
         rows = ALL_ROWS if len(range(self.n_rows)[rows]) == self.n_rows else rows
         source = self.kept.get(position) or self._source(position)

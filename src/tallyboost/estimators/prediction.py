@@ -13,7 +13,8 @@ from tallyboost.arrays import Array, as_type, to_host
 from tallyboost.backends import DeviceError, backend_of, open_backend
 from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.data.dataset import Dataset
-from tallyboost.data.examples import Examples, least_scratch
+from tallyboost.data.examples import Examples
+from tallyboost.data.scratch import least_scratch
 from tallyboost.data.vectors import check_margin_outputs
 from tallyboost.estimators.chunking import Demand
 from tallyboost.losses.objective import Link

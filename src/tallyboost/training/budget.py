@@ -18,7 +18,7 @@ from tallyboost.backends.cuda.buffers import CudaBuffers
 from tallyboost.backends.layout import N_SIZES
 from tallyboost.backends.workspace import Workspace
 from tallyboost.collective import EXCHANGE_BYTES
-from tallyboost.data.examples import least_scratch
+from tallyboost.data.scratch import least_scratch
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import TREE_NODE
 from tallyboost.model.schema import row_width
