@@ -1,0 +1,115 @@
+"""Fits of many kinds, each measured from outside. `test_memory.py` runs this in a process of its own."""
+
+import json
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+import tallyboost as tb
+from tests.problems import squared_error
+from tests.resident import growth
+
+
+@dataclass
+class Case:
+    n_rows: int
+    n_columns: int
+    parameters: dict = field(default_factory=dict)
+    n_outputs: int = 1
+    n_classes: int = 0
+    eval_rows: tuple = ()
+    form: str = "plain"
+    """Or what makes the data special, so that `plan_memory` cannot know of it."""
+
+    def estimator(self, **more):
+        kind = tb.TallyClassifier if self.n_classes else tb.TallyRegressor
+        return kind(**{"n_estimators": 2, "device": "cpu", "n_jobs": 2, **self.parameters, **more})
+
+    def arguments(self, n_rows=None, folder=None):
+        sets = [self._rows(min(size, n_rows or size)) for size in (self.n_rows, *self.eval_rows)]
+        (X, y), arguments = sets[0], {"eval_set": sets[1:]}
+        if self.form == "weighted":
+            arguments |= {"sample_weight": abs(X[:, 1]).astype(float), "base_margin": X[:, 2].astype(float)}
+        elif self.form == "frame":
+            import pandas as pd
+
+            X = pd.DataFrame(X.astype(float)).rename(columns=str)
+            X["0"], X["1"] = (X["0"] * 200).astype(int).astype(str), (X["1"] > 0).astype("category")
+        elif self.form == "file":
+            path = Path(folder) / f"{len(X)}.bins"
+            tb.Dataset(X, y, device="cpu").save(path)
+            X, y = tb.Dataset.open(path), None
+        return {"X": X, "y": y, **arguments}
+
+    def _rows(self, n_rows):
+        rng = np.random.default_rng(n_rows)
+        X = rng.random((n_rows, self.n_columns), np.float32) - np.float32(0.5)
+        y = X[:, :4] @ rng.random((4, self.n_outputs), np.float32) * (self.form != "constant")
+        y = y if self.n_outputs > 1 else y[:, 0]
+        return X, (abs(y) * 20).astype(int) % self.n_classes if self.n_classes else y
+
+
+_SMALL = {"max_depth": 8, "memory_limit": "4MiB"}
+SMALL = {
+    "small": Case(4096, 64, _SMALL, eval_rows=(4096,)),
+    "small, sampled": Case(4096, 64, _SMALL | {"subsample": 0.5, "colsample_bytree": 0.5}, eval_rows=(1024,)),
+    "small, no split": Case(4096, 64, _SMALL, eval_rows=(4096,), form="constant"),
+}
+_ONE = {"n_estimators": 1, "memory_limit": "256MiB"}
+LARGE = {
+    "dense": Case(1_000_000, 96, {"max_depth": 8}),
+    "narrow": Case(4_000_000, 4),
+    "deep": Case(200_000, 100, _ONE | {"max_depth": 16}),
+    "unsketched": Case(20_000, 100, _ONE | {"max_depth": 7, "sketch": None}, 50),
+    "blocks": Case(2000, 400, {"max_depth": 2, "sketch": None, "memory_limit": "120MB"}, 50),
+    "paged": Case(1_000_000, 100, {"max_depth": 4, "memory_limit": "64MiB"}, eval_rows=(200_000,)),
+    "paged file": Case(
+        1_000_000, 100, {"max_depth": 4, "colsample_bytree": 0.5, "memory_limit": "64MiB"}, form="file"
+    ),
+    "outputs": Case(
+        50_000,
+        8,
+        {"eval_metric": ["r2", "mae"], "loss": "poisson"},
+        200,
+        eval_rows=(20_000, 9000),
+        form="constant",
+    ),
+    "classes": Case(1_000_000, 8, {"eval_metric": ["logloss", "f1"]}, n_classes=9, eval_rows=(500_000,)),
+    "ranking": Case(2_000_000, 8, {"eval_metric": "auc"}, n_classes=2, eval_rows=(2_000_000,)),
+    "held out": Case(2_500_000, 16, {"early_stopping_rounds": 5, "class_weight": "balanced"}, n_classes=2),
+    "weighted": Case(
+        2_500_000,
+        16,
+        {"loss": "huber", "subsample": 0.3, "sampling_method": "gradient_based"},
+        form="weighted",
+    ),
+    "own loss": Case(2_000_000, 16, {"loss": lambda y, score: (score, 1.0), "colsample_bytree": 0.5}),
+    "frame": Case(1_500_000, 40, form="frame"),
+}
+
+
+def measure(case, folder):
+    case.estimator(memory_limit=None).fit(**case.arguments(3000, folder))
+    model, arguments = case.estimator(), case.arguments(folder=folder)
+    peak, left = growth(lambda: model.fit(**arguments))
+    planned = case.estimator().plan_memory(
+        case.n_rows, case.n_columns, case.n_classes or case.n_outputs, case.eval_rows
+    )
+    memory = model.memory_
+    return {
+        "peak": peak,
+        "left": left,
+        "total": memory.total,
+        "planned": planned.total,
+        "counted": memory.peak,
+        "schedule": memory.schedule,
+    }
+
+
+if __name__ == "__main__":
+    cases = SMALL | LARGE
+    with tempfile.TemporaryDirectory() as temporary:
+        print(json.dumps({name: measure(cases[name], temporary) for name in sys.argv[1:] or cases}))
