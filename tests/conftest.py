@@ -23,11 +23,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="auto",
         help="where tests marked cuda run; auto takes a GPU if there is one",
     )
+    parser.addoption("--huge", action="store_true", help="also run the fits that take minutes and gigabytes")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("cuda") == "gpu" and not has_gpu():
         raise pytest.UsageError("--cuda=gpu was given, but CuPy finds no GPU.")
+    config.addinivalue_line("markers", "huge: runs only with --huge")
     folder = tempfile.TemporaryDirectory(prefix="tallyboost-tests-")
     config.add_cleanup(folder.cleanup)
     config.stash[_CACHE_FOLDER] = Path(folder.name)
@@ -38,6 +40,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if {"cupy", "emulator"} & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.cuda)
+        if item.get_closest_marker("huge") and not item.config.getoption("huge"):
+            item.add_marker(pytest.mark.skip(reason="needs --huge"))
 
 
 # A hook and not a fixture, so that fixtures of wider scope are set up on the test's side of the swap too.

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 import tallyboost as tb
-from tests.problems import squared_error
 from tests.resident import growth
 
 
@@ -48,6 +47,7 @@ class Case:
         rng = np.random.default_rng(n_rows)
         X = rng.random((n_rows, self.n_columns), np.float32) - np.float32(0.5)
         y = X[:, :4] @ rng.random((4, self.n_outputs), np.float32) * (self.form != "constant")
+        y += rng.random(y.shape, np.float32) * (self.form != "constant")
         y = y if self.n_outputs > 1 else y[:, 0]
         return X, (abs(y) * 20).astype(int) % self.n_classes if self.n_classes else y
 

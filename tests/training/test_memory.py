@@ -159,12 +159,12 @@ def test_a_gpu_that_another_program_fills_gives_a_clear_error_and_the_trees_so_f
     assert model.model_.fingerprint() == estimator("regression", device="cpu").fit(X, y).model_.fingerprint()
 
 
-@pytest.mark.parametrize("settings", [{"memory_bytes": (128 << 20) + 300_000}, {"pool_limit": 300_000}])
+@pytest.mark.parametrize("settings", [{"memory_bytes": (128 << 20) + 500_000}, {"pool_limit": 500_000}])
 def test_the_default_limit_is_what_the_gpu_and_its_pool_have_free(emulator, settings):
     X, y = make_problem("regression", 300)
     model = estimator("regression", n_estimators=1, max_depth=6, device="cuda")
     with emulator.settings(**settings):
-        assert model.fit(X, y).memory_.limit == 300_000
-    assert emulator.counters.peak_bytes <= 300_000 < model.plan_memory(*X.shape).total
+        assert model.fit(X, y).memory_.limit == 500_000
+    assert emulator.counters.peak_bytes <= 500_000 < model.plan_memory(*X.shape).total
     with emulator.settings(pool_limit=1024), pytest.raises(MemoryError, match="only 1 KiB is free on cuda:0"):
         model.fit(X, y)

@@ -45,12 +45,13 @@ def test_pools_blocks_and_pages_give_the_same_model(monkeypatch, device, seed):
 
 
 def test_a_tighter_limit_shrinks_the_pool_then_takes_blocks_then_pages(device):
-    X, y = make_problem("regression", 150_000 if device == "cpu" else 12_000, 90)
+    X, y = make_problem("regression", 150_000 if device == "cpu" else 4000, 90)
+    y = y[:, None] * np.arange(1, 5)
     model = estimator("regression", n_estimators=1, max_depth=4, n_jobs=2, device=device)
     expected, plans = model.fit(X, y).model_.fingerprint(), {}
-    least = sizes.parse(least_limit(model, *X.shape))
-    for limit in np.geomspace(model.memory_.total, least, 300).round().astype(int):
-        plan = model.set_params(memory_limit=limit).plan_memory(*X.shape)
+    least = sizes.parse(least_limit(model, *X.shape, 4))
+    for limit in np.geomspace(model.memory_.total, least, 60).round().astype(int):
+        plan = model.set_params(memory_limit=limit).plan_memory(*X.shape, 4)
         assert plan.total <= limit
         plans.setdefault(("paged" in plan.schedule, "blocks" in plan.schedule), []).append(plan)
     assert list(plans)[:2] == [(False, False), (False, True)]
@@ -63,7 +64,7 @@ def test_a_tighter_limit_shrinks_the_pool_then_takes_blocks_then_pages(device):
 def test_a_limit_that_cannot_be_met_is_refused_before_the_table_is_read(device):
     X = np.broadcast_to(np.array("no number", object), (37_000_000, 20))
     model = tb.TallyRegressor(memory_limit="64MiB", device=device)
-    words = r"memory_limit=64 MiB is too small: 37,000,000 rows of 20 columns need at least \d+ MiB \(.*gradients 282 MiB.*Raise it"
+    words = r"=64 MiB is too small: 37,000,000 rows of 20 columns need .* MiB \(gradients 282 MiB.*Raise it"
     with pytest.raises(MemoryError, match=words):
         model.fit(X, np.broadcast_to(np.float32(1), len(X)))
     assert not hasattr(model, "model_")

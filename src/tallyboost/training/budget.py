@@ -26,12 +26,14 @@ from tallyboost.training import evaluation, gradients
 from tallyboost.training.job import Job, SetShape
 from tallyboost.training.leaves import MOST_BYTE_COUNTERS
 from tallyboost.training.settings import Schedule, most_leaves, settings_for
+from tallyboost.training.targets import temporary_bytes
 
 _MOST_SCRATCH = 256 << 20  # more makes binning no faster
 _GPU_ROUNDING = 64 << 10  # CuPy rounds each of some dozens of small arrays up to 512 bytes
-_HOST_OVERHEAD = 512 << 10  # Python's objects, and the tiles that y is summed in
+_HOST_OVERHEAD = 768 << 10  # Python's objects, and small temporaries
 _THREAD_OVERHEAD = 128 << 10  # a stack, and the arrays that kernels make for themselves
-_HOST_WASTE = 64  # malloc keeps up to about one part in this many
+_FINISHING_SHARE = 10
+_HOST_WASTE = 32  # malloc keeps up to about one part in this many
 
 
 @dataclass(frozen=True)
@@ -73,23 +75,33 @@ def budget_of(job: Job, schedule: Schedule, spent: int = 0) -> Budget:
         buffers[f"{name} scores"] += 0 if rows.shares_scores else 4 * rows.n_rows * job.n_outputs
 
     # Finishing a tree takes memory in proportion to its nodes, which are often far fewer than they could be.
+    # So the host's plan sets a tenth aside for it, and the rest of the worst case counts with the trees.
     finishing = _finishing(job, schedule, plan)
-    within = finishing if job.on_gpu else min(finishing, buffers.total() // 8)
+    within = finishing if job.on_gpu else min(finishing, buffers.total() // _FINISHING_SHARE)
     buffers["scratch"] = passing + within
 
-    early = 0 if job.on_gpu else sum(vectors.values())
-    binned = early + sum(bins.values()) - bins["sampled columns"]
-    binned += 0 if job.on_gpu else 4 * job.train.n_rows * job.n_coded
-    steps = (early + _preparing_targets(job), binned + _binning(job), spent)
+    # Earlier steps work in the room of the buffers that come later, and need more only for narrow tables.
+    on_host = not job.on_gpu
+    at_targets = sum(vectors.values()) * on_host
+    at_schema = at_targets + 4 * job.train.n_rows * job.train.has_weights * on_host
+    at_binning = at_targets + sum(bins.values()) - bins["sampled columns"] + _beside_binning(job)
+    least_schema, least_binning = _least_scratches(job)
+    steps = (
+        at_targets + _preparing_targets(job),
+        at_schema + least_schema,
+        at_binning + least_binning,
+        spent,
+    )
     buffers["reading the data"] = max(max(steps) - buffers.total(), 0)
     total = buffers.total()
-    buffers["overhead"] = _overhead(job, schedule) + (0 if job.on_gpu else total // _HOST_WASTE)
+    buffers["overhead"] = _overhead(job, schedule) + total // _HOST_WASTE * on_host
+    schema_scratch = min(total - at_schema, max(_MOST_SCRATCH, least_schema))
+    binning_scratch = min(total - at_binning, max(_MOST_SCRATCH, least_binning))
 
     node_bytes = TREE_NODE.itemsize + 16 + 4 * job.widest_tree
     n_nodes = job.params.n_estimators * len(job.sketches) * (2 * most_leaves(plan, job) - 1)
     trees = 2 * int(n_nodes) * node_bytes + finishing - within  # they are joined into the model's arrays
-    first, second = (min(total - held, max(_MOST_SCRATCH, _binning(job))) for held in (early, binned))
-    return Budget(dict(+buffers), trees, first, second, early + first)
+    return Budget(dict(+buffers), trees, schema_scratch, binning_scratch, at_schema + schema_scratch)
 
 
 def _target_rows(job: Job) -> int:
@@ -168,15 +180,23 @@ def _finishing(job: Job, schedule: Schedule, plan: Any) -> int:
 
 def _preparing_targets(job: Job) -> int:
     n_rows = max(rows.n_rows for rows in (job.train, *job.evals.values()))
-    return 0 if job.on_gpu else n_rows * max(12, 4 * job.n_targets) + _HOST_OVERHEAD
+    return 0 if job.on_gpu else temporary_bytes(n_rows, job.n_targets)
 
 
-def _binning(job: Job) -> int:
-    """Only the training set's cuts are found, but any set may have to be binned."""
-    sets = [(job.train, job.train.total_rows), *((rows, 0) for rows in job.evals.values())]
-    made = [(rows.n_rows, total) for rows, total in sets if rows.bins == "made"]
-    least = [least_scratch(*sizes, job.n_columns, job.on_gpu) for sizes in made]
-    return max([*least, 0 if job.on_gpu else job.encoding_scratch])
+def _beside_binning(job: Job) -> int:
+    """Return the codes of columns with many levels, and the edges of what is read of a Dataset's file."""
+    reads_file = any(rows.copies_file for rows in (job.train, *job.evals.values()))
+    return 0 if job.on_gpu else 4 * job.train.n_rows * job.n_coded + 4 * paging.FOLIO_BYTES * reads_file
+
+
+def _least_scratches(job: Job) -> tuple[int, int]:
+    """Return the least room for finding the training set's cuts, and for binning any set."""
+
+    def least(rows: SetShape, total_rows: int) -> int:
+        return least_scratch(rows.n_rows, total_rows, job.n_columns, job.on_gpu) * (rows.bins == "made")
+
+    binning = [least(rows, 0) for rows in (job.train, *job.evals.values())]
+    return least(job.train, job.train.total_rows), max(*binning, 0 if job.on_gpu else job.encoding_scratch)
 
 
 def _overhead(job: Job, schedule: Schedule) -> int:

@@ -35,6 +35,8 @@ class SetShape:
     has_margin: bool = False
     bins: Literal["made", "mapped", "given"] = "made"
     """Made by the fit, read from a Dataset's file, or on the device already."""
+    copies_file: bool = False
+    """They are made from a Dataset's file."""
     shares_scores: bool = False
     """An eval set that is the training set."""
     vector_bytes: int = 0

@@ -15,7 +15,7 @@ from tallyboost.training.memory_plan import MemoryPlan
 from tallyboost.training.settings import LEAST_POOL, Schedule, ample_pool, settings_for
 
 _PAGES = [1 << bits for bits in range(28, 19, -2)]
-_PAGES_IN_LIMIT = 8
+_PAGES_IN_LIMIT = 4
 
 _REMEDIES = {
     "scores": "fewer outputs at a time",

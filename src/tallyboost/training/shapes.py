@@ -6,7 +6,7 @@ from numbers import Integral
 
 import numpy as np
 
-from tallyboost import sizes
+from tallyboost import paging, sizes
 from tallyboost.backends import planned_device
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.threads import ThreadPool
@@ -25,7 +25,7 @@ from tallyboost.training.planner import Limit, choose
 def shape_of(examples: Examples, params: Parameters, backend: Backend, reweighed: int = 0) -> SetShape:
     """`reweighed` counts the arrays of weights that the fit has derived from the given ones."""
     shard, y = examples.shard, examples.target
-    made = [examples.weight] * reweighed
+    origin, made = origin_of_bins(examples, backend), [examples.weight] * reweighed
     if len(shard.lengths) > 1:  # its parts' vectors were joined
         made += [y, examples.weight, examples.margin]
     if isinstance(params, ClassifierParameters) and y.ndim == 1 and y.dtype.kind == "i":
@@ -36,7 +36,8 @@ def shape_of(examples: Examples, params: Parameters, backend: Backend, reweighed
         len(shard.own),
         examples.weight is not None,
         examples.margin is not None,
-        origin_of_bins(examples, backend),
+        origin,
+        origin == "made" and paging.is_mapped(examples.binned and examples.binned.bins),
         vector_bytes=sum(vector.nbytes for vector in made if vector is not None),
     )
 
@@ -62,17 +63,19 @@ def plan_without_data(
     n_targets = 1 if has_classes or loss.link is Link.SORTED else int(n_outputs)
     label_bytes = np.min_scalar_type(-int(n_outputs)).itemsize * has_classes
 
-    def shape(rows: int, reweighed: int = 0) -> SetShape:
+    def shape(rows: int, weight_bytes: int = 0) -> SetShape:
         return SetShape(
-            rows, rows, has_weights=reweighed > 0, vector_bytes=rows * (label_bytes + 4 * reweighed)
+            rows, rows, has_weights=weight_bytes > 0, vector_bytes=rows * (label_bytes + weight_bytes)
         )
 
     evals: Mapping[str, SetShape] = {f"valid_{i}": shape(int(rows)) for i, rows in enumerate(eval_rows)}
     holds_out = bool(params.early_stopping_rounds) and not evals
     if holds_out:
         held = shape(int(n_rows * params.validation_fraction) + int(n_outputs))
-        evals = {HELD_OUT: replace(held, vector_bytes=held.n_rows * (label_bytes or 8 * n_targets))}
-    train = shape(int(n_rows), holds_out + (getattr(params, "class_weight", None) is not None))
+        evals = {HELD_OUT: replace(held, vector_bytes=held.n_rows * (12 + (label_bytes or 8 * n_targets)))}
+    train = shape(
+        int(n_rows), 4 * holds_out if getattr(params, "class_weight", None) is None else 8 + 8 * holds_out
+    )
     metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(evals))
     resources = (planned_device(params.device), ThreadPool(params.n_jobs).size, 1)
     job = Job(params, loss, metrics, *resources, int(n_features), n_targets, train, evals)

@@ -1,5 +1,6 @@
 """Stands in for `cupy.cuda.memory`: host memory that is counted, aligned and poisoned."""
 
+import mmap
 import weakref
 
 import numpy as np
@@ -13,6 +14,7 @@ __all__ = ["MemoryPool", "OutOfMemoryError"]
 
 # CuPy's pools align to this and round sizes up to it.
 _UNIT = 512
+_MOST_POISONED = 1 << 31  # larger arrays take real memory only where they are touched
 
 _allocations: weakref.WeakValueDictionary[int, "Allocation"] = weakref.WeakValueDictionary()
 
@@ -51,7 +53,10 @@ class Allocation:
         if rounded > max(min(free, (limit or total) - (total - free)), 0):
             raise OutOfMemoryError(rounded, total - free, limit)
         # The spare unit keeps an overrun from landing in a neighbour, where it would look legal.
-        padded = np.full(size + 2 * _UNIT, hardware.POISON, np.uint8)
+        if size < _MOST_POISONED:
+            padded = np.full(size + 2 * _UNIT, hardware.POISON, np.uint8)
+        else:
+            padded = np.ndarray(size + 2 * _UNIT, np.uint8, mmap.mmap(-1, size + 2 * _UNIT, mmap.MAP_PRIVATE))
         skipped = -padded.ctypes.data % _UNIT
         self.bytes = padded[skipped : skipped + size]
         self.address = padded.ctypes.data + skipped

@@ -1,0 +1,63 @@
+"""Workers that each hold some of the rows grow the model of one: threads stand in for them."""
+
+import pytest
+
+from tallyboost.backends import open_backend
+from tallyboost.data.examples import Examples
+from tallyboost.training import planner
+from tallyboost.training.fit import fit
+from tallyboost.training.settings import LEAST_POOL
+from tests.problems import estimator, make_problem, random_case, refusal
+from tests.team import deal, run_team
+
+
+def fit_in_team(model, arguments, size, seed, device):
+    def examples(team, seed):
+        dealt = deal(len(arguments["X"]), size, seed)
+        columns = [arguments.get(name) for name in ("X", "y", "sample_weight", "base_margin")]
+        parts = {
+            part: tuple(None if column is None else column[rows] for column in columns)
+            for part, (rank, rows) in enumerate(dealt)
+            if rank == team.rank
+        }
+        return Examples.of_parts(parts, len(dealt), team)
+
+    def work(team):
+        evals, kept = {"valid_0": examples(team, seed + 1)} if seed % 3 else {}, []
+        loss, train, evals, _ = model._task(examples(team, seed), evals)
+        with open_backend(device, 1 + team.rank) as backend:
+            fit(backend, model, loss, train, evals, kept.append)
+        return kept[0].model().fingerprint(), kept[0].evals_result
+
+    eval_set = [(arguments["X"].copy(), *list(arguments.values())[1:])] if seed % 3 else None
+    model.set_params(device="cpu").fit(**arguments, eval_set=eval_set)
+    assert run_team(size, work) == [(model.model_.fingerprint(), model.evals_result_)] * size
+
+
+@pytest.mark.parametrize("seed", range(54))
+def test_any_options_give_the_model_and_history_of_one_process(seed):
+    model, arguments = random_case(seed, 900)
+    if refusal(model, arguments["y"]):
+        model.set_params(monotone_constraints=None, sketch="auto", subsample=0.5)
+    model.set_params(early_stopping_rounds=[None, 2][seed // 3 % 2], time_ordered=seed % 5 == 0)
+    fit_in_team(model, arguments, 2 + seed % 2, seed, "cpu")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"subsample": 0.6},
+        {"subsample": 0.4, "sampling_method": "gradient_based"},
+        {"loss": "huber", "max_leaves": 5, "colsample_bytree": 0.6},
+    ],
+)
+def test_gpus_with_scattered_parts_or_none_give_the_model_of_one_cpu(options):
+    X, y = make_problem("regression", 700)
+    fit_in_team(estimator("regression", n_estimators=2, **options), {"X": X, "y": y}, 3, 1, "cuda")
+
+
+def test_workers_settle_on_the_smallest_pool(monkeypatch):
+    monkeypatch.setattr(planner, "ample_pool", lambda job, _: [200, LEAST_POOL, 30][job.n_threads % 3])
+    X, y = make_problem("regression", 700)
+    fit_in_team(estimator("regression", n_jobs=3), {"X": X, "y": y}, 3, 1, "cpu")
