@@ -34,7 +34,7 @@ class ThreadCollective:
 
 def run_team(size, work):
     """Return `work(team)` of each of `size` workers. If one raises, the others stop."""
-    posts, barrier = [None] * size, threading.Barrier(size, timeout=120)
+    posts, barrier = [None] * size, threading.Barrier(size, timeout=60)
 
     def serve(rank):
         try:
