@@ -16,6 +16,7 @@ from tallyboost.data.binning import BinnedTable
 from tallyboost.data.building import build, read_batches
 from tallyboost.data.describe import categorical_positions
 from tallyboost.data.examples import Examples
+from tallyboost.lazy import is_lazy
 
 
 class Dataset:
@@ -35,7 +36,7 @@ class Dataset:
 
     def __new__(cls, *arguments: Any, **options: Any) -> "Dataset":
         X = arguments[0] if arguments else options.get("X")
-        if cls is Dataset and type(X).__module__.startswith("dask"):
+        if cls is Dataset and is_lazy(X):
             # By name, as that package is built on this one.
             return object.__new__(importlib.import_module("tallyboost.distributed.dataset").DaskDataset)
         return object.__new__(cls)

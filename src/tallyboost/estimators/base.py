@@ -2,8 +2,9 @@
 
 import os
 from abc import ABCMeta, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from tallyboost import params
-from tallyboost.arrays import Array
+from tallyboost.arrays import Array, to_host
 from tallyboost.backends import open_backend
 from tallyboost.backends.notice import announcing
 from tallyboost.data.dataset import Dataset
@@ -20,6 +21,7 @@ from tallyboost.data.examples import Examples
 from tallyboost.estimators import saving
 from tallyboost.estimators.prediction import Answer, Predictor
 from tallyboost.estimators.tasks import Task
+from tallyboost.lazy import is_lazy
 from tallyboost.losses.objective import Objective
 from tallyboost.model import storage
 from tallyboost.model.ensemble import Model
@@ -48,6 +50,7 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
     ) -> Self:
         """Train on `X`: an array, a sparse matrix, a data frame or a `Dataset`.
 
+        With a Dask array or frame, the fit runs on the current `distributed.Client`'s workers.
         `eval_set` is a list, or a dict by name, of `Dataset`s or `(X, y[, weight[, base_margin]])`.
         `base_margin` is added to each row's raw score. After Ctrl-C or an error, the estimator
         holds the trees grown so far. If there are none, as with invalid input, it stays as it was.
@@ -55,47 +58,56 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         params.check_for_fit(self._declared, self)
         if isinstance(X, Dataset):
             X._check_agrees(self.max_bin, self.categorical_features)
-        train = Examples.read(X, y, sample_weight, base_margin)
-        earlier = self.model_ if self._continues else None
-        if earlier:
-            train = train.aligned(*earlier.schema.layout, type(self).__name__)
-        layout = earlier.schema.layout if earlier else train.layout
-        evals = {}
-        for name, (label, own_X, own_y, weight, margin) in _eval_entries(eval_set).items():
-            examples = Examples.read(own_X, own_y, weight, margin, f"eval_set[{label!r}]'s ")
-            _check_target_order(y, own_y, examples.prefix)
-            if own_X is X:
+        given, entries = (X, y, sample_weight, base_margin, ""), _eval_entries(eval_set)
+        for _, own_y, *_, prefix in entries.values():
+            _check_target_order(y, own_y, prefix)
+        if _is_on_cluster(X):
+            from tallyboost.distributed.fit import fit_on_cluster
+
+            fit_on_cluster(self, given, entries)
+            return self
+
+        same_table = {name for name, entry in entries.items() if entry[0] is X}
+        loss, train, evals, attributes = self._prepare(
+            Examples.read(*given),
+            {name: Examples.read(*entry) for name, entry in entries.items()},
+            same_table,
+        )
+        with announcing(self.verbose), open_backend(self.device, self.n_jobs, train.gpu_array) as backend:
+            keep = partial(self._keep, {**attributes, "device_": backend.name})
+            fit(backend, self, loss, train, evals, keep, self._earlier)
+        return self
+
+    def _prepare(self, train: Examples, evals: dict[str, Examples], same_table: Set[str]) -> Task:
+        """`same_table` names the eval sets whose X is the training set's."""
+        if self._earlier:
+            train = train.aligned(*self._earlier.schema.layout, type(self).__name__)
+        layout = self._earlier.schema.layout if self._earlier else train.layout
+        for name, examples in evals.items():
+            if name in same_table:
                 same_margin = np.array_equal(np.asarray(examples.margin), np.asarray(train.margin))
-                margin = train.margin if same_margin else examples.margin
+                margin = train.margin if all(train.shard.team.all_gather(same_margin)) else examples.margin
                 evals[name] = replace(examples, table=train.table, margin=margin)
             else:
                 evals[name] = examples.aligned(*layout, type(self).__name__)
-        loss, train, evals, attributes = self._task(train, evals)
+        return self._task(train, evals)
 
-        with announcing(self.verbose), open_backend(self.device, self.n_jobs, train.gpu_array) as backend:
-
-            def keep(state: FitState) -> None:
-                self.__dict__.update(
-                    attributes,
-                    model_=state.model(),
-                    evals_result_=state._history(),
-                    device_=backend.name,
-                    memory_=state._memory,
-                )
-
-            fit(backend, self, loss, train, evals, keep, earlier)
-        return self
+    def _keep(self, attributes: dict[str, Any], state: FitState) -> None:
+        self.__dict__.update(
+            attributes, model_=state.model(), evals_result_=state._history(), memory_=state._memory
+        )
 
     @property
-    def _continues(self) -> bool:
-        return bool(self.warm_start) and self.__sklearn_is_fitted__()
+    def _earlier(self) -> Model | None:
+        """The model that a warm start continues."""
+        return self.model_ if self.warm_start and self.__sklearn_is_fitted__() else None
 
     def plan_memory(
         self, n_rows: int, n_features: int, n_outputs: int = 1, eval_rows: Sequence[int] = ()
     ) -> MemoryPlan:
         """Return what a fit on unweighted arrays of numbers would allocate, with no data and no GPU.
 
-        `n_outputs` is the columns of y, or a classifier's classes. `eval_rows` has the size of each eval set.
+        `n_outputs` is the columns of y. `eval_rows` has the size of each eval set.
         The plan keeps to `memory_limit` if there is one, and raises a MemoryError if it cannot.
         """
         params.check_for_fit(self._declared, self)
@@ -108,7 +120,15 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         return Predictor(self.model_, getattr(self, "classes_", None), type(self).__name__, **resources)
 
     def _predict(self, answer: Answer, X: Any, margin: Any = None) -> Array:
+        if _is_on_cluster(X):
+            from tallyboost.distributed.predict import predict_lazily
+
+            return predict_lazily(self._predictor(), answer, X, margin)
         return self._predictor().predict(answer, X, margin)
+
+    def _predict_for_score(self, answer: Answer, X: Any) -> np.ndarray:
+        """In this process, so that a Dask collection is refused and not gathered."""
+        return to_host(self._predictor().predict(answer, X))
 
     def _staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
         return self._predictor().staged(answer, X, margin)
@@ -164,6 +184,10 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         return tags
 
 
+def _is_on_cluster(X: Any) -> bool:
+    return is_lazy(X) or hasattr(type(X), "_is_on_cluster")
+
+
 def _check_target_order(y: Any, other: Any, prefix: str) -> None:
     first, second = ([str(name) for name in getattr(frame, "columns", ())] for frame in (y, other))
     if first != second and sorted(first) == sorted(second):
@@ -171,7 +195,7 @@ def _check_target_order(y: Any, other: Any, prefix: str) -> None:
 
 
 def _eval_entries(eval_set: Any) -> dict[str, tuple[Any, ...]]:
-    """Return each eval set's name, with its index or key in `eval_set` and then its four parts."""
+    """Return each eval set's name, with its four parts and the prefix that names them in errors."""
     if eval_set is None:
         return {}
     shape = "a list, or a dict by name, of Datasets or of (X, y[, weight[, base_margin]])"
@@ -183,5 +207,5 @@ def _eval_entries(eval_set: Any) -> dict[str, tuple[Any, ...]]:
         if not isinstance(parts, list | tuple) or not 1 <= len(parts) <= 4:
             raise ValueError(f"eval_set must be {shape}, as in [(X, y)], but eval_set[{label!r}] is neither")
         name = str(label) if isinstance(eval_set, Mapping) else f"valid_{label}"
-        entries[name] = (label, *parts, *[None] * (4 - len(parts)))
+        entries[name] = (*parts, *[None] * (4 - len(parts)), f"eval_set[{label!r}]'s ")
     return entries

@@ -1,6 +1,6 @@
 """Binary, multiclass and multilabel classification."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +9,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from tallyboost import params
-from tallyboost.arrays import Array, to_host
+from tallyboost.arrays import Array
 from tallyboost.data.examples import Examples
 from tallyboost.estimators import scoring, tasks
 from tallyboost.estimators.base import TallyEstimator
 from tallyboost.losses.choice import for_classes
 from tallyboost.losses.objective import Objective
+from tallyboost.training.memory_plan import MemoryPlan
+from tallyboost.training.shapes import plan_without_data
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -26,11 +28,28 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
         classes_: np.ndarray = field(init=False)
 
     def _task(self, train: Examples, evals: dict[str, Examples]) -> tasks.Task:
-        classes = self.classes_ if self._continues else None
+        classes = self.classes_ if self._earlier else None
         return tasks.classification(self.loss, self.class_weight, classes, train, evals)
 
     def _loss_for(self, n_outputs: int) -> Objective:
         return for_classes(self.loss, max(n_outputs, 2))
+
+    def plan_memory(
+        self,
+        n_rows: int,
+        n_features: int,
+        n_outputs: int = 1,
+        eval_rows: Sequence[int] = (),
+        *,
+        multilabel: bool = False,
+    ) -> MemoryPlan:
+        """Return what a fit on unweighted arrays of numbers would allocate, with no data and no GPU.
+
+        `n_outputs` is the classes, or with `multilabel` the columns of y. `eval_rows` has the size of each
+        eval set. The plan keeps to `memory_limit` if there is one, and raises a MemoryError if it cannot.
+        """
+        params.check_for_fit(self._declared, self)
+        return plan_without_data(self, self._loss_for, n_rows, n_features, n_outputs, eval_rows, multilabel)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -54,7 +73,7 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy; for multilabel targets, the share of rows whose known labels are all right."""
-        predicted = to_host(self.predict(X))
+        predicted = self._predict_for_score("labels", X)
         y, weight = scoring.read(y, sample_weight, len(predicted))
         return scoring.accuracy(y, predicted, weight, self.model_.link == "logistic")
 

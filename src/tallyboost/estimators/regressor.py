@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from tallyboost import params
-from tallyboost.arrays import Array, to_host
+from tallyboost.arrays import Array
 from tallyboost.data.examples import Examples
 from tallyboost.estimators import scoring, tasks
 from tallyboost.estimators.base import TallyEstimator
@@ -38,7 +38,7 @@ class TallyRegressor(RegressorMixin, params.RegressorParameters, TallyEstimator)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over outputs and less unknown targets; for several quantiles, pinball D²."""
-        predicted = to_host(self.predict(X))
+        predicted = self._predict_for_score("values", X)
         y, weight = scoring.read(y, sample_weight, len(predicted))
         if isinstance(self.loss, Quantile) and self.loss.link is Link.SORTED:
             return scoring.pinball_d2(y, predicted, weight, np.ravel(self.loss.levels))

@@ -9,6 +9,7 @@ import numpy as np
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model, Tree
 from tallyboost.model.schema import Schema
+from tallyboost.params import Parameters
 from tallyboost.training.memory_plan import MemoryPlan
 
 
@@ -70,6 +71,16 @@ class Callback:
 
     def after_fit(self, state: FitState) -> None:
         """Called when the rounds end, also by an error or Ctrl-C."""
+
+
+def watchers_of(params: Parameters) -> list[Callback]:
+    """Return the callbacks that the user asked for: the progress display, then their own."""
+    watchers = [] if params.callbacks is None else list(params.callbacks)
+    if params.verbose:
+        from tallyboost.training.progress import reporter  # Rich is slow to import
+
+        watchers.insert(0, reporter(params.verbose, params.n_estimators))
+    return watchers
 
 
 class EarlyStopping(Callback):

@@ -1,0 +1,183 @@
+"""Moving bytes between the workers of a job, over connections that Dask made and secured."""
+
+import asyncio
+import selectors
+import socket
+import ssl
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from distributed.comm import Comm
+from distributed.protocol import to_serialize
+
+Frames: TypeAlias = list[np.ndarray]
+"""Arrays of bytes."""
+Allocate: TypeAlias = Callable[[int], np.ndarray]
+"""Gives the memory for a frame of that length."""
+_Pending: TypeAlias = deque[memoryview]
+
+CHECK_SECONDS = 0.2
+"""How often a waiting worker asks whether its job is still wanted. No wait ever times out."""
+
+_JOINED_BYTES = 64 << 10
+_GREETING = b"!"
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+class Stopped(Exception):
+    """This worker is well, but the job has ended elsewhere."""
+
+
+class Links(Protocol):
+    async def adopt(self, rank: int, comm: Comm, is_caller: bool) -> None:
+        """Take over a connection to `rank` on which nothing is in transit."""
+
+    def swap(self, destination: int, frames: Frames, source: int, tag: int, allocate: Allocate) -> Frames:
+        """Send `frames` and receive as many, at once. Both sides must give the same `tag`."""
+
+    def close(self) -> None: ...
+
+
+class SocketLinks:
+    """For TCP and TLS: the job's own thread drives each connection's socket.
+
+    So bytes go straight from and to the arrays, and no message waits for the event loop or is serialised.
+    A message is its tag, the length of each frame, and the frames.
+    """
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
+        self._sockets: dict[int, socket.socket] = {}
+        self._ungreeted: list[socket.socket] = []
+
+    async def adopt(self, rank: int, comm: Any, is_caller: bool) -> None:
+        stream = comm.stream
+        stream.io_loop.remove_handler(stream.socket)
+        own, stream.socket = stream.socket, socket.socket()  # for Dask to close in its place
+        comm.abort()
+        self._sockets[rank] = own
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # Dask's would drop a peer that is merely too busy to read
+            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
+        # The caller speaks first: until it has the socket too, Dask there would swallow what arrives.
+        if is_caller:
+            own.send(_GREETING)
+        else:
+            self._ungreeted.append(own)
+
+    def swap(self, destination: int, frames: Frames, source: int, tag: int, allocate: Allocate) -> Frames:
+        while self._ungreeted:
+            caller = self._ungreeted.pop()
+            self._transfer(caller, deque(), caller, _bytes_of([np.empty(len(_GREETING), np.uint8)]))
+        sender, receiver = self._sockets[destination], self._sockets[source]
+        header = np.array([tag, *map(len, frames)], np.int64)
+        unsent, their_header = _bytes_of([header, *frames]), np.empty_like(header)
+        if sum(map(len, unsent)) <= _JOINED_BYTES:
+            unsent = deque([memoryview(b"".join(unsent))])
+        self._transfer(sender, unsent, receiver, _bytes_of([their_header]), flush=False)
+        their_tag, *lengths = their_header.tolist()
+        _check_tag(tag, their_tag)
+        received = list(map(allocate, lengths))
+        self._transfer(sender, unsent, receiver, _bytes_of(received))
+        return received
+
+    def _transfer(
+        self,
+        sender: socket.socket,
+        unsent: _Pending,
+        receiver: socket.socket,
+        room: _Pending,
+        flush: bool = True,
+    ) -> None:
+        """Send and receive by turns, so that neither side waits for the other to read."""
+        while True:
+            sending = _advance(sender.send, unsent, selectors.EVENT_WRITE)
+            receiving = _advance(receiver.recv_into, room, selectors.EVENT_READ)
+            if not receiving and not (sending and flush):
+                return
+            awaited = {sender: sending}
+            awaited[receiver] = awaited.get(receiver, 0) | receiving
+            self._wait(awaited)
+
+    def _wait(self, awaited: dict[socket.socket, int]) -> None:
+        with _Selector() as selector:
+            for own, events in awaited.items():
+                if events:
+                    selector.register(own, events)
+            while not selector.select(CHECK_SECONDS):
+                self._check()
+
+    def close(self) -> None:
+        for own in self._sockets.values():
+            own.close()
+
+
+def _bytes_of(buffers: Iterable[np.ndarray]) -> _Pending:
+    return deque(buffer.data.cast("B") for buffer in buffers if buffer.size)
+
+
+def _advance(move: Callable[[memoryview], int], pending: _Pending, event: int) -> int:
+    """Move all that the socket takes or has. Return the event to wait for, or 0 when nothing is left."""
+    try:
+        while pending:
+            moved = move(pending[0])
+            if not moved:
+                raise ConnectionError("closed by the other side")
+            pending[0] = pending[0][moved:]
+            if not pending[0]:
+                pending.popleft()
+    except BlockingIOError:
+        return event
+    except ssl.SSLWantReadError:
+        return selectors.EVENT_READ
+    except ssl.SSLWantWriteError:
+        return selectors.EVENT_WRITE
+    except OSError as error:
+        raise Stopped(f"its connection to another worker broke: {error}") from None
+    return 0
+
+
+class MessageLinks:
+    """For every other protocol of Dask's: a message for each swap, through the worker's event loop."""
+
+    def __init__(self, run: Callable[[Any], Any], loop: asyncio.AbstractEventLoop) -> None:
+        self._run, self._loop = run, loop
+        self._comms: dict[int, Comm] = {}
+
+    async def adopt(self, rank: int, comm: Comm, is_caller: bool) -> None:
+        self._comms[rank] = comm
+
+    def swap(self, destination: int, frames: Frames, source: int, tag: int, allocate: Allocate) -> Frames:
+        message = [tag, *(to_serialize(frame.tobytes()) for frame in frames)]  # Dask may read them later
+
+        async def exchange() -> list[Any]:
+            both = self._comms[destination].write(message), self._comms[source].read()
+            return (await asyncio.gather(*both))[1]
+
+        try:
+            their_tag, *contents = self._run(exchange())
+        except OSError as error:
+            raise Stopped(f"its connection to another worker broke: {error}") from None
+        _check_tag(tag, their_tag)
+        received = [allocate(len(content)) for content in contents]
+        for frame, content in zip(received, contents, strict=True):
+            frame.data[:] = content
+        return received
+
+    def close(self) -> None:
+        for comm in self._comms.values():
+            with suppress(RuntimeError):  # the worker has closed, and its connections with it
+                asyncio.run_coroutine_threadsafe(_close(comm), self._loop)
+
+
+async def _close(comm: Comm) -> None:
+    with suppress(OSError):
+        await comm.close()
+
+
+def _check_tag(own: int, theirs: int) -> None:
+    """Workers that made different calls would otherwise add up unrelated numbers."""
+    if own != theirs:
+        raise RuntimeError("the workers are out of step: do they all run the same version of tallyboost?")

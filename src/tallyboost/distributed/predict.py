@@ -1,0 +1,136 @@
+"""Lazy predictions: a task for each partition, and one that holds the model."""
+
+import sys
+import uuid
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from distributed import get_worker
+
+from tallyboost import sizes
+from tallyboost.arrays import Array, beside, on_gpu
+from tallyboost.data.dataset import Dataset
+from tallyboost.data.examples import Examples
+from tallyboost.data.frames import library_of
+from tallyboost.distributed.dataset import DaskDataset
+from tallyboost.distributed.job import Outcome
+from tallyboost.distributed.launch import current_client, find_absence
+from tallyboost.distributed.placement import as_collection, is_array, joined, rows_of
+from tallyboost.lazy import is_lazy
+
+
+def predict_lazily(predictor: Any, answer: str, X: Any, margin: Any) -> dask.array.Array:
+    """Return what `predictor.predict` would, as a Dask array with a chunk for each partition of `X`."""
+    name = f"tallyboost-predict-{uuid.uuid4().hex}"
+    model = dask.delayed(predictor, name=f"tallyboost-model-{uuid.uuid4().hex}", traverse=False)
+    empty = predictor.empty(answer)
+    if isinstance(X, DaskDataset):
+        X._bins.empty.check_bins(predictor.model.schema)
+        return _from_shards(model, answer, X, margin, empty)
+    X = as_collection(X)
+    if X.ndim != 2:
+        raise ValueError(f"X must be a 2-D table, but got a {X.ndim}-D Dask {type(X).__name__}")
+    _check_columns(predictor, X)
+    lengths = X.chunks[0] if is_array(X) else (np.nan,) * X.npartitions
+    inputs = [_partitions(X), *([] if margin is None else [_partitions(_cut_like(margin, lengths))])]
+    layer: Any = {
+        (name, part, *[0] * (empty.ndim - 1)): (_Asking(answer), model.key, *(own.key for own in partitions))
+        for part, partitions in enumerate(zip(*inputs, strict=True))
+    }
+    graph = HighLevelGraph.from_collections(name, layer, [model, *(own[0] for own in inputs)])
+    return dask.array.Array(graph, name, (lengths, *zip(empty.shape[1:])), meta=_like(empty, X._meta))
+
+
+class _Asking:
+    def __init__(self, answer: str) -> None:
+        self._answer = answer
+
+    def __call__(self, predictor: Any, X: Any, margin: Any = None) -> Array:
+        if not X.shape[0]:
+            return _like(predictor.empty(self._answer), X)
+        return _one_of_several(predictor).predict(self._answer, X, margin)
+
+
+def _one_of_several(predictor: Any) -> Any:
+    """Dask runs a task on each of a worker's threads, so each takes one, and its share of the limit."""
+    try:
+        n_threads = get_worker().state.nthreads
+    except ValueError:  # one of Dask's schedulers for a single machine
+        n_threads = dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+    limit = sizes.parse(predictor.memory_limit)
+    return replace(predictor, n_jobs=predictor.n_jobs or 1, memory_limit=limit and max(limit // n_threads, 1))
+
+
+def _like(empty: np.ndarray, X: Any) -> Array:
+    """Return `empty` on the GPU if a prediction from `X` would be there."""
+    if empty.dtype.kind not in "biuf" or not (on_gpu(X) or library_of(X) == "cudf"):
+        return empty
+    with beside(X):
+        return sys.modules["cupy"].empty(empty.shape, empty.dtype)
+
+
+def _check_columns(predictor: Any, X: Any) -> None:
+    """Refuse the wrong columns now, and not when the result is computed."""
+    if is_array(X):
+        if np.isnan(X.shape[1]):
+            return
+        sample = np.zeros((1, X.shape[1]))
+    else:
+        sample = X._meta_nonempty
+    names, n_columns = predictor.model.schema.layout
+    Examples.read(sample).aligned(names, n_columns, predictor.estimator)
+
+
+def _partitions(collection: Any) -> list[Any]:
+    if is_array(collection):
+        return list(collection.to_delayed(optimize_graph=False).ravel())
+    # Optimising reads fewer columns from files, but may merge partitions, which callers pair with their own.
+    optimised = collection.to_delayed()
+    return optimised if len(optimised) == collection.npartitions else collection.to_delayed(False)
+
+
+def _cut_like(margin: Any, lengths: tuple[Any, ...]) -> Any:
+    margin = as_collection(margin) if is_lazy(margin) else _as_array(margin)
+    if is_array(margin) and not np.isnan([*lengths, margin.shape[0]]).any():
+        if margin.shape[0] != sum(lengths):
+            raise ValueError(f"base_margin has shape {margin.shape}, but X has {sum(lengths):,} rows")
+        return margin.rechunk({0: lengths})
+    if margin.npartitions != len(lengths):
+        raise ValueError(
+            f"base_margin has {margin.npartitions} partition(s) and X has {len(lengths)}, and their lengths "
+            "are unknown until they are computed: give base_margin the partitions of X"
+        )
+    return margin
+
+
+def _as_array(margin: Any) -> dask.array.Array:
+    return dask.array.from_array(margin if on_gpu(margin) else np.atleast_1d(margin), -1, name=False)
+
+
+def _from_shards(model: Any, answer: str, X: DaskDataset, margin: Any, empty: np.ndarray) -> dask.array.Array:
+    bins = X._bins
+    with current_client() as client:
+        if error := find_absence(client, list(bins.shards)):
+            raise error
+    margins = margin if margin is None else _partitions(_cut_like(margin, tuple(bins.lengths)))
+    chunks = {}
+    for address, shard in bins.shards.items():
+        own = bins.own(address)
+        pieces = margins and [margins[part] for part in own]
+        whole = dask.delayed(_predict_shard)(model, answer, shard, pieces)
+        bounds = accumulate((bins.lengths[part] for part in own), initial=0)
+        for part, (start, stop) in zip(own, pairwise(bounds), strict=True):
+            rows = dask.delayed(rows_of)(whole, start, stop)
+            chunks[part] = dask.array.from_delayed(rows, (stop - start, *empty.shape[1:]), meta=empty)
+    return dask.array.concatenate([chunks[part] for part in sorted(chunks)])
+
+
+def _predict_shard(predictor: Any, answer: str, shard: Outcome, margins: list[Any] | None) -> np.ndarray:
+    rows = Dataset._of(shard.value, 0)
+    n_jobs = predictor.n_jobs or get_worker().state.nthreads
+    return replace(predictor, n_jobs=n_jobs).predict(answer, rows, joined(margins))

@@ -1,0 +1,79 @@
+"""What a worker trains with: its device, threads and memory, and how its GPU reaches the others."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import psutil
+from distributed.comm import parse_address
+
+from tallyboost import sizes
+from tallyboost.arrays import Array
+from tallyboost.backends import open_backend
+from tallyboost.backends.protocol import Backend
+from tallyboost.distributed.job import Job
+
+_USABLE_SHARE = 0.9
+"""Of a worker's own memory limit. By default Dask kills a worker at 95%."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    backend: Backend
+    n_jobs: int
+    room: int | None
+    """The bytes that are this worker's to take, if that is less than what its device has free."""
+
+
+@contextmanager
+def claim(job: Job, device: str, n_jobs: int | None, near: Array | None) -> Iterator[Resources]:
+    """All workers take part, and get the same kind of device."""
+    n_jobs = n_jobs or job.worker.state.nthreads
+    backend = open_backend(device, n_jobs, near)
+    if any(job.team.all_gather(backend.name == "cpu")):  # GPUs would only wait for the others
+        backend = open_backend("cpu", n_jobs)
+    with backend, ExitStack() as stack:
+        if backend.name == "cpu":
+            places = job.team.all_gather(socket.gethostname())
+        else:
+            places = _connect_gpus(job, stack)
+        n_sharing = places.count(places[job.team.rank])
+        rooms = [backend.free_bytes() // n_sharing] if n_sharing > 1 else []
+        if backend.name == "cpu" and (limit := job.worker.memory_manager.memory_limit):
+            rooms.append(max(int(_USABLE_SHARE * limit) - psutil.Process().memory_info().rss, 2))
+        yield Resources(backend, n_jobs, min(rooms, default=None))
+
+
+@contextmanager
+def explaining_default(memory_limit: int | str | None) -> Iterator[None]:
+    try:
+        yield
+    except sizes.MemoryLimitError as error:
+        if memory_limit is not None:
+            raise
+        raise sizes.MemoryLimitError(
+            f"{error} With memory_limit=None, the limit is the worker's share of the free memory, within "
+            "what Dask allows it: add workers, or give them more memory"
+        ) from None
+
+
+def _connect_gpus(job: Job, stack: ExitStack) -> list:
+    """Return each worker's GPU. Without NCCL, their arrays go through the host."""
+    from tallyboost.distributed import nccl
+
+    team = job.team
+    gpus = team.all_gather(nccl.current_gpu())
+    # NCCL opens ports of its own, and encrypts nothing. It also refuses two workers on one GPU.
+    is_secured = job.worker.security.require_encryption or parse_address(job.address)[0] in ("tls", "wss")
+    if team.size == 1 or len(set(gpus)) < team.size or any(team.all_gather(is_secured)):
+        return gpus
+    if all(team.all_gather(nccl.library() is not None)):
+        team.gpus = stack.enter_context(nccl.NcclGroup(team, job.check))
+    else:
+        job.tell(
+            "warn",
+            "NCCL is not installed on every worker, so histograms go from GPU to GPU through the host, which "
+            "is slow: install nvidia-nccl-cu13, or nvidia-nccl-cu12 for CUDA 12",
+        )
+    return gpus

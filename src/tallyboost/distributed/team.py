@@ -1,0 +1,168 @@
+"""All-reduce and all-gather, in log2(workers) steps for any number of workers.
+
+Data is cut into a block for each worker, and a worker counts the blocks from its own. To reduce, it hands the
+far half of the blocks that it still holds to the worker where that half begins, until it is left with its own
+block's total. The same steps backwards give every block to everyone. Each worker so sends 2 (1 - 1/workers)
+times the data, which is the least possible, and packs it first.
+"""
+
+import pickle
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from tallyboost.arrays import Array, beside, on_gpu, to_host
+from tallyboost.backends.cpu import packing
+from tallyboost.collective import EXCHANGE_BYTES, Operation, Value
+from tallyboost.distributed.links import Allocate, Frames, Links
+
+if TYPE_CHECKING:
+    from tallyboost.distributed.nccl import NcclGroup
+
+Pieces: TypeAlias = Sequence[np.ndarray]
+"""1-D int64 views, taken end to end."""
+
+_GATHER_TAG = -1
+_CELL_BYTES = 8
+_BATCH_CELLS = EXCHANGE_BYTES // 6 // _CELL_BYTES
+"""Besides the arena, a batch may have a copy from a GPU, and Dask copies of the frames in transit."""
+_MOST_GATHERED_CELLS = (64 << 10) // _CELL_BYTES
+"""Up to here, everyone gets all the terms and adds them, which takes half the steps."""
+
+
+def steps(size: int) -> list[tuple[int, int]]:
+    """Return, for each step, the blocks that a worker keeps and those that it held."""
+    kept = -(-size // 2)
+    return [(kept, size), *steps(kept)] if size > 1 else []
+
+
+def peers(rank: int, size: int) -> set[int]:
+    return {(rank + sign * distance) % size for distance, _ in steps(size) for sign in (1, -1)}
+
+
+class Team:
+    """The `Collective` of a cluster. `check` raises once the job is no longer wanted."""
+
+    def __init__(self, rank: int, size: int, links: Links, check: Callable[[], None]) -> None:
+        self.rank, self.size = rank, size
+        self.gpus: NcclGroup | None = None
+        """Where there is one, it reduces the arrays on its GPU."""
+        self._links, self._check, self._steps = links, check, steps(size)
+        self._arena = _Arena()
+
+    def all_reduce(self, *arrays: Array, operation: Operation = "sum") -> None:
+        self._check()
+        if self.size == 1:
+            return
+        direct: list[Array] = []
+        others: list[Array] = []
+        for array in map(_flat, arrays):
+            (direct if self.gpus and self.gpus.holds(array) else others).append(array)
+        tag = zlib.crc32(f"{operation} {list(map(len, direct))} {list(map(len, others))}".encode())
+        if self.gpus and direct:
+            self._swap(-1, [_new_frame(0)], tag, _new_frame)  # NCCL itself would wait for ever on a mismatch
+            self.gpus.all_reduce(direct, operation)
+        for batch in _batches(others, _BATCH_CELLS):
+            on_host = list(map(to_host, batch))
+            is_small = self.size * sum(map(len, batch)) <= _MOST_GATHERED_CELLS
+            (self._reduce_whole if is_small else self._reduce_in_blocks)(on_host, operation, tag)
+            for piece, totals in zip(batch, on_host, strict=True):
+                if on_gpu(piece):
+                    with beside(piece):
+                        piece.set(totals)
+
+    def all_gather(self, value: Value) -> list[Value]:
+        self._check()
+        if self.size == 1:
+            return [value]
+        own = np.frombuffer(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.uint8)
+        frames = self._spread(own, _GATHER_TAG, _new_frame)[1:]
+        del own
+        values = [value, *(pickle.loads(frames.pop(0).data) for _ in range(self.size - 1))]
+        return [values[rank - self.rank] for rank in range(self.size)]
+
+    def _reduce_whole(self, pieces: Pieces, operation: Operation, tag: int) -> None:
+        own = np.concatenate(pieces).view(np.uint8)
+        terms = np.array(self._spread(own, tag, _new_frame)).view(np.int64)
+        totals = terms.sum(axis=0) if operation == "sum" else terms.max(axis=0)
+        for piece in pieces:
+            piece[:], totals = totals[: len(piece)], totals[len(piece) :]
+
+    def _reduce_in_blocks(self, pieces: Pieces, operation: Operation, tag: int) -> None:
+        n_runs = -(-sum(map(len, pieces)) // (self.size * packing.RUN))
+        blocks: list[Pieces] = list(_batches(pieces, n_runs * packing.RUN))
+        blocks += [[]] * (self.size - len(blocks))
+        blocks = blocks[self.rank :] + blocks[: self.rank]
+        action = packing.ADD if operation == "sum" else packing.MAXIMUM
+        arena = self._arena
+        for kept, held in self._steps:
+            arena.clear()
+            frames = list(map(arena.pack, blocks[kept:held]))
+            _unpack(self._swap(kept, frames, tag, arena.allocate), blocks, action)
+        arena.clear()
+        _unpack(self._spread(arena.pack(blocks[0]), tag, arena.allocate)[1:], blocks[1:], packing.SET)
+
+    def _spread(self, own: np.ndarray, tag: int, allocate: Allocate) -> Frames:
+        """Return every worker's frame, counting from this one."""
+        frames = [own]
+        for kept, held in reversed(self._steps):
+            frames += self._swap(-kept, frames[: held - kept], tag, allocate)
+        return frames
+
+    def _swap(self, distance: int, frames: Frames, tag: int, allocate: Allocate) -> Frames:
+        destination, source = (self.rank + distance) % self.size, (self.rank - distance) % self.size
+        return self._links.swap(destination, frames, source, tag, allocate)
+
+
+def _flat(array: Array) -> Array:
+    if array.dtype != np.int64 or not array.flags.c_contiguous:
+        raise TypeError("only contiguous int64 arrays can be reduced in place")
+    return array.reshape(-1)
+
+
+def _batches(arrays: Sequence[Array], n_cells: int) -> Iterator[list[Array]]:
+    """Cut the arrays, taken end to end, into lists of views with `n_cells` in each but the last."""
+    batch, room = [], n_cells
+    for rest in arrays:
+        while len(rest):
+            batch.append(rest[:room])
+            rest, room = rest[room:], room - len(batch[-1])
+            if not room:
+                yield batch
+                batch, room = [], n_cells
+    if batch:
+        yield batch
+
+
+def _new_frame(n_bytes: int) -> np.ndarray:
+    return np.empty(n_bytes, np.uint8)
+
+
+class _Arena:
+    """Memory for a step's frames. Dask's workers free pages at once, and new ones cost more than sending."""
+
+    def __init__(self) -> None:
+        self._words, self._used = np.empty(_BATCH_CELLS * packing.most_words(1), np.int32), 0
+
+    def clear(self) -> None:
+        self._used = 0
+
+    def allocate(self, n_bytes: int) -> np.ndarray:
+        start, self._used = self._used, self._used + n_bytes // self._words.itemsize
+        return self._words[start : self._used].view(np.uint8)
+
+    def pack(self, block: Pieces) -> np.ndarray:
+        start = self._used
+        for piece in block:
+            self._used = packing.pack(piece, self._words, self._used)
+        return self._words[start : self._used].view(np.uint8)
+
+
+def _unpack(frames: Frames, blocks: Sequence[Pieces], action: int) -> None:
+    """Apply each frame to the block in its position."""
+    for frame, block in zip(frames, blocks[: len(frames)], strict=True):
+        words, end = frame.view(np.int32), 0
+        for piece in block:
+            end = packing.unpack(words, end, piece, action)
