@@ -128,7 +128,7 @@ class Ranker:
     def _score_keys(self, output: int, part: slice) -> Array:
         """CuPy's float comparisons flush tiny values to zero."""
         bits = self._rows.scores[output, part].view(np.int32)
-        return self._backend.xp.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+        return (bits & 0x7FFFFFFF) * (bits >> 31 | 1)  # the size times the sign, so that -0.0 equals 0.0
 
     def _logistic_keys(self, output: int, part: slice) -> Array:
         return self._linked(Link.LOGISTIC, self._raw(output, part)).view(np.int64)
