@@ -5,13 +5,19 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
+from tallyboost.collective import Alone
 from tallyboost.data.vectors import read_target, read_weight
+from tallyboost.weights import check_some_positive
 
 
 def read(y: Any, weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None]:
     y = read_target(y, n_rows, "y", warn=False)
     y = y.astype(np.float32) if y.dtype == np.float16 else y
-    return y, None if weight is None else read_weight(weight, n_rows, "sample_weight")
+    if weight is None:
+        return y, None
+    weight = read_weight(weight, n_rows, "sample_weight")
+    check_some_positive(weight, Alone())
+    return y, weight.astype(np.float64, copy=False)
 
 
 def r2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None) -> float:
