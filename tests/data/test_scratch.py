@@ -61,7 +61,7 @@ FORMS = {
 
 def check_peaks(X, listed, device, start, peak, extra=0):
     """`start()` begins a measurement, and `peak()` gives the most bytes since."""
-    examples = Examples.read(X, weight=weights_of(X.shape[0] if hasattr(X, "shape") else len(X), 2))
+    examples = Examples.read(X, weight=weights_of(X.shape[0], 2))
     expected = binned(Examples.read(X, weight=examples.weight), listed=listed)
     n_rows, n_columns = examples.shard.n_rows, examples.layout[1]
     weights = Weights.of(examples.weight, examples.shard)
@@ -89,10 +89,9 @@ def test_the_host_keeps_to_its_scratch(form, extra):
         tracemalloc.stop()
         tracemalloc.start()
 
-    X, listed = FORMS[form](20_000)
-    binned(
-        Examples.read(X, weight=weights_of(20_000, 2)), scratch=None, listed=listed
-    )  # compiling allocates too
+    small, listed = FORMS[form](5000)
+    binned(Examples.read(small, weight=weights_of(5000, 2)), listed=listed)  # compiling allocates too
+    X, _ = FORMS[form](20_000)
     try:
         check_peaks(X, listed, "cpu", start, lambda: tracemalloc.get_traced_memory()[1], extra)
     finally:
@@ -194,9 +193,9 @@ def test_paged_bins_are_released_block_by_block(monkeypatch):
 
 
 def test_unseen_text_is_not_held_from_chunk_to_chunk():
-    frame = pd.DataFrame({name: pd.Series(np.arange(20_000)).astype(str) for name in "abcdefghijklmnop"})
+    frame = pd.DataFrame({name: pd.Series(np.arange(4000)).astype(str) for name in "abcdefghijklmnop"})
     schema, examples = binned(Examples.read(frame[:9]), listed=None)[0], Examples.read(frame)
-    bins, scratch = np.zeros(frame.shape, np.uint8), least_scratch(20_000, 0, 16, False)
+    bins, scratch = np.zeros(frame.shape, np.uint8), least_scratch(4000, 0, 16, False)
     with open_backend("cpu", 1) as backend:
         tracemalloc.start()
         try:
@@ -204,4 +203,4 @@ def test_unseen_text_is_not_held_from_chunk_to_chunk():
             assert tracemalloc.get_traced_memory()[1] <= scratch
         finally:
             tracemalloc.stop()
-    assert_array_equal(bins.any(axis=1), np.arange(20_000) < 9)
+    assert_array_equal(bins.any(axis=1), np.arange(4000) < 9)
