@@ -87,10 +87,16 @@ def test_regression_needs_numbers_in_range():
 @pytest.mark.parametrize("dtype", [np.float32, np.int16])
 def test_numbers_are_not_copied(container, dtype):
     given = container(np.ones(200_000, dtype))
+    read_target(given, len(given), "y")  # imports what the container needs
     for read in (read_target, read_weight, read_margin):
         array, kept, temporary = traced(lambda read=read: read(given, len(given), "v"))
         assert array.dtype == dtype
         assert kept + temporary < len(given) // 2
+
+
+def test_a_dictionary_of_numbers_is_not_text():
+    assert read_target(pa.array([5, 7, 5]).dictionary_encode(), 3, "y").tolist() == [5, 7, 5]
+    assert read_target(pd.Series([5, 7, 5], dtype="category"), 3, "y").tolist() == [5, 7, 5]
 
 
 def test_a_batch_may_be_empty_or_weigh_nothing():

@@ -7,7 +7,6 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
@@ -17,6 +16,7 @@ from tallyboost.backends import adopt_gpu_array
 from tallyboost.data.columns import is_missing
 from tallyboost.data.frames import library_of
 from tallyboost.data.table import host_array
+from tallyboost.data.text_labels import shared_text
 
 _LARGEST_WEIGHT = 1e30
 _OBJECT_ROWS = 1 << 15
@@ -24,7 +24,7 @@ _OBJECT_ROWS = 1 << 15
 
 def read_target(y: Any, n_rows: int, name: str, warn: bool = True) -> np.ndarray:
     """Return `y` as a 1-D array of numbers or labels, none missing or infinite, or as a table of numbers."""
-    array = _shared_text(y)
+    array = shared_text(y)
     if array is None:
         array = _on_host(_dense(y) if sparse.issparse(y) else y, name)
     if array.ndim == 2 and array.shape[1] > 1:
@@ -43,28 +43,6 @@ def read_target(y: Any, n_rows: int, name: str, warn: bool = True) -> np.ndarray
     if array.dtype.kind in "mM":
         _refuse(np.isnat(array), name, "NaT")
     return array
-
-
-def _shared_text(y: Any) -> np.ndarray | None:
-    """Return a series of text as references to few strings, where NumPy would make one for each row."""
-    series = nw.from_native(y, series_only=True, pass_through=True) if not library_of(y) else y
-    if isinstance(series, nw.Series):
-        if series.dtype not in (nw.String, nw.Categorical, nw.Enum) or series.null_count():
-            return None
-        if series.dtype == nw.Categorical and not all(isinstance(v, str) for v in series.head(1).to_list()):
-            return None  # an Arrow dictionary may hold any type
-    elif library_of(y) != "pandas" or getattr(getattr(y, "dtype", None), "type", None) is not str:
-        return None
-    labels = np.empty(len(series), object)
-    for rows in row_ranges(len(labels), _OBJECT_ROWS):
-        if isinstance(series, nw.Series):
-            text = series[rows].cast(nw.String)
-            levels = text.unique().to_list()
-            codes = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32).to_numpy()
-        else:
-            codes, levels = getattr(series, "array", series)[rows].factorize()
-        labels[rows] = np.array([*levels, None], object)[codes]  # pandas codes a missing value as -1
-    return labels
 
 
 def _dense(matrix: Any) -> np.ndarray:
