@@ -68,7 +68,7 @@ def test_quantiles_are_those_of_repeated_rows(n_rows, dtype):
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_tiles_threads_and_layouts_change_no_bit(kind):
     rng = np.random.default_rng(1)
-    table = np.tile(awkward_table(rng, 1200), 17)
+    table = np.tile(awkward_table(rng, 300), 65)
     weight, threads = WEIGHTS[kind](rng, len(table)), ThreadPool(3)
     expected = summary(columns_of(table, weight))
     assert_array_equal(

@@ -16,7 +16,7 @@ _BYTES_PER_CELL = 88  # of a tile's temporaries: `portable.exp` makes the most
 _CELLS_PER_THREAD = 1 << 14
 _CACHED_CELLS = 1 << 16
 _MOST_CELLS = 1 << 18
-_MOST_COLUMNS = 128
+_MOST_COLUMNS = 512  # whole rows are read several times faster than pieces of them
 _FEW_COLUMNS = 32
 
 

@@ -15,6 +15,7 @@ from tallyboost.losses.choice import REGRESSION_LOSSES, for_classes, for_regress
 from tallyboost.metrics.truth import Truth
 from tallyboost.training import holdout
 from tallyboost.training.targets import Targets, temporary_bytes, without_unknown_rows
+from tests.problems import squared_error
 from tests.vectors import WEIGHTS, examples_of, in_teams, traced
 
 ONE_THREAD = ThreadPool(1)
@@ -168,7 +169,7 @@ def test_teams_hold_out_the_rows_with_the_least_draws(kind, way):
 
 
 @pytest.mark.parametrize("name", ["squared_error", "huber", "tweedie", "log_loss", "quantiles", "softmax"])
-@pytest.mark.parametrize(("n_rows", "n_columns"), [(12_000, 1), (300_000, 1), (30_000, 3), (3_000, 200)])
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(12_000, 1), (300_000, 1), (30_000, 3), (600, 1_000)])
 @pytest.mark.parametrize("kind", ["whole with zeros", "fractional"])
 def test_targets_keep_to_their_memory(name, n_rows, n_columns, kind):
     examples = problem(name, kind, n_rows, n_columns, has_margin=name != "log_loss")
@@ -200,3 +201,18 @@ def test_labels_and_held_out_rows_keep_to_their_memory(n_rows, dtype):
     (_, _, held_out), kept, temporary = traced(lambda: holdout.split(params, task[1], True))
     assert kept <= 8 * n_rows + 13 * len(held_out) + SMALL_OBJECTS
     assert temporary <= temporary_bytes(n_rows, 1)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", squared_error])
+def test_narrow_types_give_the_model_of_float64(device, loss):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 2)), rng.integers(0, 9, (200, 2))
+    weight, margin = rng.integers(0, 4, 200), rng.integers(-8, 8, (200, 2)) / 8
+    model = tb.TallyRegressor(loss=loss, n_estimators=2, eval_metric=["r2", "mae"], device=device)
+
+    def outcome(*types):
+        vectors = [v.astype(dtype) for v, dtype in zip((y, weight, margin), types, strict=True)]
+        model.fit(X, *vectors[:2], eval_set=[(X[:50], *(v[:50] for v in vectors))], base_margin=vectors[2])
+        return model.model_.fingerprint(), model.evals_result_, model.predict(X, vectors[2]).tolist()
+
+    assert outcome(np.uint8, ">i2", ">f2") == outcome(float, float, float)

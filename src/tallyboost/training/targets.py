@@ -1,5 +1,6 @@
 """Checking a set's targets against the loss, and putting them in the form that the kernels take."""
 
+import mmap
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from tallyboost.weights import Weights, check_some_positive, editable
 _LARGEST_SCORE = 1e30
 _SMALLEST_SPREAD = 1e-36
 _TILE_ROWS = 1 << 15
+_PAGES_PER_TASK = 1 << 12
 
 
 def temporary_bytes(n_rows: int, n_columns: int) -> int:
@@ -121,6 +123,9 @@ class Targets:
             if self.weights.values is not None and self.weights.has_zeros:
                 out[:, np.flatnonzero(self.weights.values[rows] == 0)] = harmless[outputs, None]
 
+        # A tile writes to every output, so threads would all wait for the same fresh pages at once.
+        pages = self.target.reshape(-1)[:: mmap.PAGESIZE // self.target.itemsize]
+        y.tiling.threads.run(lambda own, _: pages[own].fill(0), row_ranges(len(pages), _PAGES_PER_TASK))
         y.tiling.run(write, len(self.y), slice(0, y.n_columns))
 
     def _check_domain(self, y: Columns) -> None:
