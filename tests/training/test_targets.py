@@ -203,7 +203,7 @@ def test_labels_and_held_out_rows_keep_to_their_memory(n_rows, dtype):
     assert temporary <= temporary_bytes(n_rows, 1)
 
 
-@pytest.mark.parametrize("loss", ["squared_error", "poisson", squared_error])
+@pytest.mark.parametrize("loss", ["poisson", squared_error])
 def test_narrow_types_give_the_model_of_float64(device, loss):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 2)), rng.integers(0, 9, (200, 2))
@@ -215,4 +215,8 @@ def test_narrow_types_give_the_model_of_float64(device, loss):
         model.fit(X, *vectors[:2], eval_set=[(X[:50], *(v[:50] for v in vectors))], base_margin=vectors[2])
         return model.model_.fingerprint(), model.evals_result_, model.predict(X, vectors[2]).tolist()
 
-    assert outcome(np.uint8, ">i2", ">f2") == outcome(float, float, float)
+    assert (
+        outcome(np.uint8, ">i2", np.float16)
+        == outcome(">i4", np.float32, ">f4")
+        == outcome(float, float, float)
+    )

@@ -107,10 +107,10 @@ def check_margin_outputs(margin: Array | None, n_outputs: int, name: str) -> Non
 
 
 def as_numbers(array: Array, name: str) -> Array:
-    """Return finite booleans, integers or floats of at most 64 bits."""
+    """Return finite booleans, integers or floats, of a type that a GPU takes too."""
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} must hold numbers, not dates or durations")
-    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8 or not array.dtype.isnative:
         try:
             array = array.astype(np.float64)
         except (TypeError, ValueError) as error:

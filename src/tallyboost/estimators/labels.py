@@ -16,6 +16,7 @@ from tallyboost.weights import Weights, check_some_positive
 
 _FIRST_ROWS = 4096
 _TILE_ROWS = 1 << 14
+_LISTED_ROWS = 512  # each becomes a Python object
 _FEW_CLASSES = 8
 
 
@@ -90,12 +91,8 @@ def _positions(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return each label's position in `classes`, or -1."""
     if y.dtype.kind not in "biuf" or classes.dtype.kind not in "biuf":
         known = {label: position for position, label in enumerate(classes.tolist())}
-        labels = (
-            y
-            if y.dtype.kind == "O"
-            else chain.from_iterable(y[rows].tolist() for rows in row_ranges(len(y), 512))
-        )
-        return np.fromiter(map(known.get, labels, repeat(-1)), np.int32, len(y))
+        pieces = (y[rows].tolist() for rows in row_ranges(len(y), _LISTED_ROWS))
+        return np.fromiter(map(known.get, chain.from_iterable(pieces), repeat(-1)), np.int32, len(y))
     if len(classes) <= _FEW_CLASSES:
         positions = np.full(len(y), -1, np.int8)
         for position, label in enumerate(classes):

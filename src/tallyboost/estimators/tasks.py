@@ -21,7 +21,7 @@ def regression(loss: Any, train: Examples, evals: dict[str, Examples]) -> Task:
         y = examples.target
         return (
             examples
-            if y.dtype.kind in "biuf" or y.ndim > 1
+            if y.dtype.kind == "f" or y.ndim > 1
             else replace(examples, y=as_numbers(y, f"{examples.prefix}y"))
         )
 

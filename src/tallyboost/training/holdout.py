@@ -11,7 +11,7 @@ from tallyboost.params import ClassifierParameters, Parameters
 from tallyboost.selection import Selection
 from tallyboost.weights import Weights, editable
 
-_TILE_ROWS = 1 << 13
+_TILE_ROWS = 1 << 14
 
 
 def split(params: Parameters, examples: Examples, by_class: bool) -> tuple[Examples, Examples, np.ndarray]:
@@ -68,9 +68,9 @@ def _least_draws(
     counts = np.array([_count(size, fraction) for size in sizes])
     selection = Selection(counts, weights.shard.team)
     while not selection.is_done:
-        lows, highs = selection.lows, selection.highs
+        lows, width = selection.lows, selection.highs[0] - selection.lows[0]
         for strata, keys in draws():
-            found = (keys >= lows[strata]) & (keys <= highs[strata])
+            found = np.flatnonzero(keys - lows[strata] <= width)  # smaller keys wrap around
             selection.count(strata[found], keys[found], None)
         selection.narrow()
     limits, is_split = selection.highs, counts > 0
