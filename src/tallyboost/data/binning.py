@@ -142,8 +142,14 @@ def _cut_table(columns: Sequence[Column], dtype: np.dtype) -> np.ndarray:
         exact = np.full(table[some].shape, np.inf)
         for row, column in zip(exact, columns[some], strict=True):
             row[: len(column.cuts)] = column.cuts
-        # Rounded down, a cut is below exactly the same float32 values as before.
-        with np.errstate(over="ignore", under="ignore"):
-            rounded = exact.astype(dtype)
-            table[some] = np.where(rounded > exact, np.nextafter(rounded, dtype.type(-np.inf)), rounded)
+        table[some] = exact if dtype == exact.dtype else _rounded_down(exact)
     return table
+
+
+def _rounded_down(cuts: np.ndarray) -> np.ndarray:
+    """Return float32 cuts that are below exactly the same float32 values. `np.nextafter` is slower."""
+    with np.errstate(over="ignore", under="ignore"):
+        rounded = cuts.astype(np.float32)
+    bits = rounded.view(np.int32)
+    bits -= (rounded > cuts) * (bits >> 31 | 1)  # negative floats grow in size as their bits do
+    return rounded
