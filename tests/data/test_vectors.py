@@ -122,13 +122,12 @@ def test_a_whole_set_must_weigh_something(estimator):
         ("^", lambda: model.fit(X, np.column_stack([Y > 0, np.where(Y, np.nan, 1)]), zeros)),
         ("^", lambda: model.set_params(early_stopping_rounds=2).fit(X, Y, zeros)),
         (r"eval_set\[0\]'s ", lambda: model.fit(X, Y, eval_set=[(X, Y, zeros)])),
+        ("^", lambda: model.score(X, Y, zeros)),
         ("^", lambda: tb.Dataset(X, Y, zeros)),
         ("^", lambda: tb.Dataset(X, Y, zeros, reference=tb.Dataset(X, Y))),
     ]:
         with pytest.raises(ValueError, match=f"{name}sample_weight is zero for every row"):
             action()
-    with pytest.raises(ValueError, match="zero"):
-        model.score(X, Y, zeros)
 
 
 @pytest.mark.parametrize(
