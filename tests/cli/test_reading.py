@@ -103,6 +103,7 @@ def test_unclear_cells_are_refused(cells, message):
         ("a,b\n1,2\n3,4\n5,6,7\n", "Line: 4"),
         ("a,b\n1,2\n3\n5,6\n", "Line: 3"),
         ('a,b\n1,"x\n3,4\n', "unterminated quote"),
+        pytest.param(f"a,b\n1,2\n{'x' * 9_000_000},4\n", "Line: 3", id="long line"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (b"PAR1 cut short", "cannot read file.csv"),
     ],

@@ -30,22 +30,25 @@ def check_path(output: Path, *inputs: Path) -> None:
 def write_table(path: Path, batches: Iterable[dict[str, np.ndarray]]) -> int:
     """Write Parquet or CSV, as the suffix says, and return the number of rows."""
     form = "FORMAT parquet" if path.suffix.lower() == ".parquet" else "FORMAT csv, HEADER true"
-    n_rows, pieces = 0, []
+    doing, n_rows, pieces = f"write {path}", 0, []
     # DuckDB cannot add to a file, so each batch is a small file beside the output, and one query joins them.
     with (
         files.replacing(path) as temporary,
         tempfile.TemporaryDirectory(prefix=".tallyboost-", dir=temporary.parent) as folder,
-        database.connect(threads=1) as connection,
-        database.explaining(f"write {path}"),
+        database.connect(doing) as connection,
     ):
         for columns in batches:
             plain = {name: v.astype(object) if v.dtype.kind in "UT" else v for name, v in columns.items()}
             piece = Path(folder, f"{n_rows}.parquet")
-            connection.register("batch", plain).table("batch").write_parquet(str(piece))
+            with database.explaining(doing):
+                connection.register("batch", plain).table("batch").write_parquet(str(piece))
             pieces.append(database.location(piece))
             n_rows += len(next(iter(columns.values())))
         joined = f"FROM read_parquet([{', '.join(pieces)}], hive_partitioning = false)"
-        connection.execute(f"COPY ({joined}) TO {database.quoted(str(temporary))} ({form})")
+        with database.explaining(doing):
+            connection.execute(
+                f"COPY ({joined}) TO {database.quoted(str(temporary))} ({form}, USE_TMP_FILE false)"
+            )
     return n_rows
 
 

@@ -104,11 +104,12 @@ def _guess_layout(
     table: FileTable, target_names: Sequence[str], task: str | None, categorical: Sequence[str]
 ) -> _Layout:
     found = find_targets(table, target_names)
-    names = [cells.name for cells in found]
+    table.survey()
+    names, target_kind = [cells.name for cells in found], targets.guess_kind(found, task)
     if both := [name for name in names if name in categorical]:
         raise ValueError(f"--categorical-features lists the target {both[0]!r}: use --task classification")
     features = guess_kinds(table, names, categorical, "list the column in --categorical-features")
-    return _Layout(names, targets.guess_kind(found, task), features)
+    return _Layout(names, target_kind, features)
 
 
 def _warn_of_header(table: FileTable, layout: _Layout, y: np.ndarray) -> None:

@@ -14,18 +14,20 @@ _QUIET = "SET enable_progress_bar = false"
 
 
 @contextmanager
-def connect(threads: int) -> Iterator[Connection]:
-    """Yield a database that downloads nothing."""
+def connect(doing: str) -> Iterator[Connection]:
+    """Yield a database that downloads nothing, and has one thread to begin with."""
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "temp_directory": "",  # else it spills into the working folder
-        "threads": threads,
+        "threads": 1,
     }
-    with duckdb.connect(config=config) as connection:
+    with explaining(doing):
+        connection = duckdb.connect(config=config)
         connection.execute(f"{_QUIET}; SET GLOBAL TimeZone = 'UTC'")
         if connection.sql("FROM duckdb_settings() WHERE name = 'read_ahead_depth'").fetchall():
             connection.execute("SET GLOBAL read_ahead_depth = 0")  # else it fetches files far ahead of us
+    with connection:
         yield connection
 
 
@@ -39,12 +41,10 @@ def explaining(doing: str) -> Iterator[None]:
     """Make DuckDB's errors read "cannot `doing`: why"."""
     try:
         yield
-    except duckdb.Error as error:
-        raise ValueError(f"cannot {doing}: {_cause(error)}") from error
-    except RuntimeError as error:
+    except (duckdb.Error, RuntimeError) as error:
         if str(error) == "Query interrupted":  # all that DuckDB leaves of Ctrl-C
             raise KeyboardInterrupt from None
-        raise
+        raise ValueError(f"cannot {doing}: {_cause(error)}") from error
 
 
 def quoted(text: str) -> str:
@@ -57,7 +57,7 @@ def location(path: Path) -> str:
     return quoted(glob.escape(str(path.absolute())))
 
 
-def _cause(error: duckdb.Error) -> str:
+def _cause(error: Exception) -> str:
     """Leave out DuckDB's advice, which names options that we do not have."""
     if "state machine reached an invalid state" in str(error):
         return "it is not well-formed CSV. Look for mixed line ends (LF and CRLF) or a stray quote"

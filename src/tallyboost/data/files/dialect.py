@@ -11,7 +11,6 @@ UNNAMED = "Unnamed: "
 
 _SEPARATORS = ",;\t|"
 _GZIP = b"\x1f\x8b"
-_BUFFER_BYTES = 4 << 20
 
 
 def describe(path: Path, start: bytes) -> tuple[list[str], str]:
@@ -25,10 +24,11 @@ def describe(path: Path, start: bytes) -> tuple[list[str], str]:
     if not names:
         raise ValueError(f"{path} has no header: its first line must name the columns")
     columns = ", ".join(f"c{position}: 'VARCHAR'" for position in range(len(names)))
+    # A smaller buffer_size would save memory, but DuckDB drops a last line that is longer than its buffer.
     rows = f"""read_csv(
         {location(path)}, delim = {quoted(separator)}, columns = {{{columns}}},
         compression = '{"gzip" if zipped else "none"}', header = true, quote = '"', escape = '"',
-        auto_detect = false, strict_mode = true, hive_partitioning = false, buffer_size = {_BUFFER_BYTES}
+        auto_detect = false, strict_mode = true, hive_partitioning = false
     )"""
     return [name.strip() or f"{UNNAMED}{position}" for position, name in enumerate(names)], rows
 

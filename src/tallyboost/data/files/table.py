@@ -16,7 +16,7 @@ from tallyboost.data.files.sources import Source
 from tallyboost.model.schema import Kind
 
 _MOST_LISTED = 12
-_THREAD_BYTES, _COLUMN_BYTES = 16 << 20, 2 << 20
+_THREAD_BYTES, _COLUMN_BYTES = 48 << 20, 2 << 20
 """About what each of DuckDB's threads holds, and more for each column: wide tables get fewer threads."""
 _AMPLE_BYTES = 512 << 20
 
@@ -88,14 +88,15 @@ def open_table(
     paths: Sequence[Path], n_jobs: int | None, memory_limit: int | str | None = None
 ) -> Iterator[FileTable]:
     room = min(sizes.parse(memory_limit) or _AMPLE_BYTES, _AMPLE_BYTES)
-    with database.connect(threads=1) as connection:
+    with database.connect(f"read {paths[0]}") as connection:
         first, *others = sources = [Source.open(connection, path) for path in paths]
         positions = {source: _positions(source, first) for source in sources}
         if not (filled := [source for source in sources if source.n_rows != 0]):
             more = f", and neither have the {len(others):,} other files" if others else ""
             raise ValueError(f"{first.path} has no data rows{more}")
         n_threads = min(room // (_THREAD_BYTES + _COLUMN_BYTES * len(first.names)), ThreadPool(n_jobs).size)
-        connection.execute(f"SET threads = {max(n_threads, 1)}")
+        with database.explaining(f"read {first.path}"):
+            connection.execute(f"SET threads = {max(n_threads, 1)}")
         columns = [
             Cells(name, [Part(source, positions[source][column]) for source in filled])
             for column, name in enumerate(first.names)
