@@ -12,7 +12,9 @@ def test_the_parameters_page_is_current():
     assert (ROOT / "docs" / "parameters.md").read_text(encoding="utf-8") == page, "run `make docs`"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/outputs.md", "docs/losses.md", "docs/memory.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/outputs.md", "docs/losses.md", "docs/memory.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

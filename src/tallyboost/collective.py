@@ -6,12 +6,12 @@ same order, from one thread, so whatever steers a branch around such a call must
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from tallyboost.arrays import Array
+from tallyboost.caching import cached_property
 
 Operation: TypeAlias = Literal["sum", "max"]
 Value = TypeVar("Value")

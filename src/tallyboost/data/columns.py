@@ -4,13 +4,13 @@ import datetime
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from tallyboost.arrays import Array, as_type, namespace, to_host
+from tallyboost.caching import cached_property
 from tallyboost.model.schema import Level
 
 ALL_ROWS = slice(None)

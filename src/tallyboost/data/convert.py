@@ -1,13 +1,13 @@
 """Turning a column's values into floats: categories by position, times in seconds, and NaN for missing."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from tallyboost.arrays import Array, namespace
+from tallyboost.caching import cached_property
 from tallyboost.data.columns import (
     Categories,
     Numbers,

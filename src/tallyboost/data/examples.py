@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost import paging
 from tallyboost.arrays import Array, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.collective import Collective, Shard
@@ -108,6 +109,12 @@ class Examples:
     @property
     def binned(self) -> BinnedTable | None:
         return self.table if isinstance(self.table, BinnedTable) else None
+
+    def release(self) -> None:
+        """Take what has been read of a Dataset's file out of memory, until it is next used."""
+        if self.binned:
+            for array in (self.binned.bins, *self.binned.codes.values(), self.y, self.weight, self.margin):
+                paging.release(array)
 
     def learn_schema(
         self,

@@ -19,6 +19,7 @@ from tallyboost.backends.layout import N_SIZES
 from tallyboost.backends.workspace import Workspace
 from tallyboost.collective import EXCHANGE_BYTES
 from tallyboost.data.scratch import least_scratch
+from tallyboost.losses.custom import Custom
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import TREE_NODE
 from tallyboost.model.schema import row_width
@@ -109,7 +110,10 @@ def _target_rows(job: Job) -> int:
 
 
 def _vector_bytes(job: Job, rows: SetShape) -> int:
-    return 4 * rows.n_rows * rows.has_weights + (0 if job.on_gpu else rows.vector_bytes)
+    """Only metrics and a user's loss go on reading a file's vectors."""
+    is_read = rows is not job.train or isinstance(job.loss, Custom) or bool(job.params.verbose)
+    on_host = rows.vector_bytes + rows.mapped_bytes * is_read
+    return 4 * rows.n_rows * rows.has_weights + (0 if job.on_gpu else on_host)
 
 
 def _bins(job: Job, schedule: Schedule, plan: Any) -> dict[str, int]:
@@ -180,7 +184,7 @@ def _finishing(job: Job, schedule: Schedule, plan: Any) -> int:
 
 def _preparing_targets(job: Job) -> int:
     n_rows = max(rows.n_rows for rows in (job.train, *job.evals.values()))
-    return 0 if job.on_gpu else temporary_bytes(n_rows, job.n_targets)
+    return 0 if job.on_gpu else temporary_bytes(n_rows, job.n_targets) + job.train.mapped_bytes
 
 
 def _beside_binning(job: Job) -> int:

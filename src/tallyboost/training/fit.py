@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from tallyboost import paging, sizes
+from tallyboost import sizes
 from tallyboost.arrays import Array
 from tallyboost.backends.protocol import Backend
 from tallyboost.data import target_means
@@ -15,7 +15,7 @@ from tallyboost.model.schema import Schema
 from tallyboost.params import Parameters, is_monotone
 from tallyboost.training import holdout, warm_start
 from tallyboost.training.boosting import Booster
-from tallyboost.training.callbacks import Callback, EarlyStopping, FitState
+from tallyboost.training.callbacks import Callback, EarlyStopping, FitState, watchers_of
 from tallyboost.training.evaluation import Evaluator, check_defined, only_defined
 from tallyboost.training.features import Features
 from tallyboost.training.job import HELD_OUT, Job, SetShape, matches_outputs
@@ -106,8 +106,6 @@ class _Fit:
         if hasattr(self, "state"):
             self.state._training_metrics = None
             self.state._memory = replace(self._choice.plan(), peak=self._backend.meter.peak)
-        for examples in (self._train, *self._evals.values()):
-            paging.release(examples.binned and examples.binned.bins)
         self._trim()
 
     def _set_up(self) -> tuple[Booster, TreeBuilder]:
@@ -116,6 +114,7 @@ class _Fit:
         eval_targets = {
             n: Targets(e, loss, backend.threads, targets.base_score) for n, e in self._evals.items()
         }
+        self._trim()
         for name, own in eval_targets.items():
             check_defined(self._metrics, own, name)
         schema = earlier.schema if earlier else self._learn_schema()
@@ -187,6 +186,7 @@ class _Fit:
         job, shard = self._choice.job, self._train.shard
         n_signals = targets.n_outputs if self._loss.link is Link.SOFTMAX else job.n_targets
         n_encodings = target_means.count_encodings(schema, n_signals)
+        has_codes = self._train.binned and not job.train.copies_file
         has_weights = targets.weights.values is not None
         if (
             n_encodings
@@ -199,7 +199,7 @@ class _Fit:
                 train=replace(job.train, has_weights=has_weights),
                 has_gaps=targets.has_gaps,
                 coverage=targets.coverage,
-                n_coded=0 if self._train.binned else sum(c.has_many_levels for c in schema.columns),
+                n_coded=0 if has_codes else sum(column.has_many_levels for column in schema.columns),
                 n_encodings=n_encodings,
                 n_old_encodings=len(schema.encodings),
                 encoding_scratch=target_means.least_scratch(
@@ -222,6 +222,8 @@ class _Fit:
 
     def _trim(self) -> None:
         """Between steps, so that what one freed is not held beside what the next allocates."""
+        for examples in (self._uncut, *self._evals.values()):
+            examples.release()
         if self._choice.budget.total >= _WORTH_TRIMMING:
             self._backend.trim()
 
@@ -253,10 +255,4 @@ def _callbacks(
     if patience := params.early_stopping_rounds:
         name, metric = next(iter(chosen.items()))
         callbacks.append(EarlyStopping(patience, eval_names[-1], name, metric.greater_is_better))
-    if watchers is not None:
-        return [*callbacks, *watchers]
-    if params.verbose:
-        from tallyboost.training.progress import reporter  # Rich is slow to import
-
-        callbacks.append(reporter(params.verbose, params.n_estimators))
-    return [*callbacks, *(params.callbacks or ())]
+    return [*callbacks, *(watchers_of(params) if watchers is None else watchers)]

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from tallyboost.caching import cached_property
 from tallyboost.losses.custom import Custom
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import Metrics
@@ -41,6 +41,8 @@ class SetShape:
     """An eval set that is the training set."""
     vector_bytes: int = 0
     """Labels, weights and margins that are on the host for this fit's sake."""
+    mapped_bytes: int = 0
+    """Those that it reads from a Dataset's file."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Job:
     has_gaps: bool = False
     coverage: np.ndarray | None = field(default=None, repr=False)
     n_coded: int = 0
-    """The columns with many levels whose codes the fit makes."""
+    """The columns with many levels whose codes the fit makes, or reads from a file."""
     n_encodings: int = 0
     n_old_encodings: int = 0
     """Those of the model that a warm start continues."""

@@ -4,7 +4,6 @@ Every row of positive weight takes part, whether or not the tree's splits sample
 """
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from tallyboost.arrays import Array, to_host
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.backends.protocol import Backend, LossKernels
+from tallyboost.caching import cached_property
 from tallyboost.collective import Collective
 from tallyboost.fixed_point import term_scales
 from tallyboost.losses.objective import Link, Objective

@@ -39,6 +39,9 @@ def shape_of(examples: Examples, params: Parameters, backend: Backend, reweighed
         origin,
         origin == "made" and paging.is_mapped(examples.binned and examples.binned.bins),
         vector_bytes=sum(vector.nbytes for vector in made if vector is not None),
+        mapped_bytes=sum(
+            v.nbytes for v in (y, examples.weight, examples.margin) if v is not None and paging.is_mapped(v)
+        ),
     )
 
 
