@@ -48,17 +48,17 @@ def trimmed(text: str) -> str:
 
 
 def query(texts: Sequence[str], source: str) -> str:
-    """Return the SQL for the code of each cell of `texts`, which are SQL over `source`."""
-    columns = range(len(texts))
-    # In layers, as DuckDB would work out a repeated expression again in each branch of a CASE.
+    """Return the SQL for the codes of `texts`, which are SQL over `source`: one column, row after row."""
+    # As one column, because planning these expressions takes about 10 ms each time they appear.
+    # In layers, because DuckDB would work out a repeated expression again in each branch of a CASE.
     layers = [
-        [f"{text} AS cell{i}" for i, text in enumerate(texts)],
-        [f"cell{i}, {_plain_code(f'cell{i}')} AS plain{i}" for i in columns],
-        [f"plain{i}, CASE WHEN plain{i} IS NULL THEN {trimmed(f'cell{i}')} END AS text{i}" for i in columns],
-        [f"coalesce(plain{i}, {_code(f'text{i}')})::UTINYINT AS code{i}" for i in columns],
+        f"unnest([{', '.join(texts)}]) AS cell",
+        f"cell, {_plain_code('cell')} AS plain",
+        f"plain, CASE WHEN plain IS NULL THEN {trimmed('cell')} END AS trimmed",
+        f"coalesce(plain, {_code('trimmed')})::UTINYINT AS code",
     ]
     for layer in layers:
-        source = f"(SELECT {', '.join(layer)} FROM {source})"
+        source = f"(SELECT {layer} FROM {source})"
     return f"FROM {source}"
 
 

@@ -20,8 +20,6 @@ Census: TypeAlias = dict[int, tuple[int, int]]
 _PARQUET = b"PAR1"
 _BATCH_CELLS = 1 << 21
 _FEWEST_ROWS = 1024
-_SURVEYED_AT_ONCE = 256
-"""Each column's regular expressions take memory in each of DuckDB's threads."""
 
 
 def find(given: Location | Iterable[Location]) -> list[Path]:
@@ -82,23 +80,26 @@ class Source:
         return self._censuses[position]
 
     def survey(self, positions: Iterable[int]) -> None:
-        """Take the census of many columns in few passes."""
-        wanted = sorted(set(positions) - self._censuses.keys())
-        for first in range(0, len(wanted), _SURVEYED_AT_ONCE):
-            found: dict[int, Census] = {position: {} for position in wanted[first:][:_SURVEYED_AT_ONCE]}
-            first_row = 0
-            for batch in self._batches(forms.query([f"c{i}::VARCHAR" for i in found], self.rows), len(found)):
-                for census, codes in zip(found.values(), map(storage, batch), strict=True):
-                    _count(codes, first_row, census)
-                first_row += len(codes)
-            self._censuses |= found
+        """Take the census of many columns in one pass."""
+        if not (wanted := sorted(set(positions) - self._censuses.keys())):
+            return
+        query = forms.query([f"c{position}::VARCHAR" for position in wanted], self.rows)
+        censuses: list[Census] = [{} for _ in wanted]
+        first_cell = 0
+        for (codes,) in self._batches(query, width=1, results_per_row=len(wanted)):
+            _count(storage(codes), first_cell, censuses)
+            first_cell += len(storage(codes))
+        self._censuses.update(zip(wanted, censuses, strict=True))
 
-    def _batches(self, query: str, width: int) -> Iterator[list[Numbers | Categories]]:
-        n_rows = 0
+    def _batches(
+        self, query: str, width: int, results_per_row: int = 1
+    ) -> Iterator[list[Numbers | Categories]]:
+        n_results = 0
         with database.explaining(f"read {self.path}"), database.cursor(self.connection) as cursor:
             for batch in stream.batches(cursor.sql(query), max(_BATCH_CELLS // width, _FEWEST_ROWS)):
-                n_rows += len(storage(batch[0]))
+                n_results += len(storage(batch[0]))
                 yield batch
+        n_rows = n_results // results_per_row
         if self.n_rows not in (None, n_rows):
             raise ValueError(
                 f"{self.path} changed while it was read: from {self.n_rows:,} rows to {n_rows:,}"
@@ -106,11 +107,15 @@ class Source:
         self.n_rows = n_rows
 
 
-def _count(codes: np.ndarray, first_row: int, census: Census) -> None:
-    counts = np.bincount(codes)
-    for code in np.flatnonzero(counts).tolist():
-        count, first = census.get(code) or (0, first_row + int((codes == code).argmax()))
-        census[code] = count + int(counts[code]), first
+def _count(codes: np.ndarray, first_cell: int, censuses: Sequence[Census]) -> None:
+    """`codes` run through the columns row after row, and may begin and end within a row."""
+    for offset in range(min(len(censuses), len(codes))):
+        first_row, column = divmod(first_cell + offset, len(censuses))
+        own, census = codes[offset :: len(censuses)], censuses[column]
+        counts = np.bincount(own)
+        for code in np.flatnonzero(counts).tolist():
+            count, first = census.get(code) or (0, first_row + int((own == code).argmax()))
+            census[code] = count + int(counts[code]), first
 
 
 def _describe_parquet(connection: Connection, path: Path) -> tuple[list[str], str]:
