@@ -9,10 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
 import tallyboost as tb
 from tallyboost import paging, sizes
 from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.data import building
+from tests.emulator import state
+from tests.problems import make_problem
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(
@@ -154,3 +158,26 @@ def test_a_gpu_keeps_to_its_limit(emulator):
     dataset = tb.Dataset(table, device="cuda", memory_limit=need)
     assert emulator.counters.peak_bytes <= need
     assert_array_equal(pickle.loads(pickle.dumps(dataset))._table.bins, expected)
+
+
+def test_long_vectors_from_batches_are_kept_in_a_file(monkeypatch):
+    X, y = make_problem("regression")
+    weight = np.arange(len(y)) % 3
+    monkeypatch.setattr(building, "_LEAST_SET_ASIDE", 1000)
+    rows = tb.Dataset.from_batches(lambda: [(X[:9], y[:9], weight[:9]), (X[9:], y[9:], weight[9:])])
+    assert paging.is_mapped(rows._examples.y)
+    fits = [tb.TallyRegressor(n_estimators=2).fit(*arguments) for arguments in ([rows], [X, y, weight])]
+    assert fits[0].model_.fingerprint() == fits[1].model_.fingerprint()
+
+
+def test_bins_that_pass_a_limit_on_a_gpu_stay_on_the_host(cupy):
+    X = np.random.default_rng(0).random((100_000, 40), np.float32)
+    before = cupy.get_default_memory_pool().used_bytes()
+    with state.emulator.settings(checks=False):
+        rows = tb.Dataset(X, X[:, 0], device="cuda", memory_limit="3MiB")
+        assert cupy.get_default_memory_pool().used_bytes() <= before
+        model = tb.TallyRegressor(n_estimators=1, max_depth=1, device="cuda").fit(rows)
+    assert (
+        model.model_.fingerprint()
+        == clone(model).set_params(device="cpu").fit(X, X[:, 0]).model_.fingerprint()
+    )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost import paging, sizes
+from tallyboost.arrays import row_ranges
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.batches import Batches
 from tallyboost.data.binning import BinnedTable
@@ -16,6 +17,7 @@ from tallyboost.model.schema import Schema, row_width
 from tallyboost.weights import Weights, check_some_positive
 
 _AMPLE_SCRATCH = 128 << 20
+_LEAST_SET_ASIDE = 128 << 20
 
 
 def read_batches(
@@ -61,14 +63,30 @@ def build(
     if not on_gpu:
         held["category codes"] = 4 * n_rows * sum(column.has_many_levels for column in schema.columns)
     room, shape = limit.room(held, least_to_write), (n_rows, row_width(n_columns))
-    if named:
+    if named or size >= _AMPLE_SCRATCH:
         backend.trim()
     if room - size >= writing:
         bins, room = backend.zeros(shape, np.uint8), room - size
     else:
         bins = backend.paged_bins(shape)
     codes = given.write_bins(schema, backend, bins, max(min(room, _AMPLE_SCRATCH), writing))
+    if isinstance(given.table, Batches) and not on_gpu:
+        given = replace(given, y=_set_aside(given.y), weight=_set_aside(given.weight))
     return replace(given, table=BinnedTable(schema, bins, codes), prefix="")
+
+
+def _set_aside(vector: np.ndarray | None) -> np.ndarray | None:
+    """Move a long vector to a temporary file, if there is room: a fit reads it only to make its own copy."""
+    if vector is None or vector.nbytes < _LEAST_SET_ASIDE or vector.dtype.kind not in "biuf":
+        return vector
+    try:
+        copy = paging.temporary_bytes(vector.nbytes).view(vector.dtype).reshape(vector.shape)
+    except OSError:
+        return vector
+    for rows in row_ranges(len(vector), paging.FOLIO_BYTES // vector[:1].nbytes):
+        copy[rows] = vector[rows]
+        paging.release(copy[rows])
+    return copy
 
 
 def _vector_bytes(given: Examples) -> int:
