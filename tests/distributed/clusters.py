@@ -1,12 +1,15 @@
 """Clusters on this machine's loopback address, and ways to put rows on them."""
 
 import logging
+import shutil
+import subprocess
 import time
 from contextlib import contextmanager
 
 import dask.array as da
 import numpy as np
-from distributed import Client, LocalCluster
+import pytest
+from distributed import Client, LocalCluster, Security
 
 from tallyboost.distributed.job import HANDLER
 from tallyboost.distributed.launch import Launch
@@ -75,3 +78,21 @@ def assert_same_fit(model, expected):
     assert model.model_.fingerprint() == expected.model_.fingerprint()
     np.testing.assert_equal(model.evals_result_, expected.evals_result_)
     np.testing.assert_equal(getattr(model, "classes_", None), getattr(expected, "classes_", None))
+
+
+def secured(folder):
+    """Return the options of a cluster that requires TLS, with a new certificate."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    key, certificate = str(folder / "key.pem"), str(folder / "certificate.pem")
+    command = "openssl req -x509 -nodes -days 2 -subj /CN=test -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    files = {
+        f"tls_{role}_{kind}": path
+        for role in ("client", "scheduler", "worker")
+        for kind, path in (("key", key), ("cert", certificate))
+    }
+    return {
+        "protocol": "tls",
+        "security": Security(require_encryption=True, tls_ca_file=certificate, **files),
+    }

@@ -5,7 +5,7 @@ from tallyboost.backends.cpu import packing
 
 
 def packed(cells):
-    words = np.empty(3 + packing.most_words(len(cells)), np.int32)
+    words = np.empty(3 + packing.most_words(len(cells)), packing.WORD)
     return words[: packing.pack(cells, words, 3)]
 
 
@@ -17,7 +17,12 @@ def extremes(bits):
 def test_every_pair_of_widths_comes_back(n_cells):
     rng = np.random.default_rng(0)
     for first in range(1, 65):
-        for second in {1, 2, 64, *(bits for total in (32, 33, 64, 65) if 0 < (bits := total - first) <= 64)}:
+        for second in {
+            1,
+            2,
+            64,
+            *(bits for total in (32, 33, 48, 49, 64, 65) if 0 < (bits := total - first) <= 64),
+        }:
             cells = rng.choice(np.array(extremes(first), np.int64), n_cells)
             cells[1::2] = rng.choice(np.array(extremes(second), np.int64), n_cells // 2)
             words, old = packed(cells), rng.integers(-99, 99, n_cells)
@@ -31,6 +36,6 @@ def test_every_pair_of_widths_comes_back(n_cells):
                 assert result.tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize(("pair", "n_words"), [((0, 0), 1), ((-(2**22), 255), 33), ((2**30, 2**30), 65)])
+@pytest.mark.parametrize(("pair", "n_words"), [((0, 0), 1), ((-(2**22), 255), 65), ((2**30, 9), 97)])
 def test_a_run_takes_the_words_that_it_needs(pair, n_words):
     assert len(packed(np.array(pair * 32))) == 3 + n_words

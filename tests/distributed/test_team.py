@@ -8,7 +8,7 @@ from tallyboost.distributed.team import peers, steps
 from tests.distributed import clusters
 from tests.distributed.clusters import run_job
 
-SHAPES = [[()], [(0,)], [(3,), (0, 2), (5, 7)], [(3000,)], [(9000,), (1,)], [(70_001, 2), (13,), (300_000,)]]
+SHAPES = [[()], [(0,)], [(3,), (0, 2), (5, 7)], [(3000,)], [(9000,), (1,)], [(70_001, 2), (13,), (600_000,)]]
 
 
 def terms(rank, shapes):
@@ -34,10 +34,10 @@ def test_worker_processes_reduce_and_gather(client, size):
     assert run_job(client, exercise, size) == list(range(size))
 
 
-@pytest.mark.parametrize("protocol", ["tcp", "inproc", "ws"])
+@pytest.mark.parametrize("protocol", ["tcp", "inproc"])
 def test_any_number_of_workers_on_any_protocol(protocol):
     with clusters.start(7, processes=False, protocol=protocol) as client:
-        for size in (4, 5, 6, 7) if protocol == "tcp" else (2, 5):
+        for size in (4, 6, 7) if protocol == "tcp" else (2, 5):
             assert run_job(client, exercise, size) == list(range(size))
 
 

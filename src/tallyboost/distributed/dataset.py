@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
+from dask.sizeof import sizeof
 
 from tallyboost import params
 from tallyboost.arrays import to_host
@@ -44,12 +45,11 @@ class DaskDataset(Dataset):
             if not isinstance(reference, Dataset):
                 raise TypeError(f"reference must be a Dataset, not {type(reference).__name__}")
             reference._check_agrees(max_bin, categorical_features)
-            reference = Dataset._of(_without_rows(reference._table), reference._max_bin)
-        options = max_bin, categorical_features, reference
+        lent = None if reference is None else (_without_rows(reference._table), reference._max_bin)
         summary = _Summary()
         with current_client() as client:
             (reading,), shares, layout = place(client, [(X, y, sample_weight, base_margin, "")])
-            work = _Binning(reading, options, device, n_jobs, memory_limit)
+            work = _Binning(reading, max_bin, categorical_features, lent, device, n_jobs, memory_limit)
             shards = Launch(client, work, shares, summary).keep()
         self._bins = Bins(layout.lengths, layout.addresses, shards, summary.empty)
         self._max_bin = summary.max_bin
@@ -89,7 +89,9 @@ class _Summary:
 @dataclass(frozen=True)
 class _Binning:
     reading: Reading
-    options: tuple[int, Sequence[str | int] | None, Dataset | None]
+    max_bin: int
+    categorical_features: Sequence[str | int] | None
+    reference: tuple[Examples, int] | None
     device: str
     n_jobs: int | None
     memory_limit: int | str | None
@@ -105,12 +107,20 @@ class _Binning:
             resources.explaining_default(self.memory_limit),
         ):
             limit = self.memory_limit or (own.room and own.room // 2)  # half is left to the fit
-            built = Dataset._built(lambda: given, *self.options, own.backend.name, own.n_jobs, limit)
+            options = self.max_bin, self.categorical_features, self.reference and Dataset._of(*self.reference)
+            built = Dataset._built(lambda: given, *options, own.backend.name, own.n_jobs, limit)
         empty = replace(
             _without_rows(built._table), **{name: own[:0].copy() for name, own in vectors.items()}
         )
         job.tell("describe", empty, built._max_bin)
         return replace(built._examples, shard=Shard.whole(given.shard.n_rows))
+
+
+@sizeof.register(Examples)
+def _size_of_shard(shard: Examples) -> int:
+    """So that Dask counts the bins in a worker's memory, and takes tasks to them."""
+    table = [shard.binned.bins, *shard.binned.codes.values()] if shard.binned else []
+    return sum(own.nbytes for own in (*table, shard.y, shard.weight, shard.margin) if own is not None)
 
 
 def _without_rows(table: BinnedTable) -> Examples:

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import cloudpickle
+from dask.sizeof import sizeof
 from distributed import Status, Worker, get_worker, secede
 from distributed.comm import Comm, connect, parse_address
 
@@ -45,6 +46,14 @@ class Outcome:
     error: BaseException | None = None
     news: dict[int, bytes] = field(default_factory=dict)
     """The messages that the client may not have heard, by number."""
+
+    def __sizeof__(self) -> int:
+        return sizeof(self.value)
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
 
 
 class Station:
@@ -97,6 +106,8 @@ class Job:
     def tell(self, *message: Any, wait: bool = False) -> Any:
         """Send rank 0's message to the client. With `wait`, all workers take part and get its answer."""
         self.check()
+        if self.team.gpus:
+            self.team.gpus.check()
         answer = None
         if self._rank == 0:
             self._loop.call_soon_threadsafe(self._post, cloudpickle.dumps((message, wait)))
@@ -107,6 +118,7 @@ class Job:
     def running(self, station: Station) -> Iterator[None]:
         """Connect to the other workers, and wait until all of them are free of other jobs."""
         with ExitStack() as stack:
+            stack.callback(delattr, self, "team")  # its buffers would wait for the garbage collector
             stack.callback(lambda: self._run(self._close(station), check=False))
             self._run(self._open(station))
             for rank in range(self.team.size):  # all jobs lock in the order of addresses, so none deadlock
@@ -137,7 +149,7 @@ class Job:
     async def _open(self, station: Station) -> None:
         station.jobs[self._roster.job] = self
         station.changed.set()
-        for rank in sorted(peers(self._rank, self.team.size)):
+        for rank in sorted(peers(self._rank, len(self._roster.addresses))):
             await (self._call(rank) if rank < self._rank else self._accepted.get())
 
     async def _call(self, rank: int) -> None:
@@ -183,7 +195,7 @@ def serve(pickled_roster: bytes, rank: int, work: bytes, data: Any) -> Outcome:
     worker, roster = get_worker(), pickle.loads(pickled_roster)
     station = worker.extensions.get(HANDLER)
     if station is None or station.identity != roster.stations[rank]:
-        return Outcome(error=RuntimeError("the worker was restarted during the fit"))
+        return Outcome(error=RuntimeError("the worker was restarted, and has lost its share of the rows"))
     secede()  # or two jobs could each hold the only thread of a worker that the other waits for
     job = Job(roster, rank, worker)
     try:

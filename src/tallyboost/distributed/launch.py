@@ -19,8 +19,8 @@ from tallyboost.distributed.job import HANDLER, Job, Outcome, Roster, open_stati
 from tallyboost.distributed.links import Stopped
 
 _ROLL_CALL_SECONDS = 1.0
-_BATCH_SECONDS = 0.1
-"""While no worker waits for an answer, their news is fetched this often."""
+_MOST_PAUSE_SECONDS, _PAUSE_SHARE = 0.5, 0.05
+"""While no worker waits for an answer, news is fetched in batches, after this share of the time so far."""
 _LAST_NEWS_SECONDS = 2.0
 """After an error, how long rank 0 has to hand over the rounds that it finished."""
 _CAUSE_SECONDS = 15.0
@@ -70,7 +70,7 @@ class Launch:
     ) -> None:
         self._client, self._work, self._shares, self._listener = client, work, shares, listener
         self._name, self._addresses = f"{HANDLER}-{uuid.uuid4().hex}", sorted(shares)
-        self._heard = 0
+        self._heard, self._began = 0, time.monotonic()
         self._tasks: list[Future] = []
         self._outcomes: list[futures.Future[Outcome]] = []
         self._poll: futures.Future[dict[int, bytes]] | None = None
@@ -88,7 +88,7 @@ class Launch:
                 for task, address in zip(self._tasks, self._addresses, strict=True)
             ]
             self._supervise(reports)
-        return dict(zip(self._addresses, self._tasks, strict=True))
+            return dict(zip(self._addresses, self._tasks, strict=True))
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -108,7 +108,7 @@ class Launch:
                 self._client.cancel(self._tasks)
             raise
         finally:
-            self._shares = {}  # a traceback must not keep the rows on the cluster
+            self._shares, self._tasks = {}, []  # or a traceback would keep their data on the cluster
             for pending in filter(None, [*self._outcomes, self._poll]):
                 pending.cancel()
 
@@ -118,7 +118,7 @@ class Launch:
         self._poll = self._start(self._news(None))
         running, trouble, roll_call = dict(enumerate(self._outcomes)), _Trouble(), time.monotonic()
         while running and not trouble.is_settled(has_all_news=0 not in running):
-            awaited = [*running.values(), *filter(None, [self._poll])]
+            awaited: list[Any] = [*running.values(), *filter(None, [self._poll])]
             futures.wait(awaited, _ROLL_CALL_SECONDS, futures.FIRST_COMPLETED)
             trouble.add(self._listen())
             for rank in [rank for rank, own in running.items() if own.done()]:
@@ -156,7 +156,7 @@ class Launch:
     async def _news(self, answer: bytes | None) -> dict[int, bytes]:
         """Through the scheduler, as a client may have no route to the workers."""
         if answer is None:
-            await asyncio.sleep(_BATCH_SECONDS)
+            await asyncio.sleep(min(_PAUSE_SHARE * (time.monotonic() - self._began), _MOST_PAUSE_SECONDS))
         request = {"op": HANDLER, "job": self._name, "heard": self._heard, "answer": answer}
         return await self._client.scheduler.proxy(msg=request, worker=self._addresses[0])
 

@@ -19,7 +19,7 @@ from tallyboost.data.examples import Examples
 from tallyboost.data.frames import library_of
 from tallyboost.distributed.dataset import DaskDataset
 from tallyboost.distributed.job import Outcome
-from tallyboost.distributed.launch import current_client, find_absence
+from tallyboost.distributed.launch import current_client
 from tallyboost.distributed.placement import as_collection, is_array, joined, rows_of
 from tallyboost.lazy import is_lazy
 
@@ -115,8 +115,7 @@ def _as_array(margin: Any) -> dask.array.Array:
 def _from_shards(model: Any, answer: str, X: DaskDataset, margin: Any, empty: np.ndarray) -> dask.array.Array:
     bins = X._bins
     with current_client() as client:
-        if error := find_absence(client, list(bins.shards)):
-            raise error
+        bins.check_whole(client)
     margins = margin if margin is None else _partitions(_cut_like(margin, tuple(bins.lengths)))
     chunks = {}
     for address, shard in bins.shards.items():
@@ -131,6 +130,6 @@ def _from_shards(model: Any, answer: str, X: DaskDataset, margin: Any, empty: np
 
 
 def _predict_shard(predictor: Any, answer: str, shard: Outcome, margins: list[Any] | None) -> np.ndarray:
-    rows = Dataset._of(shard.value, 0)
+    rows = Dataset._of(shard.result(), 0)
     n_jobs = predictor.n_jobs or get_worker().state.nthreads
     return replace(predictor, n_jobs=n_jobs).predict(answer, rows, joined(margins))

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
 from distributed.comm import parse_address
@@ -35,7 +36,7 @@ def claim(job: Job, device: str, n_jobs: int | None, near: Array | None) -> Iter
         backend = open_backend("cpu", n_jobs)
     with backend, ExitStack() as stack:
         if backend.name == "cpu":
-            places = job.team.all_gather(socket.gethostname())
+            places: list[Any] = job.team.all_gather(socket.gethostname())
         else:
             places = _connect_gpus(job, stack)
         n_sharing = places.count(places[job.team.rank])
@@ -58,9 +59,9 @@ def explaining_default(memory_limit: int | str | None) -> Iterator[None]:
         ) from None
 
 
-def _connect_gpus(job: Job, stack: ExitStack) -> list:
+def _connect_gpus(job: Job, stack: ExitStack) -> list[Any]:
     """Return each worker's GPU. Without NCCL, their arrays go through the host."""
-    from tallyboost.distributed import nccl
+    from tallyboost.backends.cuda import nccl
 
     team = job.team
     gpus = team.all_gather(nccl.current_gpu())

@@ -10,6 +10,7 @@ from distributed import Client, Future
 from tallyboost.collective import Collective
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples
+from tallyboost.distributed.launch import find_absence
 from tallyboost.distributed.placement import Layout, Placement, joined
 
 Given: TypeAlias = tuple[Any, Any, Any, Any, str]
@@ -26,6 +27,10 @@ class Bins(Layout):
     """For each worker, the `Outcome` whose value is its `Examples`."""
     empty: Examples
     """The shard of a worker without rows."""
+
+    def check_whole(self, client: Client) -> None:
+        if error := find_absence(client, list(self.shards)):
+            raise error
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Reading:
         given = Examples.of_parts(parts, len(self.lengths), team, self.prefix)
         if self.empty is None:
             return given
-        held = self.empty if kept is None else kept.value
+        held = self.empty if kept is None else kept.result()
         vectors = {name: getattr(given, name) for name in ("y", "weight", "margin")}
         new = {name: vector for name, vector in vectors.items() if vector is not None}
         return replace(held, shard=given.shard, prefix=self.prefix, **new)
@@ -61,7 +66,7 @@ def place(client: Client, sets: Sequence[Given]) -> tuple[list[Reading], dict[st
     share_makers = []
     for X, *vectors, prefix in sets:
         is_training_table = bool(layouts) and X is sets[0][0]
-        layout = layouts[0] if is_training_table else _layout(placement, X, prefix)
+        layout = layouts[0] if is_training_table else _layout(client, placement, X, prefix)
         pieces = [
             placement.beside(layout, v, prefix + name) for v, name in zip(vectors, _VECTORS, strict=True)
         ]
@@ -73,7 +78,7 @@ def place(client: Client, sets: Sequence[Given]) -> tuple[list[Reading], dict[st
     return readings, {address: [make(address) for make in share_makers] for address in addresses}, layouts[0]
 
 
-def _layout(placement: Placement, X: Any, prefix: str) -> Layout:
+def _layout(client: Client, placement: Placement, X: Any, prefix: str) -> Layout:
     if not isinstance(X, Dataset):
         return placement.table(X, f"{prefix}X")
     if not isinstance(bins := getattr(X, "_bins", None), Bins):
@@ -81,6 +86,7 @@ def _layout(placement: Placement, X: Any, prefix: str) -> Layout:
             f"{prefix}Dataset is in this process, but the fit runs on a cluster: pass the raw table, or make "
             "the Dataset from a Dask array or frame"
         )
+    bins.check_whole(client)
     return bins
 
 

@@ -19,7 +19,7 @@ from tallyboost.collective import EXCHANGE_BYTES, Operation, Value
 from tallyboost.distributed.links import Allocate, Frames, Links
 
 if TYPE_CHECKING:
-    from tallyboost.distributed.nccl import NcclGroup
+    from tallyboost.backends.cuda.nccl import NcclGroup
 
 Pieces: TypeAlias = Sequence[np.ndarray]
 """1-D int64 views, taken end to end."""
@@ -91,12 +91,14 @@ class Team:
             piece[:], totals = totals[: len(piece)], totals[len(piece) :]
 
     def _reduce_in_blocks(self, pieces: Pieces, operation: Operation, tag: int) -> None:
+        action, arena = packing.ADD if operation == "sum" else packing.MAXIMUM, self._arena
+        if self.size == 2:  # to swap it all is as many bytes, in one step
+            arena.clear()
+            return _unpack(self._swap(1, [arena.pack(pieces)], tag, arena.allocate), [pieces], action)
         n_runs = -(-sum(map(len, pieces)) // (self.size * packing.RUN))
         blocks: list[Pieces] = list(_batches(pieces, n_runs * packing.RUN))
         blocks += [[]] * (self.size - len(blocks))
         blocks = blocks[self.rank :] + blocks[: self.rank]
-        action = packing.ADD if operation == "sum" else packing.MAXIMUM
-        arena = self._arena
         for kept, held in self._steps:
             arena.clear()
             frames = list(map(arena.pack, blocks[kept:held]))
@@ -144,7 +146,7 @@ class _Arena:
     """Memory for a step's frames. Dask's workers free pages at once, and new ones cost more than sending."""
 
     def __init__(self) -> None:
-        self._words, self._used = np.empty(_BATCH_CELLS * packing.most_words(1), np.int32), 0
+        self._words, self._used = np.empty(2 * _BATCH_CELLS * packing.most_words(1), packing.WORD), 0
 
     def clear(self) -> None:
         self._used = 0
@@ -163,6 +165,6 @@ class _Arena:
 def _unpack(frames: Frames, blocks: Sequence[Pieces], action: int) -> None:
     """Apply each frame to the block in its position."""
     for frame, block in zip(frames, blocks[: len(frames)], strict=True):
-        words, end = frame.view(np.int32), 0
+        words, end = frame.view(packing.WORD), 0
         for piece in block:
             end = packing.unpack(words, end, piece, action)

@@ -1,31 +1,32 @@
-"""Packing int64 sums into as few 32-bit words as they need, for the way to another worker.
+"""Packing int64 sums into as few 16-bit words as they need, for the way to another worker.
 
-A histogram is pairs of cells, and most pairs of a deep node fit one word. Even over the loopback interface,
-sending a byte costs ten times what packing it does. Each run of `RUN` cells is a header word, then a plane of
-one word for each pair, or two planes, or none if all are zero. A pair is its first cell shifted left over its
-second. The header holds the number of planes and that shift. Other runs go as they are, in four planes.
+A histogram is pairs of cells, and most pairs of a deep node fit two or three words. Even over the loopback
+interface, sending a byte costs ten times what packing it does. A pair is its first cell shifted left over its
+second. Each run of `RUN` cells is a header, then planes with a word for each pair: none if all are zero. The
+header holds the number of planes and the shift. A run whose pairs pass 64 bits has four planes of cells.
 """
 
 import math
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import helper, kernel
+from tallyboost.backends.cpu.jit import helper, inline, kernel
 
+WORD = np.int16
 RUN = 64
 SET, ADD, MAXIMUM = range(3)
 
-_PLAIN = 4
-_LOW_WORD = 0xFFFFFFFF
+_WORDS_PER_CELL = 4
+_PLAIN = 255
 
 
 def most_words(n_cells: int) -> int:
-    return 2 * n_cells + -(-n_cells // RUN)
+    return _WORDS_PER_CELL * n_cells + -(-n_cells // RUN)
 
 
 @kernel
 def pack(cells: np.ndarray, words: np.ndarray, at: int) -> int:
-    """Write `cells` to the int32 `words` from position `at`, and return where they end."""
+    """Write `cells` to the `words` from position `at`, and return where they end."""
     for start in range(0, len(cells), RUN):
         at += _pack_run(cells[start : start + RUN], words[at:])
     return at
@@ -42,15 +43,16 @@ def _pack_run(run: np.ndarray, words: np.ndarray) -> int:
     bits = _signed_bits(first) + shift
     if len(run) % 2 or bits > 64:
         words[0] = _PLAIN
-        for cell in range(len(run)):
-            body[cell], body[len(run) + cell] = run[cell], run[cell] >> 32
-        return 1 + 2 * len(run)
-    n_planes, mask = 0 if every == 0 else 1 if bits <= 32 else 2, (1 << shift) - 1
+        for plane in range(_WORDS_PER_CELL):
+            for cell in range(len(run)):
+                body[plane * len(run) + cell] = run[cell] >> (16 * plane)
+        return 1 + _WORDS_PER_CELL * len(run)
+    n_planes, mask = 0 if every == 0 else max((bits + 15) // 16, 2), (1 << shift) - 1
     words[0] = shift << 8 | n_planes
     for plane in range(n_planes):
         own = body[plane * n_pairs :]
         for pair in range(n_pairs):
-            own[pair] = (run[2 * pair] << shift | run[2 * pair + 1] & mask) >> (32 * plane)
+            own[pair] = (run[2 * pair] << shift | run[2 * pair + 1] & mask) >> (16 * plane)
     return 1 + n_planes * n_pairs
 
 
@@ -81,17 +83,31 @@ def _unpack_run(words: np.ndarray, run: np.ndarray) -> int:
     n_planes, shift, n_pairs, body = words[0] & 255, np.int64(words[0] >> 8), len(run) // 2, words[1:]
     if n_planes == _PLAIN:
         for cell in range(len(run)):
-            run[cell] = np.int64(body[len(run) + cell]) << 32 | body[cell] & _LOW_WORD
-        return 1 + 2 * len(run)
+            run[cell] = _joined(body, cell, len(run), _WORDS_PER_CELL)
+        return 1 + _WORDS_PER_CELL * len(run)
     if n_planes == 0:
         run[:] = 0
-    elif n_planes == 1:
-        for pair in range(n_pairs):
-            both = np.int64(body[pair])
-            run[2 * pair], run[2 * pair + 1] = both >> shift, both << (64 - shift) >> (64 - shift)
+    elif n_planes == 2:  # a constant in each call, so that its loop is vectorised
+        _unpack_pairs(body, run, shift, 2)
+    elif n_planes == 3:
+        _unpack_pairs(body, run, shift, 3)
     else:
-        high = body[n_pairs:]
-        for pair in range(n_pairs):
-            both = np.int64(high[pair]) << 32 | body[pair] & _LOW_WORD
-            run[2 * pair], run[2 * pair + 1] = both >> shift, both << (64 - shift) >> (64 - shift)
+        _unpack_pairs(body, run, shift, 4)
     return 1 + n_planes * n_pairs
+
+
+@inline
+def _unpack_pairs(body: np.ndarray, run: np.ndarray, shift: int, n_planes: int) -> None:
+    n_pairs = len(run) // 2
+    for pair in range(n_pairs):
+        both = _joined(body, pair, n_pairs, n_planes)
+        run[2 * pair], run[2 * pair + 1] = both >> shift, both << (64 - shift) >> (64 - shift)
+
+
+@inline
+def _joined(planes: np.ndarray, index: int, stride: int, n_planes: int) -> np.int64:
+    """The last plane has the sign."""
+    value = np.int64(planes[np.uint64((n_planes - 1) * stride + index)])
+    for plane in range(n_planes - 2, -1, -1):
+        value = value << 16 | planes[np.uint64(plane * stride + index)] & 0xFFFF
+    return value

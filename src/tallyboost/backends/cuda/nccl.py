@@ -15,8 +15,8 @@ import cupy
 
 from tallyboost.arrays import Array, on_gpu
 from tallyboost.collective import Collective, Operation
-from tallyboost.distributed.links import CHECK_SECONDS
 
+_WATCH_SECONDS = 0.2
 _LAUNCH_SECONDS = 1.0
 """A launch that takes longer is waiting for a peer."""
 
@@ -49,7 +49,7 @@ class NcclGroup:
         self._watcher = threading.Thread(target=self._watch, args=(name,), name="tallyboost", daemon=True)
         self._watcher.start()
         try:
-            while not futures.wait([self._connected], CHECK_SECONDS).done:
+            while not futures.wait([self._connected], _WATCH_SECONDS).done:
                 self._check()
         except BaseException as error:
             self._error = error  # CuPy cannot abort a connection in the making, so its thread is left to it
@@ -70,7 +70,7 @@ class NcclGroup:
             self._error = None  # its frames hold the fit's buffers
 
     def check(self) -> None:
-        """After an abort the GPU goes on without the totals, so nothing that it found may be used."""
+        """After an abort the GPU goes on without the totals, so nothing that it finds may be used."""
         if self._error is not None:
             raise self._error
 
@@ -100,7 +100,7 @@ class NcclGroup:
                 return
             self._connected.set_result(communicator)
             try:
-                while not self._ended.wait(CHECK_SECONDS):
+                while not self._ended.wait(_WATCH_SECONDS):
                     self._check()
                     communicator.check_async_error()
             except Exception as error:
