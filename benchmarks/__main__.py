@@ -1,4 +1,4 @@
-"""The command line: `python -m benchmarks run | quality`."""
+"""The command line: `python -m benchmarks run | quality | cluster`."""
 
 import argparse
 import json
@@ -63,18 +63,35 @@ def quality(options: argparse.Namespace) -> None:
         print(f"\nSeveral outputs, labels and counts:\n\n{format_results(others, with_mean=False)}")
 
 
+def cluster(options: argparse.Namespace) -> None:
+    """Time two Dask workers against two threads, and count what they exchange."""
+    from benchmarks.cluster import DENSE, compare  # it needs Dask
+
+    print(compare(DENSE.quick() if options.quick else DENSE, options.repeats, options.seed))
+
+
+def _add_contender_options(add: Callable[..., object]) -> None:
+    add("--only", type=lambda text: text.split(","), help="contenders, joined by commas")
+    add("--skip", type=lambda text: text.split(","), help="contenders to leave out, likewise")
+
+
+def _add_timing_options(add: Callable[..., object]) -> None:
+    add("--quick", action="store_true", help="tiny shapes, to check that everything runs")
+    add("--repeats", type=_positive, default=3, help="timed runs of each contender (default: 3)")
+    add("--seed", type=int, default=0, help="of the generated data (default: 0)")
+
+
 def _add_run_options(add: Callable[..., object]) -> None:
     add("workloads", nargs="*", metavar="workload", help=f"{', '.join(NAMES)} (default: all)")
     add("--device", choices=["cpu", "cuda"], default="cpu")
-    add("--quick", action="store_true", help="tiny shapes, to check that everything runs")
-    add("--repeats", type=_positive, default=3, help="timed runs of each contender (default: 3)")
+    _add_timing_options(add)
     add("--threads", type=_positive, default=joblib.cpu_count(), help="default: every core")
-    add("--seed", type=int, default=0, help="of the generated data (default: 0)")
     add(
         "--cap", type=_cap, action="append", default=[], metavar="CONTENDER=ROUNDS",
         help="stop it after so many rounds, estimate its whole time and give no loss; may be repeated",
     )  # fmt: skip
     add("--output", type=Path, metavar="FILE.json")
+    _add_contender_options(add)
 
 
 def _add_quality_options(add: Callable[..., object]) -> None:
@@ -82,14 +99,23 @@ def _add_quality_options(add: Callable[..., object]) -> None:
     add("tables", nargs="*", metavar="table", help="default: all; not straight after --seeds")
     add("--seeds", type=int, nargs="+", default=[0, 1, 2], help="one split for each (default: 0 1 2)")
     add("--cache", type=Path, metavar="FILE.json", help="keeps the peers' losses between runs")
+    _add_contender_options(add)
 
 
-COMMANDS = {"run": (run, _add_run_options), "quality": (quality, _add_quality_options)}
+COMMANDS = {
+    "run": (run, _add_run_options),
+    "quality": (quality, _add_quality_options),
+    "cluster": (cluster, _add_timing_options),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("command", choices=COMMANDS, help="`run` compares speed, and `quality` test loss")
+    parser.add_argument(
+        "command",
+        choices=COMMANDS,
+        help="`run` compares speed, `quality` test loss, and `cluster` Dask with threads",
+    )
     parser.add_argument("options", nargs=argparse.REMAINDER, help="see COMMAND --help")
     chosen = parser.parse_args(arguments)
     action, add_options = COMMANDS[chosen.command]
@@ -97,8 +123,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Not a subparser, which would refuse table names that follow an option.
     parser = argparse.ArgumentParser(prog=f"{parser.prog} {chosen.command}", description=action.__doc__)
     add_options(parser.add_argument)
-    parser.add_argument("--only", type=lambda text: text.split(","), help="contenders, joined by commas")
-    parser.add_argument("--skip", type=lambda text: text.split(","), help="contenders to leave out, likewise")
     action(parser.parse_intermixed_args(chosen.options))
 
 
