@@ -74,6 +74,18 @@ def test_two_gpus_give_the_cpus_model(client, communicators, emulator, task, opt
     assert max(own.nbytes for own in emulator.counters.of_kind("to_host")) < 6 * 256 * 16  # one histogram
 
 
+def test_a_gpu_may_hold_only_eval_rows(client, communicators):
+    table = on_gpus(client, X)
+    rows, valid = slice(0, 100), slice(100, 300)
+    options = {"n_estimators": 1, "max_depth": 2}
+    model = estimator("regression", **options).fit(
+        table.blocks[0], y[rows], eval_set=[(table.blocks[1], y[valid])]
+    )
+    expected = estimator("regression", device="cpu", **options)
+    assert_same_fit(model, expected.fit(X[rows], y[rows], eval_set=[(X[valid], y[valid])]))
+    assert len(communicators) == 2
+
+
 def test_reductions_are_grouped_on_the_current_stream(client, communicators, emulator, cupy):
     def work(job):
         rank = job.team.rank

@@ -53,9 +53,10 @@ class _ShardFit:
     def __call__(self, job: Job, shares: list[Any]) -> MemoryPlan | None:
         estimator = self.estimator
         loss, train, evals, attributes = estimator._prepare(*self._read(job, shares))
+        on_gpu = (own.gpu_array for own in (train, *evals.values()) if own.gpu_array is not None)
         states: list[FitState] = []
         with (
-            resources.claim(job, estimator.device, estimator.n_jobs, train.gpu_array) as own,
+            resources.claim(job, estimator.device, estimator.n_jobs, next(on_gpu, None)) as own,
             resources.explaining_default(estimator.memory_limit),
         ):
             relay = Relay(job, {**attributes, "device_": own.backend.name}, self.has_callbacks)
