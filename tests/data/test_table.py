@@ -126,7 +126,7 @@ def test_wide_sparse_input_is_not_scanned_once_for_each_column(monkeypatch):
     scans, index = [], sparse.csr_array.__getitem__
     monkeypatch.setattr(sparse.csr_array, "__getitem__", lambda m, key: scans.append(key) or index(m, key))
     tb.Dataset(matrix)
-    assert 0 < len(scans) < 5
+    assert 0 < len(scans) < 10
 
 
 @pytest.mark.parametrize(

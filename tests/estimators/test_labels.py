@@ -93,3 +93,8 @@ def test_class_weights_multiply_row_weights():
 def test_wrong_class_weights_are_refused(class_weight):
     with pytest.raises(ValueError, match="class_weight"):
         fit(X, Y, class_weight=class_weight)
+
+
+def test_polars_text_gives_classes_in_numpys_own_type():
+    y = pytest.importorskip("polars").Series(["a", "bb"] * 10)
+    assert tb.TallyClassifier(n_estimators=1).fit(np.eye(20), y).classes_.dtype == np.asarray(y).dtype

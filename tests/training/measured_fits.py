@@ -25,7 +25,15 @@ class Case:
 
     def estimator(self, **more):
         kind = tb.TallyClassifier if self.n_classes else tb.TallyRegressor
-        return kind(**{"n_estimators": 2, "device": "cpu", "n_jobs": 2, **self.parameters, **more})
+        return kind(
+            **{
+                "n_estimators": 2,
+                "device": "cpu",
+                "n_jobs": 2,
+                **self.parameters,
+                **more,
+            }
+        )
 
     def arguments(self, n_rows=None, folder=None):
         sets = [self._rows(min(size, n_rows or size)) for size in (self.n_rows, *self.eval_rows)]
@@ -83,7 +91,7 @@ LARGE = {
     "weighted": Case(
         2_500_000,
         16,
-        {"loss": "huber", "subsample": 0.3, "sampling_method": "gradient_based"},
+        {"n_jobs": 16, "loss": "huber", "subsample": 0.3, "sampling_method": "gradient_based"},
         form="weighted",
     ),
     "own loss": Case(2_000_000, 16, {"loss": lambda y, score: (score, 1.0), "colsample_bytree": 0.5}),
@@ -104,6 +112,7 @@ def measure(case, folder):
         "left": left,
         "total": memory.total,
         "planned": planned.total,
+        "model": model.model_.nodes.nbytes,
         "counted": memory.peak,
         "schedule": memory.schedule,
     }

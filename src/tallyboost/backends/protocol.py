@@ -19,6 +19,8 @@ from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
 from tallyboost.model.ensemble import Tree, join_trees
 
+_WORTH_TRIMMING = 4 << 20
+
 
 @dataclass(frozen=True)
 class Forest:
@@ -138,9 +140,13 @@ class Backend(ABC):
     def free_bytes(self) -> int:
         """Return how much more this process can allocate on the device."""
 
+    def trim(self, n_bytes: int) -> None:
+        """Give the memory of freed arrays back to the system, if work of that size makes it worthwhile."""
+        if n_bytes >= _WORTH_TRIMMING:
+            self._trim()
+
     @abstractmethod
-    def trim(self) -> None:
-        """Give the memory of freed arrays back to the system."""
+    def _trim(self) -> None: ...
 
     @abstractmethod
     def holds(self, array: Array) -> bool:

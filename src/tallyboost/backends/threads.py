@@ -60,6 +60,17 @@ class ThreadPool:
         self.run(lambda index, _: results.__setitem__(index, function(items[index])), range(len(items)))
         return results
 
+    def on_each_worker(self, work: Callable[[], object]) -> None:
+        """Call `work` on every thread that the pool has started."""
+        try:
+            for worker in self._workers:
+                worker.start(_Batch(lambda *_: work(), iter([None])))
+            for worker in self._workers:
+                worker.wait()
+        except BaseException:
+            self.close(patience=0.3)
+            raise
+
     def close(self, patience: float = 60) -> None:
         """Stop the workers, and wait that many seconds for their last items."""
         workers, self._workers = self._workers, []

@@ -63,8 +63,7 @@ def build(
     if not on_gpu:
         held["category codes"] = 4 * n_rows * sum(column.has_many_levels for column in schema.columns)
     room, shape = limit.room(held, least_to_write), (n_rows, row_width(n_columns))
-    if named or size >= _AMPLE_SCRATCH:
-        backend.trim()
+    backend.trim(size + learning)
     if room - size >= writing:
         bins, room = backend.zeros(shape, np.uint8), room - size
     else:

@@ -40,6 +40,12 @@ def shared_text(y: Any) -> np.ndarray | None:
     return labels[:, None] if is_frame else labels
 
 
+def is_fixed_width_text(y: Any) -> bool:
+    """Say whether NumPy's own form of `y`, which its classes take, is `<U` where we read objects."""
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(y, polars.Series) and y.dtype == polars.String
+
+
 def _pandas_text(series: Any) -> Factorize | None:
     dtype: Any = getattr(series, "dtype", None)
     if getattr(dtype.categories.dtype if hasattr(dtype, "categories") else dtype, "type", None) is not str:

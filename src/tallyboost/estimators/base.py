@@ -18,6 +18,7 @@ from tallyboost.backends import open_backend
 from tallyboost.backends.notice import announcing
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples
+from tallyboost.data.text_labels import is_fixed_width_text
 from tallyboost.estimators import saving
 from tallyboost.estimators.prediction import Answer, Predictor
 from tallyboost.estimators.tasks import Task
@@ -73,9 +74,13 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
             {name: Examples.read(*entry) for name, entry in entries.items()},
             same_table,
         )
+        if "classes_" in attributes and is_fixed_width_text(y):
+            attributes["classes_"] = attributes["classes_"].astype(str)
         with announcing(self.verbose), open_backend(self.device, self.n_jobs, train.gpu_array) as backend:
             keep = partial(self._keep, {**attributes, "device_": backend.name})
             fit(backend, self, loss, train, evals, keep, self._earlier)
+            del train, evals  # their labels and weights may be the fit's own
+            backend.trim(self.memory_.total)
         return self
 
     def _prepare(self, train: Examples, evals: dict[str, Examples], same_table: Set[str]) -> Task:

@@ -100,8 +100,8 @@ def budget_of(job: Job, schedule: Schedule, spent: int = 0) -> Budget:
     binning_scratch = min(total - at_binning, max(_MOST_SCRATCH, least_binning))
 
     node_bytes = TREE_NODE.itemsize + 16 + 4 * job.widest_tree
-    n_nodes = job.params.n_estimators * len(job.sketches) * (2 * most_leaves(plan, job) - 1)
-    trees = 2 * int(n_nodes) * node_bytes + finishing - within  # they are joined into the model's arrays
+    n_nodes = int(job.params.n_estimators) * len(job.sketches) * (2 * most_leaves(plan, job) - 1)
+    trees = 2 * n_nodes * node_bytes + finishing - within  # they are joined into the model's arrays
     return Budget(dict(+buffers), trees, schema_scratch, binning_scratch, at_schema + schema_scratch)
 
 

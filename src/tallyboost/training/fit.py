@@ -27,8 +27,6 @@ from tallyboost.training.targets import Targets, without_unknown_rows
 from tallyboost.training.tree_builder import TreeBuilder
 from tallyboost.weights import Weights
 
-_WORTH_TRIMMING = 16 << 20
-
 
 def fit(
     backend: Backend,
@@ -224,8 +222,7 @@ class _Fit:
         """Between steps, so that what one freed is not held beside what the next allocates."""
         for examples in (self._uncut, *self._evals.values()):
             examples.release()
-        if self._choice.budget.total >= _WORTH_TRIMMING:
-            self._backend.trim()
+        self._backend.trim(self._choice.budget.total)
 
 
 def _check_outputs(

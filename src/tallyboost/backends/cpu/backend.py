@@ -38,8 +38,8 @@ class CpuBackend(Backend):
     def free_bytes(self) -> int:
         return host.free_bytes()
 
-    def trim(self) -> None:
-        host.trim()
+    def _trim(self) -> None:
+        host.trim(self.threads)
 
     def holds(self, array: Array) -> bool:
         return not on_gpu(array)

@@ -2,12 +2,16 @@
 
 import ctypes
 import functools
+import mmap
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from tallyboost.backends.threads import ThreadPool
 
 # For each version of cgroups: its line in /proc/self/cgroup, its folder, and the names of the limit, the
 # usage, and the part of that which is only cached files.
@@ -22,6 +26,7 @@ _CGROUPS = (
     ),
 )
 _NO_LIMIT = 1 << 62
+_HEAP_BLOCKS = [1 << bits for bits in (20, 20, 21, 22, 23, 24, 24)]  # larger ones may come from elsewhere
 
 
 def free_bytes(root: Path = Path("/")) -> int:
@@ -53,14 +58,29 @@ def _room_in_cgroups(root: Path) -> Iterator[int]:
                         yield limit - int((folder / usage_name).read_text()) + sum(map(int, files))
 
 
-def trim() -> None:
-    """Hand the system the memory that malloc keeps from freed arrays of up to 32 MiB."""
-    _malloc_trim()(ctypes.c_size_t(0))
+def trim(threads: ThreadPool) -> None:
+    """Hand the system the memory that glibc's malloc keeps from freed arrays of up to 32 MiB."""
+    if libc := _glibc():
+        threads.on_each_worker(_empty_own_heap)
+        libc.malloc_trim(0)
+
+
+def _empty_own_heap() -> None:
+    """`malloc_trim` spares the end of each thread's heap. So take that memory, and drop its pages."""
+    libc, page = _glibc(), mmap.PAGESIZE
+    blocks = [(libc.malloc(size), size) for size in _HEAP_BLOCKS]
+    for address, size in blocks:
+        if address:
+            libc.madvise(address + -address % page, size - page, mmap.MADV_DONTNEED)
+            libc.free(address)
 
 
 @functools.cache
-def _malloc_trim() -> Callable[[ctypes.c_size_t], object]:
-    try:
-        return ctypes.CDLL(None).malloc_trim
-    except (AttributeError, OSError, TypeError):  # only glibc has it
-        return lambda _: None
+def _glibc() -> Any:
+    if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        return None
+    pointer, size = ctypes.c_void_p, ctypes.c_size_t
+    libc.malloc.restype, libc.free.argtypes = pointer, [pointer]
+    libc.malloc.argtypes = libc.malloc_trim.argtypes = [size]
+    libc.madvise.argtypes = [pointer, size, ctypes.c_int]
+    return libc

@@ -69,7 +69,7 @@ class CudaBackend(Backend):
         free = max(cupy.cuda.Device(self._index).mem_info[0] - _DRIVER_BYTES, 0) + pool.free_bytes()
         return min(free, max(pool.get_limit() - pool.used_bytes(), 0)) if pool.get_limit() else free
 
-    def trim(self) -> None:
+    def _trim(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
 
     def holds(self, array: Array) -> bool:
