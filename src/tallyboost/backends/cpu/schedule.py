@@ -15,6 +15,7 @@ from tallyboost.backends.workspace import Rows, Workspace
 # Costs are rough nanoseconds.
 _LEAST_TASK = 100_000  # waking a thread costs about half of this
 _MOST_TASK = 100_000_000  # Ctrl-C waits for the tasks in progress
+_MOVE_COST = 8  # for each row in partition, which mostly waits for memory
 
 _ALL_ONES = np.empty(0, np.float32)
 
@@ -66,7 +67,7 @@ class CpuTreeKernels:
             return
         inputs, order = (work.status, work.nodes, self._bins, own.shard_rows), (own.row_order, own.ranges)
         counts = np.zeros((len(own.right_rows), len(work.new_node_rows)), np.int64)
-        shard_cost = 2 * partition.count_moving(work.status, work.nodes, own.ranges) / own.n_shards
+        shard_cost = _MOVE_COST * partition.count_moving(work.status, work.nodes, own.ranges) / own.n_shards
 
         def split(task: slice, thread: int) -> None:
             partition.partition(
