@@ -57,14 +57,14 @@ def settings_for(job: Job, schedule: Schedule, total_weight: int = 0, typical_he
 
 
 def ample_pool(job: Job, schedule: Schedule) -> int:
-    """Return the pool past which a fit gets no faster.
+    """Return the pool for a fit that has memory to spare.
 
-    A GPU wants a whole level in each wave, and so do paged bins, as each wave reads them again. Else a CPU
-    needs only enough nodes for its threads.
+    A GPU wants a whole level in each wave. So do paged bins, which each wave reads again, and workers, which
+    wait for each other in each. Else a CPU loses about a twentieth with only a few nodes for each thread.
     """
     plan = settings_for(job, replace(schedule, pool=sys.maxsize))
     n_slots, slot_bytes = int(plan.n_slots), int(plan.n_pairs) * int(plan.n_features) * BINS * 2 * 8
-    if plan.max_splits == layout.NONE and not (job.on_gpu or schedule.page_bytes):
+    if plan.max_splits == layout.NONE and not (job.on_gpu or schedule.page_bytes or job.n_workers > 1):
         busy = _slots_for_wave(plan, job, min(_NODES_PER_THREAD * schedule.n_threads, int(plan.wave_size)))
         n_slots = min(n_slots, max(busy, _THRIFTY_POOL_BYTES // slot_bytes))
     return max(min(n_slots, POOL_BYTES // slot_bytes), 2) * int(plan.n_features)
