@@ -58,9 +58,8 @@ def test_margins_follow_the_rows(model):
 
 def test_what_cannot_be_lazy_is_refused(model):
     lazy = da.from_array(X, (250, -1))
-    for call in (lambda: model.score(lazy, y), lambda: model.staged_predict(lazy)):
-        with pytest.raises(TypeError, match="X is a Dask collection"):
-            call()
+    with pytest.raises(TypeError, match="X is a Dask collection"):
+        model.staged_predict(lazy)
     with pytest.raises(TypeError, match="base_margin is a Dask collection"):
         model.predict(X, da.from_array(y))
     with pytest.raises(ValueError, match="has 3 features"):

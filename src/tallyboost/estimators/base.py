@@ -2,7 +2,7 @@
 
 import os
 from abc import ABCMeta, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -16,6 +16,7 @@ from tallyboost import params
 from tallyboost.arrays import Array, to_host
 from tallyboost.backends import open_backend
 from tallyboost.backends.notice import announcing
+from tallyboost.collective import Shard
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples
 from tallyboost.data.text_labels import is_fixed_width_text
@@ -131,9 +132,13 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
             return predict_lazily(self._predictor(), answer, X, margin)
         return self._predictor().predict(answer, X, margin)
 
-    def _predict_for_score(self, answer: Answer, X: Any) -> np.ndarray:
-        """In this process, so that a Dask collection is refused and not gathered."""
-        return to_host(self._predictor().predict(answer, X))
+    def _score(self, answer: Answer, measure: Callable[..., float], X: Any, y: Any, weight: Any) -> float:
+        if _is_on_cluster(X):
+            from tallyboost.distributed.score import score_on_cluster
+
+            return score_on_cluster(self._predictor(), answer, measure, X, y, weight)
+        predicted = to_host(self._predictor().predict(answer, X))
+        return measure(y, predicted, weight, Shard.whole(len(predicted)))
 
     def _staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
         return self._predictor().staged(answer, X, margin)

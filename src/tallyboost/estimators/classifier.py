@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from tallyboost import params
 from tallyboost.arrays import Array
@@ -73,9 +75,9 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy; for multilabel targets, the share of rows whose known labels are all right."""
-        predicted = self._predict_for_score("labels", X)
-        y, weight = scoring.read(y, sample_weight, len(predicted))
-        return scoring.accuracy(y, predicted, weight, self.model_.link == "logistic")
+        check_is_fitted(self)
+        measure = partial(scoring.accuracy, is_binary=self.model_.link == "logistic")
+        return self._score("labels", measure, X, y, sample_weight)
 
     def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
         """Yield the labels after each round."""

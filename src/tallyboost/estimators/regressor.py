@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,6 @@ class TallyRegressor(RegressorMixin, params.RegressorParameters, TallyEstimator)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over outputs and less unknown targets; for several quantiles, pinball D²."""
-        predicted = self._predict_for_score("values", X)
-        y, weight = scoring.read(y, sample_weight, len(predicted))
-        if isinstance(self.loss, Quantile) and self.loss.link is Link.SORTED:
-            return scoring.pinball_d2(y, predicted, weight, np.ravel(self.loss.levels))
-        return scoring.r2(y, predicted, weight)
+        loss = self.loss
+        levels = np.ravel(loss.levels) if isinstance(loss, Quantile) and loss.link is Link.SORTED else None
+        return self._score("values", partial(scoring.explained, levels=levels), X, y, sample_weight)

@@ -1,31 +1,59 @@
-"""The estimators' `score`: scikit-learn's metrics, made to skip unknown targets."""
+"""The estimators' `score`: scikit-learn's metrics, made to skip unknown targets and to span workers.
+
+`predicted` has a row for each of the shard's, and all workers take part.
+"""
 
 from typing import Any
 
 import numpy as np
 from sklearn import metrics
 
-from tallyboost.collective import Alone
-from tallyboost.data.vectors import read_target, read_weight
-from tallyboost.weights import check_some_positive
+from tallyboost.collective import Shard
+from tallyboost.column_statistics import Columns, difference
+from tallyboost.data.vectors import as_numbers, read_target, read_weight
+from tallyboost.tiles import Tiling
+from tallyboost.weights import Weights, check_some_positive
 
 
-def read(y: Any, weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None]:
-    y = read_target(y, n_rows, "y", warn=False)
-    y = y.astype(np.float32) if y.dtype == np.float16 else y
-    if weight is None:
-        return y, None
-    weight = read_weight(weight, n_rows, "sample_weight")
-    check_some_positive(weight, Alone())
-    return y, weight.astype(np.float64, copy=False)
+def accuracy(y: Any, predicted: np.ndarray, weight: Any, shard: Shard, is_binary: bool) -> float:
+    """A soft label counts as its likelier class."""
+    y, weight = _read(y, weight, shard)
+    if is_binary and y.dtype.kind == "f":
+        y = np.where((y > 0) & (y < 1), np.rint(y), y)
+    if y.ndim > 1 and y.shape == predicted.shape and (unknown := np.isnan(y)).any():
+        y, weight = np.where(unknown, predicted, y), ~unknown.all(axis=1) * (1 if weight is None else weight)
+    total = len(y) if weight is None else weight.sum()
+    own = metrics.accuracy_score(y, predicted, sample_weight=weight) if total else 0.0
+    shares, totals = np.array(shard.team.all_gather((own, total))).T
+    if not totals.any():
+        raise ValueError("y is NaN in every row that has weight: nothing is known")
+    return float(shares @ (totals / totals.sum()))
 
 
-def r2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None) -> float:
-    if y.shape != predicted.shape:
+def explained(y: Any, predicted: np.ndarray, weight: Any, shard: Shard, levels: np.ndarray | None) -> float:
+    """Return R², or pinball D² for the quantiles at `levels`."""
+    y, weight = _read(y, weight, shard)
+    if y.shape != (predicted.shape if levels is None else predicted.shape[:1]):
         raise ValueError(
             f"score compares y with the predictions, but their shapes are {y.shape} and {predicted.shape}: "
             "use a scorer of your own"
         )
+    if shard.team.size > 1:
+        return _explained_by_sums(y, predicted, Weights.of(weight, shard), levels)
+    return _r2(y, predicted, weight) if levels is None else _pinball_d2(y, predicted, weight, levels)
+
+
+def _read(y: Any, weight: Any, shard: Shard) -> tuple[np.ndarray, np.ndarray | None]:
+    y = read_target(y, shard.n_rows, "y", warn=False)
+    y = y.astype(np.float32) if y.dtype == np.float16 else y
+    if weight is None:
+        return y, None
+    weight = read_weight(weight, shard.n_rows, "sample_weight")
+    check_some_positive(weight, shard.team)
+    return y, weight.astype(np.float64, copy=False)
+
+
+def _r2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None) -> float:
     if y.dtype.kind != "f" or not np.isnan(y).any():
         return float(metrics.r2_score(y, predicted, sample_weight=weight))
     scores = [
@@ -38,17 +66,34 @@ def r2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None) -> float
     return float(np.mean(scores))
 
 
-def pinball_d2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None, levels: np.ndarray) -> float:
+def _pinball_d2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None, levels: np.ndarray) -> float:
     pairs = zip(predicted.T, levels, strict=True)
     return float(
         np.mean([metrics.d2_pinball_score(y, p, sample_weight=weight, alpha=level) for p, level in pairs])
     )
 
 
-def accuracy(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None, is_binary: bool) -> float:
-    """A soft label counts as its likelier class."""
-    if is_binary and y.dtype.kind == "f":
-        y = np.where((y > 0) & (y < 1), np.rint(y), y)
-    if y.ndim > 1 and y.shape == predicted.shape and (unknown := np.isnan(y)).any():
-        y, weight = np.where(unknown, predicted, y), ~unknown.all(axis=1) * (1 if weight is None else weight)
-    return float(metrics.accuracy_score(y, predicted, sample_weight=weight))
+def _explained_by_sums(
+    y: np.ndarray, predicted: np.ndarray, weights: Weights, levels: np.ndarray | None
+) -> float:
+    """Both scores compare each output's loss with the best constant's. scikit-learn would need all rows."""
+    y = as_numbers(y, "y")[:, None] if y.ndim == 1 else y
+    predicted = predicted.reshape(len(y), -1)
+    columns = Columns.of(np.broadcast_to(y, predicted.shape), weights, Tiling())
+
+    def mean_loss(guesses: np.ndarray) -> np.ndarray:
+        errors = columns.derive(difference, guesses)
+        return (errors.derive(np.square) if levels is None else errors.derive(_pinball, levels)).means()
+
+    left, whole = (
+        mean_loss(predicted),
+        mean_loss(columns.means() if levels is None else columns.quantiles(levels)),
+    )
+    scores = 1 - np.divide(left, whole, out=np.sign(left), where=whole > 0)
+    n_known = (~np.isnan(y)).sum(axis=0, dtype=np.int64)
+    weights.shard.team.all_reduce(n_known)
+    return float(scores[np.resize(n_known > 1, len(scores))].mean())
+
+
+def _pinball(errors: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return np.maximum(levels * errors, (levels - 1) * errors)
