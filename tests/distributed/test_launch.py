@@ -1,5 +1,6 @@
 """Failures, several fits at once, and security."""
 
+import asyncio
 import gc
 import os
 import signal
@@ -7,6 +8,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -16,6 +18,7 @@ import pytest
 from distributed import Client, get_worker
 
 import tallyboost as tb
+from tallyboost.distributed.job import HANDLER, Station
 from tests.distributed import clusters
 from tests.distributed.clusters import addresses_of, assert_same_fit, eventually, is_idle, pinned, run_job
 from tests.problems import estimator, make_problem, squared_error
@@ -156,6 +159,14 @@ def test_no_port_is_opened_and_nothing_is_left(client):
     for _ in range(4):
         estimator("regression").fit(lazy, y)
     eventually(lambda: all(count <= before[own] + 5 for own, count in client.run(open_sockets).items()))
+
+
+def test_the_clients_call_after_a_job_is_not_kept_waiting(monkeypatch):
+    """The scheduler would log an error if the cluster closed meanwhile."""
+    monkeypatch.setattr("tallyboost.distributed.job._briefly", lambda _: pytest.fail("it waits"))
+    worker = SimpleNamespace(handlers={})
+    Station(worker)
+    assert asyncio.run(worker.handlers[HANDLER](None, job="ended", heard=3, answer=None)) == {}
 
 
 def test_a_worker_may_be_too_busy_to_read_for_longer_than_dasks_timeout():

@@ -1,7 +1,9 @@
 """Lazy predictions, and Datasets that stay on the workers."""
 
+import copy
 import pickle
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -54,6 +56,19 @@ def test_margins_follow_the_rows(model):
     assert_computes_to(model.predict(frame, model.predict(frame)), model.predict(X, model.predict(X)))
     with pytest.raises(ValueError, match="give base_margin the partitions of X"):
         model.predict(frame, y)
+
+
+def test_threads_divide_the_limit_and_a_refusal_says_so(model):
+    lazy = copy.copy(model).set_params(device="cpu", memory_limit="2MiB").predict(da.from_array(X, (250, -1)))
+    with dask.config.set(scheduler="threads", num_workers=2):
+        assert_computes_to(lazy, model.predict(X))
+    with (
+        dask.config.set(scheduler="threads", num_workers=16),
+        pytest.raises(
+            MemoryError, match=r"128 KiB is too small.* 16 threads, which divide memory_limit=2 MiB"
+        ),
+    ):
+        lazy.compute()
 
 
 def test_what_cannot_be_lazy_is_refused(model):

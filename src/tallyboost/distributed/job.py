@@ -68,11 +68,13 @@ class Station:
 
     async def _handle(self, comm: Comm, job: str, rank: int | None = None, **request: Any) -> Any:
         """Serve the worker of `rank`, or else the client. Either asks again if the reply is empty."""
-        if job not in self.jobs:
+        if own := self.jobs.get(job):
+            return await (own.news(**request) if rank is None else own.accept(rank, comm))
+        # The client's last call comes after the job. If that waited, closing the cluster would log an error.
+        if rank is not None:
             self.changed.clear()
             await _briefly(self.changed)
-            return {}
-        return await (self.jobs[job].news(**request) if rank is None else self.jobs[job].accept(rank, comm))
+        return {}
 
 
 def open_station(dask_worker: Worker) -> str:

@@ -162,7 +162,7 @@ class Launch:
 
     async def _outcome(self, task: Future) -> Outcome:
         try:
-            return await self._client.gather(task, asynchronous=True)
+            return await task
         except futures.CancelledError as error:  # as when scattered rows are lost
             return Outcome(error=Stopped(f"Dask cancelled its task: {error}"))
         except Exception as error:

@@ -53,17 +53,26 @@ class _Asking:
     def __call__(self, predictor: Any, X: Any, margin: Any = None) -> Array:
         if not X.shape[0]:
             return _like(predictor.empty(self._answer), X)
-        return _one_of_several(predictor).predict(self._answer, X, margin)
+        # Dask runs a task on each of a worker's threads, so each takes one, and its share of the limit.
+        n_threads, limit = _count_threads(), sizes.parse(predictor.memory_limit)
+        share = limit and max(limit // n_threads, 1)
+        predictor = replace(predictor, n_jobs=predictor.n_jobs or 1, memory_limit=share)
+        try:
+            return predictor.predict(self._answer, X, margin)
+        except sizes.MemoryLimitError as error:
+            if not limit or n_threads == 1:
+                raise
+            raise sizes.MemoryLimitError(
+                f"{error} That is for each of Dask's {n_threads} threads, which divide "
+                f"memory_limit={sizes.describe(limit)} between them."
+            ) from None
 
 
-def _one_of_several(predictor: Any) -> Any:
-    """Dask runs a task on each of a worker's threads, so each takes one, and its share of the limit."""
+def _count_threads() -> int:
     try:
-        n_threads = get_worker().state.nthreads
+        return get_worker().state.nthreads
     except ValueError:  # one of Dask's schedulers for a single machine
-        n_threads = dask.config.get("num_workers", None) or dask.system.CPU_COUNT
-    limit = sizes.parse(predictor.memory_limit)
-    return replace(predictor, n_jobs=predictor.n_jobs or 1, memory_limit=limit and max(limit // n_threads, 1))
+        return dask.config.get("num_workers", None) or dask.system.CPU_COUNT
 
 
 def _like(empty: np.ndarray, X: Any) -> Array:
