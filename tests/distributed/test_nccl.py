@@ -164,6 +164,7 @@ def test_datasets_and_predictions_stay_on_their_gpus(client, communicators, cupy
     parts = client.gather(client.compute(list(model.predict(lazy).to_delayed())))
     assert [part.device.id for part in parts] == [0, 1, 0]
     np.testing.assert_array_equal(np.concatenate([part.get() for part in parts]), expected.predict(X))
+    assert model.score(lazy, y) == pytest.approx(expected.score(X, y))
 
 
 @pytest.mark.filterwarnings("ignore:(?s).*nccl library could not be loaded")

@@ -139,6 +139,9 @@ def _from_shards(model: Any, answer: str, X: DaskDataset, margin: Any, empty: np
 
 
 def _predict_shard(predictor: Any, answer: str, shard: Outcome, margins: list[Any] | None) -> np.ndarray:
-    rows = Dataset._of(shard.result(), 0)
-    n_jobs = predictor.n_jobs or get_worker().state.nthreads
-    return replace(predictor, n_jobs=n_jobs).predict(answer, rows, joined(margins))
+    return on_all_threads(predictor).predict(answer, Dataset._of(shard.result(), 0), joined(margins))
+
+
+def on_all_threads(predictor: Any) -> Any:
+    """For a worker's only task."""
+    return replace(predictor, n_jobs=predictor.n_jobs or _count_threads())

@@ -10,6 +10,7 @@ from tallyboost.arrays import to_host
 from tallyboost.data.dataset import Dataset
 from tallyboost.distributed.job import Job
 from tallyboost.distributed.launch import Launch, current_client
+from tallyboost.distributed.predict import on_all_threads
 from tallyboost.distributed.sets import Reading, place
 
 
@@ -33,6 +34,6 @@ class _Scoring:
         kept, pieces = shares[0]
         given = replace(self.reading, empty=None).read(job.team, shares[0])  # not a Dataset's y or weights
         tables = [Dataset._of(kept.result(), 0)] if kept else [pieces[part][0] for part in sorted(pieces)]
-        predictor = replace(self.predictor, n_jobs=self.predictor.n_jobs or job.worker.state.nthreads)
+        predictor = on_all_threads(self.predictor)
         predicted = np.concatenate([to_host(predictor.predict(self.answer, table)) for table in tables])
         return self.measure(given.y, predicted, given.weight, given.shard)

@@ -10,13 +10,12 @@ from distributed import Client, Future
 from tallyboost.collective import Collective
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples
+from tallyboost.data.parts import VECTORS
 from tallyboost.distributed.launch import find_absence
 from tallyboost.distributed.placement import Layout, Placement, joined
 
 Given: TypeAlias = tuple[Any, Any, Any, Any, str]
 """X, y, weights, margin, and the prefix that names them in errors."""
-
-_VECTORS = ("y", "sample_weight", "base_margin")
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def place(client: Client, sets: Sequence[Given]) -> tuple[list[Reading], dict[st
         is_training_table = bool(layouts) and X is sets[0][0]
         layout = layouts[0] if is_training_table else _layout(client, placement, X, prefix)
         pieces = [
-            placement.beside(layout, v, prefix + name) for v, name in zip(vectors, _VECTORS, strict=True)
+            placement.beside(layout, v, prefix + name) for v, name in zip(vectors, VECTORS, strict=True)
         ]
         empty = layout.empty if isinstance(layout, Bins) else None
         readings.append(Reading(layout.lengths, prefix, empty, is_training_table))
