@@ -25,15 +25,7 @@ class Case:
 
     def estimator(self, **more):
         kind = tb.TallyClassifier if self.n_classes else tb.TallyRegressor
-        return kind(
-            **{
-                "n_estimators": 2,
-                "device": "cpu",
-                "n_jobs": 2,
-                **self.parameters,
-                **more,
-            }
-        )
+        return kind(n_estimators=2, device="cpu", n_jobs=2).set_params(**self.parameters | more)
 
     def arguments(self, n_rows=None, folder=None):
         sets = [self._rows(min(size, n_rows or size)) for size in (self.n_rows, *self.eval_rows)]

@@ -42,7 +42,7 @@ def batches(n_rows, n_columns, first_late_row):
     size = 50_000
     for start in range(0, n_rows, size):
         X = np.random.default_rng(start).random((size, n_columns), np.float32)
-        X[:, -1] += start >= first_late_row
+        X[:, -1] = np.rint(X[:, -1]) + (start >= first_late_row)
         yield X, X[:, 0].astype(np.float64) + 50 * (X[:, -1] > 1.5)
 
 
