@@ -16,7 +16,7 @@ from tallyboost.caching import cached_property
 Operation: TypeAlias = Literal["sum", "max"]
 Value = TypeVar("Value")
 
-EXCHANGE_BYTES = 32 << 20
+EXCHANGE_BYTES = 12 << 20
 """The most host memory that a team of several takes to reduce arrays, however large they are."""
 
 
