@@ -17,6 +17,11 @@ Allocate: TypeAlias = Callable[[tuple[int, ...], DTypeLike], Array]
 """`Backend.zeros`. The memory plan passes a stand-in that only notes sizes."""
 
 
+def most_partial_bytes(n_rows: int) -> int:
+    """Return what a CPU's threads may take for sums by leaf of their own. More costs more than it saves."""
+    return max(4 << 20, 2 * n_rows)
+
+
 @dataclass(eq=False)
 class Rows:
     """A training or eval set, on the training device."""

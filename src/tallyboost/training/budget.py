@@ -16,7 +16,7 @@ from tallyboost import paging
 from tallyboost.backends.cpu.buffers import CpuBuffers, most_tasks
 from tallyboost.backends.cuda.buffers import CudaBuffers
 from tallyboost.backends.layout import N_SIZES
-from tallyboost.backends.workspace import Workspace
+from tallyboost.backends.workspace import Workspace, most_partial_bytes
 from tallyboost.collective import EXCHANGE_BYTES
 from tallyboost.data.scratch import least_scratch
 from tallyboost.losses.custom import Custom
@@ -26,6 +26,7 @@ from tallyboost.model.schema import row_width
 from tallyboost.training import evaluation, gradients
 from tallyboost.training.job import Job, SetShape
 from tallyboost.training.leaves import MOST_BYTE_COUNTERS
+from tallyboost.training.node_values import PIECE_VALUES
 from tallyboost.training.settings import Schedule, most_leaves, settings_for
 from tallyboost.training.targets import temporary_bytes
 
@@ -75,10 +76,11 @@ def budget_of(job: Job, schedule: Schedule, spent: int = 0) -> Budget:
     for name, rows in sets.items():
         buffers[f"{name} scores"] += 0 if rows.shares_scores else 4 * rows.n_rows * job.n_outputs
 
-    # Finishing a tree takes memory in proportion to its nodes, which are often far fewer than they could be.
-    # So the host's plan sets a tenth aside for it, and the rest of the worst case counts with the trees.
-    finishing = _finishing(job, schedule, plan)
-    within = finishing if job.on_gpu else min(finishing, buffers.total() // _FINISHING_SHARE)
+    # A tree is finished in pieces, but each node takes some memory, and they are often far fewer than they
+    # could be. So the host's plan sets a tenth aside, and the rest of that worst case counts with the trees.
+    pieces, by_node = _finishing(job, schedule, plan)
+    finishing = pieces + by_node
+    within = finishing if job.on_gpu else min(finishing, max(buffers.total() // _FINISHING_SHARE, pieces))
     buffers["scratch"] = passing + within
 
     # Earlier steps work in the room of the buffers that come later, and need more only for narrow tables.
@@ -169,17 +171,24 @@ def _sums_leaves(job: Job) -> bool:
     return inexact or job.params.leaf_steps > 1 or job.loss._levels(1) is not None
 
 
-def _finishing(job: Job, schedule: Schedule, plan: Any) -> int:
-    """Return the most that one tree takes between its last split and the scores."""
+def _finishing(job: Job, schedule: Schedule, plan: Any) -> tuple[int, int]:
+    """Return the most that a tree takes between its last split and the scores: in pieces, and by its size."""
     n_nodes = 2 * most_leaves(plan, job) - 1
     n_values = n_nodes * job.widest_tree
-    sums = 16 * n_values * _sums_leaves(job)
+    piece, counters = min(n_values, PIECE_VALUES), 0
+    sums, node_sums = 16 * piece * _sums_leaves(job), 16 * _sums_leaves(job)
     if job.loss._levels(1) is not None:
-        sums = 8 * max(min(n_values << 8, MOST_BYTE_COUNTERS), n_values << 4) + 4 * n_values
+        counters, node_sums = 8 * min(n_values << 8, MOST_BYTE_COUNTERS), 8 * 16 + 4
     if job.on_gpu:  # an output's sums may be made again before the first go
-        return 2 * sums + len(job.sketches) * n_nodes * (TREE_NODE.itemsize + 4 * job.widest_tree)
-    copies = 4 + (most_tasks(schedule.n_threads) if job.widest_tree < 2 * schedule.n_threads else 1)
-    return copies * sums + n_nodes * (160 + 48 * int(plan.n_channels)) + 56 * n_values
+        forest = len(job.sketches) * n_nodes * (TREE_NODE.itemsize + 4 * job.widest_tree)
+        return max(2 * sums, counters + counters // 32), 2 * node_sums * n_nodes + forest
+    copies = most_tasks(schedule.n_threads)
+    partial = max(min(copies * max(sums, counters), most_partial_bytes(job.train.n_rows)), counters)
+    searched = 64 * min(n_nodes * int(plan.n_channels), PIECE_VALUES)
+    pieces = max(searched, partial + counters // 2 + 5 * sums + 16 * piece)
+    return pieces, n_nodes * (100 + 2 * node_sums + 96 * bool(sums)) + 12 * n_values * (
+        job.params.leaf_steps > 1
+    )
 
 
 def _preparing_targets(job: Job) -> int:

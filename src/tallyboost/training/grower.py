@@ -1,25 +1,39 @@
 """Growing one tree, in waves, for every back end, growth policy and number of outputs."""
 
+from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from tallyboost.arrays import to_host
+from tallyboost.arrays import row_ranges, to_host
 from tallyboost.backends import layout
 from tallyboost.backends.layout import NONE
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.collective import Collective
 from tallyboost.model.ensemble import TREE_NODE
-from tallyboost.training.node_values import overflow
+from tallyboost.training.node_values import PIECE_VALUES, overflow
 
 
 @dataclass(frozen=True)
 class GrownTree:
     nodes: np.ndarray
     gains: np.ndarray
-    sums: np.ndarray
-    """float64, `(nodes, channels, 2)`."""
+    entries: np.ndarray
+    """Where each split is in `side_sums`, which the next tree overwrites."""
+    side_sums: np.ndarray
+    steps: np.ndarray
+
+    def sums(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield ranges of nodes with their sums: float64, `(nodes, channels, 2)`."""
+        n_splits = PIECE_VALUES // (2 * len(self.steps))
+        for some in row_ranges(len(self.entries), n_splits) or [slice(0, 0)]:
+            sums = self.side_sums[self.entries[some]].reshape(-1, *self.steps.shape)
+            if some.start == 0:
+                sums = np.concatenate([self.side_sums[:1].sum(axis=1), sums])
+            stop = 1 + 2 * some.stop
+            yield slice(stop - len(sums), stop), sums * self.steps
 
 
 class Grower:
@@ -72,28 +86,24 @@ class Grower:
         taken = (
             table["gain"] > 0 if work.plan.max_splits == NONE else table["reached_in"] == status["n_waves"]
         )
-        entries, splitting = _breadth_first(taken.tolist(), table["left"].tolist())
-        splits = table[entries]
-        nodes = np.zeros(1 + 2 * len(splits), TREE_NODE)
+        entries, splitting = _breadth_first(taken.data, table["left"].copy().data)
+        nodes = np.zeros(1 + 2 * len(entries), TREE_NODE)
         nodes["child"] = np.arange(len(nodes))
         nodes["child"][splitting] = np.arange(1, len(nodes), 2)
-        nodes["feature"][splitting], nodes["right_bins"][splitting] = splits["feature"], splits["right_bins"]
+        for field in ("feature", "right_bins"):
+            nodes[field][splitting] = table[field][entries]
         gains = np.zeros(len(nodes))
-        gains[splitting] = splits["gain"]
-
-        sums = (
-            np.concatenate([side_sums[:1].sum(axis=1), side_sums[entries].reshape(-1, *steps.shape)]) * steps
-        )
-        return GrownTree(nodes, gains, sums)
+        gains[splitting] = table["gain"][entries]
+        return GrownTree(nodes, gains, entries, side_sums, steps)
 
 
-def _breadth_first(taken: list[bool], left: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def _breadth_first(taken: memoryview, left: memoryview) -> tuple[np.ndarray, np.ndarray]:
     """Return the table entries of the tree's splits, and their positions in the tree."""
-    queue, entries, positions = [0], [], []
+    queue, entries, positions = array("i", [0]), array("i"), array("i")  # lists take ten times more
     for position, entry in enumerate(queue):
         if entry != NONE and taken[entry]:
             entries.append(entry)
             positions.append(position)
             child = left[entry]
-            queue += (NONE, NONE) if child == NONE else (child, child + 1)
+            queue.extend((NONE, NONE) if child == NONE else (child, child + 1))
     return np.array(entries, np.intp), np.array(positions, np.intp)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost.arrays import Array, to_host
+from tallyboost.arrays import Array, row_ranges, to_host
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.backends.protocol import Backend, LossKernels
 from tallyboost.caching import cached_property
@@ -18,10 +18,10 @@ from tallyboost.losses.objective import Link, Objective
 from tallyboost.model.ensemble import Tree
 from tallyboost.params import Parameters
 from tallyboost.training.gradients import Gradients
-from tallyboost.training.node_values import Penalties, average_upward, overflow
+from tallyboost.training.node_values import Penalties, average_upward, output_groups, overflow
 from tallyboost.training.user_view import UserView
 
-MOST_BYTE_COUNTERS = 1 << 20
+MOST_BYTE_COUNTERS = 1 << 19
 
 
 class LeafSums:
@@ -80,36 +80,36 @@ class LeafFitter:
     def is_always_needed(self) -> bool:
         return self._n_steps > 1 or self._levels is not None or self._rows.has_gaps
 
-    def fit(self, tree: Tree, iteration: int) -> np.ndarray:
-        """Return the values of `tree`'s nodes for its outputs, which it holds as zeros."""
+    def fit(self, tree: Tree, iteration: int) -> None:
+        """Write the values of `tree`'s nodes for its outputs, which it holds as zeros."""
         tree, values = replace(tree, weight=1.0), tree.values
-        shape_only = self._backend.forest_of([replace(tree, values=values[:, :0], outputs=tree.outputs[:0])])
-        leaves = self._backend.find_leaves(shape_only, self._rows.bins).reshape(-1)
+        shape_only = replace(tree, values=values[:, :0], outputs=tree.outputs[:0])
+        leaves = self._backend.find_leaves(self._backend.forest_of([shape_only]), self._rows.bins).reshape(-1)
         if self._levels is not None:
-            values = self.penalties.limited(self._quantiles(tree, leaves, self._levels[tree.outputs]))
-        return average_upward(tree, self._newton_steps(replace(tree, values=values), leaves, iteration))
+            bits = 8 if len(values) << 8 <= MOST_BYTE_COUNTERS else 4
+            for group in row_ranges(len(tree.outputs), MOST_BYTE_COUNTERS // (len(values) << bits)):
+                outputs = tree.outputs[group]
+                quantiles = self._quantiles(outputs, self._levels[outputs], leaves, len(values), bits)
+                values[:, group] = self.penalties.limited(quantiles)
+        self._take_newton_steps(tree, leaves, iteration)
+        average_upward(tree)
 
-    def _newton_steps(self, tree: Tree, leaves: Array, iteration: int) -> np.ndarray:
-        """Newton's method can diverge, so a step past a point already tried bisects instead."""
-        values = tree.values
-        lower, upper = np.full_like(values, -np.inf), np.full_like(values, np.inf)
+    def _take_newton_steps(self, tree: Tree, leaves: Array, iteration: int) -> None:
+        ends = (-np.inf, np.inf) if self._n_steps > 1 else ()
+        brackets = [np.full_like(tree.values, end) for end in ends]
         for step in range(self._n_steps):
             if step == 0 and self._levels is None:
-                sums = self._sums(self._gradients.kernels, tree.outputs, leaves, len(values))
+                sum_by_leaf, kernels = self._sums, self._gradients.kernels
             else:
-                kernels = self._move(replace(tree, values=values), iteration)
-                sums = self._trial_sums(kernels, tree.outputs, leaves, len(values))
-            gradient, hessian = sums[GRADIENT], sums[HESSIAN]
-            if step and self._loss.link is Link.SOFTMAX and len(tree.outputs) > 1:
-                hessian = 2 * hessian  # classes that move together curve the loss up to twice as much
-            aim = self.penalties.best_values(gradient - hessian * values, hessian)
-            if self._n_steps == 1:
-                return aim
-            lower, upper = np.where(aim > values, values, lower), np.where(aim < values, values, upper)
-            overshot = (aim != values) & ((aim <= lower) | (aim >= upper))
-            values = aim
-            values[overshot] = lower[overshot] / 2 + upper[overshot] / 2
-        return values
+                sum_by_leaf, kernels = self._trial_sums, self._move(tree, iteration)
+            for group in output_groups(tree):
+                values = tree.values[:, group]
+                sums = sum_by_leaf(kernels, tree.outputs[group], leaves, len(values))
+                gradient, hessian = sums[GRADIENT], sums[HESSIAN]
+                if step and self._loss.link is Link.SOFTMAX and len(tree.outputs) > 1:
+                    hessian = 2 * hessian  # classes that move together curve the loss up to twice as much
+                aim = self.penalties.best_values(gradient - hessian * values, hessian)
+                values[...] = _bracketed(aim, values, *(own[:, group] for own in brackets)) if ends else aim
 
     @cached_property
     def _trial(self) -> Gradients:
@@ -127,27 +127,38 @@ class LeafFitter:
         self._trial.refresh(iteration)
         return self._trial.kernels
 
-    def _quantiles(self, tree: Tree, leaves: Array, levels: np.ndarray) -> np.ndarray:
+    def _quantiles(
+        self, outputs: np.ndarray, levels: np.ndarray, leaves: Array, n_nodes: int, bits: int
+    ) -> np.ndarray:
         """Return each leaf's residual with the least pinball loss; of several, the nearest to 0.
 
         This is a radix selection on the residuals' bits, which needs only integer counts and no sorting.
         """
-        keys = np.zeros((len(levels), len(tree.nodes)), np.uint32)
-        bits = 8 if keys.size << 8 <= MOST_BYTE_COUNTERS else 4
+        keys = np.zeros((len(outputs), n_nodes), np.uint32)
         for shift in range(32 - bits, -1, -bits):
             counts = self._gradients.kernels.count_residuals(
-                tree.outputs, leaves, keys, shift, bits, self._weight_scale
+                outputs, leaves, keys, shift, bits, self._weight_scale
             )
             self._collective.all_reduce(counts)
-            counts = to_host(counts)
-            through = counts.cumsum(axis=2)
+            through = to_host(counts)
+            np.cumsum(through, axis=2, out=through)
             if shift == 32 - bits:
                 rank, negative = levels[:, None] * through[..., -1], through[..., (1 << bits - 1) - 1]
                 wanted = np.where(negative > rank, np.floor(rank) + 1, np.ceil(rank)).astype(np.int64)
                 is_zero = negative == rank
-            before = through < wanted[..., None]
-            wanted -= (counts * before).sum(axis=2)
-            keys = keys << bits | before.sum(axis=2, dtype=np.uint32)
+            digits = (through < wanted[..., None]).sum(axis=2, dtype=np.int32)
+            wanted -= np.take_along_axis(through, digits[..., None] - 1, axis=2)[..., 0] * (digits > 0)
+            keys = keys << bits | digits.view(np.uint32)
+            del counts, through  # before the next are made
         signed = keys.astype(np.int64) - (1 << 31)
         sizes = np.where(is_zero, 0, np.abs(signed)).astype(np.uint32).view(np.float32)
         return np.where(signed < 0, 0 - sizes, sizes).T
+
+
+def _bracketed(aim: np.ndarray, values: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Newton's method can diverge, so a step past a point already tried bisects instead."""
+    np.copyto(lower, values, where=aim > values)
+    np.copyto(upper, values, where=aim < values)
+    overshot = (aim != values) & ((aim <= lower) | (aim >= upper))
+    aim[overshot] = lower[overshot] / 2 + upper[overshot] / 2
+    return aim

@@ -1,10 +1,14 @@
 """Arithmetic on one tree's values, `(nodes, outputs)`, on the host."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tallyboost.arrays import row_ranges
 from tallyboost.model.ensemble import Tree
+
+PIECE_VALUES = 1 << 15
+"""A large tree is finished so many values at a time, as each has many temporaries."""
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -30,6 +34,10 @@ class Penalties:
         return values.clip(-limit, limit).astype(np.float32)
 
 
+def output_groups(tree: Tree) -> list[slice]:
+    return row_ranges(len(tree.outputs), PIECE_VALUES // len(tree.nodes))
+
+
 def _levels(tree: Tree) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return each depth's splitting nodes and their left children, from the root down."""
     children = tree.nodes["child"].astype(np.intp)
@@ -41,21 +49,32 @@ def _levels(tree: Tree) -> list[tuple[np.ndarray, np.ndarray]]:
     return levels
 
 
-def average_upward(tree: Tree, values: np.ndarray) -> np.ndarray:
+def average_upward(tree: Tree) -> None:
     """Give each splitting node its children's mean, weighted by their covers."""
-    values, covers = np.array(values, order="C"), tree.covers[:, None]
-    for parents, left in reversed(_levels(tree)):
-        right_share = covers[left + 1] / (covers[left] + covers[left + 1])
-        values[parents] = values[left] * (1 - right_share) + values[left + 1] * right_share
-    return values
+    values, covers = tree.values, tree.covers[:, None]
+    for all_parents, all_left in reversed(_levels(tree)):
+        for some in row_ranges(len(all_left), PIECE_VALUES // len(tree.outputs)):
+            parents, left = all_parents[some], all_left[some]
+            right_share = covers[left + 1] / (covers[left] + covers[left + 1])
+            values[parents] = values[left] * (1 - right_share) + values[left + 1] * right_share
 
 
-def make_monotone(tree: Tree, directions: np.ndarray) -> np.ndarray:
+def make_monotone(tree: Tree, directions: np.ndarray) -> None:
     """Clip values so that below each split on a constrained feature, one side never passes the other.
 
     Split search has followed the same bounds, but only this makes them hold for the final float32 values.
     """
-    values = tree.values.copy()
+    for group in output_groups(tree):
+        _clip_downward(tree, tree.values[:, group], directions)
+
+
+def is_monotone(tree: Tree, directions: np.ndarray) -> bool:
+    clipped = replace(tree, values=tree.values.copy())
+    make_monotone(clipped, directions)
+    return np.array_equal(clipped.values, tree.values)
+
+
+def _clip_downward(tree: Tree, values: np.ndarray, directions: np.ndarray) -> None:
     lower, upper = np.full_like(values, -np.inf), np.full_like(values, np.inf)
     for parents, left in _levels(tree):
         direction, low, high = (
@@ -74,4 +93,3 @@ def make_monotone(tree: Tree, directions: np.ndarray) -> np.ndarray:
             values[left + side] = np.where(
                 crossed & (direction != 0), middle, sides[side].clip(own_low, own_high)
             )
-    return values

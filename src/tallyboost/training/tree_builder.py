@@ -111,18 +111,20 @@ class TreeBuilder:
     def _finish(
         self, grown: GrownTree, sketch: Sketch, recipe: Recipe, iteration: int, weight: float
     ) -> Tree:
-        nodes, own = grown.nodes, grown.sums[:, : len(sketch.outputs)]
+        nodes, n_outputs = grown.nodes, len(sketch.outputs)
         nodes["feature"] = np.where(grown.gains > 0, self._features.numbers[nodes["feature"]], 0)
-        covers = (grown.sums[..., HESSIAN] * recipe.channels["share"]).cumsum(axis=1)[:, -1]
-        zeros = np.zeros((len(nodes), len(sketch.outputs)), np.float32)
-        tree = Tree(nodes, zeros, grown.gains, covers, weight, sketch.outputs)
-        if self._leaves.is_always_needed or not sketch.is_exact:
-            values = self._leaves.fit(tree, iteration)
-        else:
-            values = self._leaves.penalties.best_values(own[..., GRADIENT], own[..., HESSIAN])
-        tree = replace(tree, values=values)
+        values, covers = np.zeros((len(nodes), n_outputs), np.float32), np.empty(len(nodes))
+        needs_rows = self._leaves.is_always_needed or not sketch.is_exact
+        for some, sums in grown.sums():
+            covers[some] = (sums[..., HESSIAN] * recipe.channels["share"]).cumsum(axis=1)[:, -1]
+            if not needs_rows:
+                own = sums[:, :n_outputs]
+                values[some] = self._leaves.penalties.best_values(own[..., GRADIENT], own[..., HESSIAN])
+        tree = Tree(nodes, values, grown.gains, covers, weight, sketch.outputs)
+        if needs_rows:
+            self._leaves.fit(tree, iteration)
         if self._work.plan.is_monotone:
-            tree = replace(tree, values=make_monotone(tree, self._directions))
+            make_monotone(tree, self._directions)
         return tree
 
     def _sizes(self, sketch: Sketch) -> tuple[np.ndarray, np.ndarray]:

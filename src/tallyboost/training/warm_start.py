@@ -5,7 +5,7 @@ import numpy as np
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model, Tree, rounds_of
 from tallyboost.model.schema import Encoding
-from tallyboost.training.node_values import make_monotone
+from tallyboost.training.node_values import is_monotone
 
 
 def check(earlier: Model, n_estimators: int, link: Link, n_outputs: int) -> None:
@@ -26,7 +26,7 @@ def rounds_under(earlier: Model, directions: np.ndarray) -> list[list[Tree]]:
     """Return the model's rounds, provided that they keep to the monotone `directions` of its features."""
     rounds = rounds_of(earlier)
     for trees in rounds if directions.any() else ():
-        if any((make_monotone(tree, directions) != tree.values).any() for tree in trees):
+        if not all(is_monotone(tree, directions) for tree in trees):
             raise ValueError(
                 "warm_start cannot add monotone_constraints that the model's trees were not grown under: "
                 "fit from the start"

@@ -1,15 +1,17 @@
 """Sharing the passes over all rows among threads. No choice made here changes the model."""
 
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from tallyboost.arrays import row_ranges
 from tallyboost.backends.cpu import gradients, leaves, losses
 from tallyboost.backends.cpu.schedule import kernel_weights, tasks
 from tallyboost.backends.layout import N_SIZES
 from tallyboost.backends.threads import ThreadPool
-from tallyboost.backends.workspace import Derivatives, Rows, Workspace
+from tallyboost.backends.workspace import Derivatives, Rows, Workspace, most_partial_bytes
 from tallyboost.losses.objective import Formula
 
 
@@ -50,7 +52,7 @@ class CpuLossKernels:
             leaves.sum_by_leaf(*inputs, rows.start, rows.stop, *out)
 
         largest, sums = self._by_outputs_and_rows(add, len(outputs), (2,), (n_nodes, 2))
-        return largest.max(axis=0), sums.sum(axis=0)
+        return largest.max(axis=0), _total(sums)
 
     def count_residuals(
         self,
@@ -66,7 +68,7 @@ class CpuLossKernels:
             leaves.count_residuals(*inputs, prefixes[own], shift, bits, rows.start, rows.stop, counts)
 
         (counts,) = self._by_outputs_and_rows(count, len(outputs), (prefixes.shape[1], 1 << bits))
-        return counts.sum(axis=0)
+        return _total(counts)
 
     def _by_outputs_and_rows(
         self, work: Callable[..., None], n_outputs: int, *shapes: tuple[int, ...]
@@ -78,6 +80,9 @@ class CpuLossKernels:
         by_output = tasks(self._threads, n_outputs, 2 * self._n_rows)
         few_outputs = len(by_output) < 2 * self._threads.size
         by_row = (few_outputs and tasks(self._threads, self._n_rows, 2)) or [slice(0, self._n_rows)]
+        fitting = max(most_partial_bytes(self._n_rows) // (8 * n_outputs * sum(map(math.prod, shapes))), 1)
+        if len(by_row) > fitting:
+            by_row = row_ranges(self._n_rows, -(-self._n_rows // fitting))
         results = [np.zeros((len(by_row), n_outputs, *shape), np.int64) for shape in shapes]
 
         def run(item: tuple[slice, int], _: int) -> None:
@@ -86,6 +91,12 @@ class CpuLossKernels:
 
         self._threads.run(run, list(itertools.product(by_output, range(len(by_row)))))
         return results
+
+
+def _total(stretches: np.ndarray) -> np.ndarray:
+    for stretch in stretches[1:]:
+        stretches[0] += stretch
+    return stretches[0]
 
 
 class CpuPairKernels:
