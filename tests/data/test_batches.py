@@ -181,3 +181,12 @@ def test_the_first_pass_holds_the_targets_once_and_no_more_than_the_sample():
     finally:
         tracemalloc.stop()
     assert peak < 1.25 * y.nbytes
+
+
+def test_an_empty_list_is_an_empty_batch():
+    assert_same(from_batches(lambda: [([], []), (X.tolist(), Y.tolist())]), from_batches(lambda: [(X, Y)]))
+
+
+def test_a_source_that_returns_nothing_is_named():
+    with pytest.raises(TypeError, match="make_batches must return an iterator of batches, not NoneType"):
+        from_batches(lambda: None)

@@ -37,6 +37,10 @@ class Case:
 
             X = pd.DataFrame(X.astype(float)).rename(columns=str)
             X["0"], X["1"] = (X["0"] * 200).astype(int).astype(str), (X["1"] > 0).astype("category")
+        elif self.form == "targets":
+            import pandas as pd
+
+            y = pd.DataFrame(y).astype("Float64")
         elif self.form == "file":
             path = Path(folder) / f"{len(X)}.bins"
             tb.Dataset(X, y, device="cpu").save(path)
@@ -88,6 +92,9 @@ LARGE = {
     ),
     "own loss": Case(2_000_000, 16, {"loss": lambda y, score: (score, 1.0), "colsample_bytree": 0.5}),
     "frame": Case(1_500_000, 40, form="frame"),
+    "deep outputs": Case(200_000, 10, _ONE | {"max_depth": 12}, 50),
+    "deep quantiles": Case(1_000_000, 8, _ONE | {"max_depth": 14, "loss": "absolute_error"}),
+    "frame of targets": Case(300_000, 8, n_outputs=20, form="targets"),
 }
 
 

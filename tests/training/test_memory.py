@@ -1,10 +1,14 @@
 """The plan against what fits really take: resident memory on the CPU, and the pool's live bytes on CUDA."""
 
 import gc
+import subprocess
+import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
 import tallyboost as tb
@@ -32,6 +36,45 @@ def test_resident_memory_keeps_to_the_plan(names):
             fit["total"], 0.001
         ), (name, fit)
         assert name.split()[0] not in ("paged", "blocks") or name.split()[0] in fit["schedule"], (name, fit)
+
+
+@pytest.mark.parametrize("seed", range(0, 54, 3))
+def test_finishing_trees_in_pieces_changes_nothing(seed, monkeypatch):
+    model, arguments = random_case(seed + seed % 4)
+    if refusal(model, arguments["y"]):
+        model = type(model)(n_estimators=1)
+    whole = model.fit(**arguments).model_
+    for name in ("grower.PIECE_VALUES", "node_values.PIECE_VALUES", "leaves.MOST_BYTE_COUNTERS"):
+        monkeypatch.setattr(f"tallyboost.training.{name}", 7)
+    pieced = model.fit(**arguments).model_
+    assert pieced.fingerprint() == whole.fingerprint()
+    assert np.array_equal(pieced.values, whole.values)
+    assert np.array_equal(pieced.covers, whole.covers)
+
+
+def test_a_small_fit_compiles_what_only_a_large_one_uses():
+    script = (
+        "import numpy as np, tallyboost as tb; from tallyboost.backends.cpu import binning, histogram\n"
+        "tb.TallyRegressor(n_estimators=1, device='cpu').fit(np.eye(9), np.arange(9))\n"
+        "assert binning.find_hits.__wrapped__.overloads and histogram.merge_spares.__wrapped__.overloads"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("convert", "n_copied"),
+    [
+        (np.asarray, 0),
+        (pd.Series, 0),
+        (pd.Index, 0),
+        (pl.Series, 0),
+        (lambda v: pl.concat([pl.Series(v[:9]), pl.Series(v[9:])], rechunk=False), 2),
+    ],
+)
+def test_the_plan_counts_vectors_that_cannot_be_read_in_place(convert, n_copied):
+    X, y = np.eye(300, 6), np.arange(300.0)
+    model = estimator("regression", n_estimators=1, device="cpu").fit(X, convert(y), convert(y))
+    assert model.memory_.buffers["labels and weights"] == 4 * len(y) + n_copied * y.nbytes
 
 
 @contextmanager

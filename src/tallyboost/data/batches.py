@@ -126,7 +126,9 @@ def _read_batches(
             f"as they are read more than once, but got {type(make_batches).__name__}"
         )
     numbers = count()  # `enumerate` would hold on to each batch while the next is made
-    for batch in make_batches():
+    if not isinstance(batches := make_batches(), Iterable) and not hasattr(batches, "__getitem__"):
+        raise TypeError(f"make_batches must return an iterator of batches, not {type(batches).__name__}")
+    for batch in batches:
         name = f"batch {next(numbers)}"
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             given = f"{len(batch)} items" if isinstance(batch, tuple | list) else type(batch).__name__

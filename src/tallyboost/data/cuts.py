@@ -26,6 +26,7 @@ def sample_rows(weights: Weights, threads: ThreadPool) -> np.ndarray:
     """Return this worker's rows in the sample, which has about `SAMPLE_ROWS` rows of positive weight."""
     shard = weights.shard
     if weights.n_positive <= SAMPLE_ROWS:
+        hits(0, 0, 2 * SAMPLE_ROWS)  # compiling this later would add to a large fit's peak memory
         return np.arange(shard.n_rows) if weights.values is None else np.flatnonzero(weights.values)
     tasks = [
         (part.start, first, rows)

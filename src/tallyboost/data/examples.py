@@ -16,7 +16,7 @@ from tallyboost.data.columns import ALL_ROWS
 from tallyboost.data.learning import Learner
 from tallyboost.data.parts import Parts
 from tallyboost.data.table import Table, as_table
-from tallyboost.data.vectors import read_margin, read_target, read_weight
+from tallyboost.data.vectors import is_copy, read_margin, read_target, read_weight
 from tallyboost.model.schema import Schema
 from tallyboost.weights import Weights
 
@@ -31,6 +31,8 @@ class Examples:
     margin: Array | None
     shard: Shard
     prefix: str = ""
+    copies: tuple[str, ...] = ()
+    """Which of "y", "weight" and "margin" could not be read in place."""
     _binners: dict[Schema, Binner] = field(default_factory=dict, init=False, repr=False)
     """Held from one range of rows to the next."""
 
@@ -50,7 +52,7 @@ class Examples:
             table = as_table(X, f"{prefix}X")
             held = cls(table, None, None, None, Shard.whole(table.n_rows))
         n_rows = held.table.n_rows
-        return cls(
+        own = cls(
             held.table,
             held.y if y is None else read_target(y, n_rows, f"{prefix}y"),
             held.weight if weight is None else read_weight(weight, n_rows, f"{prefix}sample_weight"),
@@ -60,6 +62,9 @@ class Examples:
             held.shard,
             prefix,
         )
+        given = {"y": y, "weight": weight, "margin": margin}
+        copies = (name for name, v in given.items() if v is not None and is_copy(getattr(own, name), v))
+        return replace(own, copies=tuple(copies))
 
     @classmethod
     def of_parts(

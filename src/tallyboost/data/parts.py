@@ -81,7 +81,8 @@ def read_part(
     part: Sequence[Any], name: str, prefix: str, warn: bool = True
 ) -> tuple[Table, list[np.ndarray | None]]:
     """Check `(X, y, weight, margin)`, or the start of that. Errors name the part."""
-    table = open_table(part[0], f"{prefix}X in {name}")
+    is_empty_list = isinstance(part[0], list | tuple) and not part[0]  # which cannot say that it is 2-D
+    table = open_table(np.empty((0, 0)) if is_empty_list else part[0], f"{prefix}X in {name}")
     table = replace(table, place=f" in {name}")
     readers: tuple[Callable[..., Array], ...] = (partial(read_target, warn=warn), read_weight, read_margin)
     return table, [

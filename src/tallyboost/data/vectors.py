@@ -7,6 +7,7 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
@@ -43,6 +44,17 @@ def read_target(y: Any, n_rows: int, name: str, warn: bool = True) -> np.ndarray
     if array.dtype.kind in "mM":
         _refuse(np.isnat(array), name, "NaT")
     return array
+
+
+def is_copy(vector: Array, given: Any) -> bool:
+    """Say whether reading `given` as `vector` took memory. If not, its first row reads as a view too."""
+    if isinstance(given, np.ndarray):
+        return not np.may_share_memory(vector, given)
+    if library_of(given) == "pandas":
+        return not np.may_share_memory(vector, np.asarray(getattr(given, "iloc", given)[:1]))
+    if library_of(given) or nw.from_native(given, allow_series=True, pass_through=True) is given:
+        return sparse.issparse(given)
+    return not np.may_share_memory(vector, np.asarray(given[:1]))
 
 
 def _dense(matrix: Any) -> np.ndarray:
@@ -125,11 +137,20 @@ def _on_host(data: Any, name: str) -> np.ndarray:
         raise TypeError(f"{name} is sparse, but must be a dense array")
     if library_of(data) == "cudf":
         data = data.to_pandas()
+    if library_of(data) and hasattr(data, "columns") and data.shape[1] > 1 and _would_be_objects(data.dtypes):
+        return data.to_numpy(np.float64, na_value=np.nan)
     gpu_array = adopt_gpu_array(data)
     array = host_array(data, name) if gpu_array is None else to_host(gpu_array)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in {name}")
     return array
+
+
+def _would_be_objects(dtypes: Any) -> bool:
+    """Say whether a frame has only numbers, which NumPy would still read as an object for each cell."""
+    kinds = {dtype.kind for dtype in dtypes}
+    is_mixed = not all(isinstance(dtype, np.dtype) for dtype in dtypes) or ("b" in kinds and len(kinds) > 1)
+    return is_mixed and kinds <= set("biuf")
 
 
 def _check_shape(array: np.ndarray, n_rows: int, name: str) -> None:

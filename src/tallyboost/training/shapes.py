@@ -26,10 +26,10 @@ def shape_of(examples: Examples, params: Parameters, backend: Backend, reweighed
     """`reweighed` counts the arrays of weights that the fit has derived from the given ones."""
     shard, y = examples.shard, examples.target
     origin, made = origin_of_bins(examples, backend), [examples.weight] * reweighed
-    if len(shard.lengths) > 1:  # its parts' vectors were joined
-        made += [y, examples.weight, examples.margin]
+    copies = {"y", "weight", "margin"} if len(shard.lengths) > 1 else set(examples.copies)  # parts are joined
     if isinstance(params, ClassifierParameters) and y.ndim == 1 and y.dtype.kind == "i":
-        made.append(y)
+        copies.add("y")
+    made += [getattr(examples, name) for name in copies]
     return SetShape(
         shard.n_rows,
         shard.total_rows,

@@ -46,6 +46,8 @@ class CpuTreeKernels:
         self._sampling_tasks = tasks(threads, buffers.n_shards, buffers.shard_rows / 2)
         self._builder: Any = wide_histogram if buffers.pairs_at_once > 1 else histogram
         self._packed_pairs = work.pairs.view(np.int64)[..., 0]
+        # Only large nodes need it, and compiling it then would add to a large fit's peak memory.
+        histogram.merge_spares(buffers.pieces[:0], work.features, 0, 0, buffers.spares, work.pool)
 
     def start_tree(self, key: np.uint64) -> None:
         work, own = self._work, self._buffers
