@@ -92,6 +92,7 @@ LARGE = {
     ),
     "own loss": Case(2_000_000, 16, {"loss": lambda y, score: (score, 1.0), "colsample_bytree": 0.5}),
     "frame": Case(1_500_000, 40, form="frame"),
+    "wide": Case(2000, 5000, {"max_depth": 4, "n_jobs": 8, "memory_limit": "110MiB"}),
     "deep outputs": Case(200_000, 10, _ONE | {"max_depth": 12}, 50),
     "deep quantiles": Case(1_000_000, 8, _ONE | {"max_depth": 14, "loss": "absolute_error"}),
     "frame of targets": Case(300_000, 8, n_outputs=20, form="targets"),

@@ -34,6 +34,7 @@ _MOST_SCRATCH = 256 << 20  # more makes binning no faster
 _GPU_ROUNDING = 64 << 10  # CuPy rounds each of some dozens of small arrays up to 512 bytes
 _HOST_OVERHEAD = 768 << 10  # Python's objects, and small temporaries
 _THREAD_OVERHEAD = 128 << 10  # a stack, and the arrays that kernels make for themselves
+_CUTS_BYTES = 2560  # for each column: 255 float64, and their objects
 _FINISHING_SHARE = 10
 _HOST_WASTE = 32  # malloc keeps up to about one part in this many
 
@@ -73,6 +74,7 @@ def budget_of(job: Job, schedule: Schedule, spent: int = 0) -> Budget:
     bins = _bins(job, schedule, plan)
     kept, passing = _passes(job, schedule, plan)
     buffers = Counter(vectors | bins | _tree_buffers(job, schedule, plan) | kept)
+    buffers["cuts"] = _CUTS_BYTES * job.n_columns * (job.train.bins == "made" and not job.on_gpu)
     for name, rows in sets.items():
         buffers[f"{name} scores"] += 0 if rows.shares_scores else 4 * rows.n_rows * job.n_outputs
 

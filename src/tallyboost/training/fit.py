@@ -139,6 +139,8 @@ class _Fit:
             )
         for own_rows in (rows, *(evaluator.rows for evaluator in evaluators.values())):
             backend.meter.add(own_rows.target)
+            if own_rows.weight_values is not None:
+                backend.meter.add(own_rows.weight_values)
         history: dict[str, dict[str, list[float]]] = {n: {m: [] for m in self._metrics} for n in evaluators}
         state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
         state._memory = self._choice.plan()

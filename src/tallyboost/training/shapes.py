@@ -75,7 +75,10 @@ def plan_without_data(
     holds_out = bool(params.early_stopping_rounds) and not evals
     if holds_out:
         held = shape(int(n_rows * params.validation_fraction) + int(n_outputs))
-        evals = {HELD_OUT: replace(held, vector_bytes=held.n_rows * (12 + (label_bytes or 8 * n_targets)))}
+        row_bytes = (12 if getattr(params, "class_weight", None) is None else 16) + (
+            label_bytes or 8 * n_targets
+        )
+        evals = {HELD_OUT: replace(held, vector_bytes=held.n_rows * row_bytes)}
     train = shape(
         int(n_rows), 4 * holds_out if getattr(params, "class_weight", None) is None else 8 + 8 * holds_out
     )
