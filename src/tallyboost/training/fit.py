@@ -141,6 +141,9 @@ class _Fit:
             backend.meter.add(own_rows.target)
             if own_rows.weight_values is not None:
                 backend.meter.add(own_rows.weight_values)
+        for examples in (self._train, *self._evals.values()) if backend.name == "cpu" else ():
+            for name in examples.copies:
+                backend.meter.add(getattr(examples, name))
         history: dict[str, dict[str, list[float]]] = {n: {m: [] for m in self._metrics} for n in evaluators}
         state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
         state._memory = self._choice.plan()
