@@ -97,4 +97,5 @@ def test_wrong_class_weights_are_refused(class_weight):
 
 def test_polars_text_gives_classes_in_numpys_own_type():
     y = pytest.importorskip("polars").Series(["a", "bb"] * 10)
-    assert tb.TallyClassifier(n_estimators=1).fit(np.eye(20), y).classes_.dtype == np.asarray(y).dtype
+    for arguments in ([np.eye(20), y], [tb.Dataset(np.eye(20), y)]):
+        assert tb.TallyClassifier(n_estimators=1).fit(*arguments).classes_.dtype == np.asarray(y).dtype

@@ -16,6 +16,7 @@ from tallyboost.data.binning import BinnedTable
 from tallyboost.data.building import build, read_batches
 from tallyboost.data.describe import categorical_positions
 from tallyboost.data.examples import Examples
+from tallyboost.data.text_labels import is_fixed_width_text
 from tallyboost.lazy import is_lazy
 
 
@@ -62,7 +63,7 @@ class Dataset:
             given = Examples.read(X, y, sample_weight, base_margin)
             return replace(
                 given,
-                y=_owned(given.y, y),
+                y=given.target.astype(str) if is_fixed_width_text(y) else _owned(given.y, y),
                 weight=_owned(given.weight, sample_weight),
                 margin=_owned(given.margin, base_margin),
             )

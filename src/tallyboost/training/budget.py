@@ -188,9 +188,8 @@ def _finishing(job: Job, schedule: Schedule, plan: Any) -> tuple[int, int]:
     partial = max(min(copies * max(sums, counters), most_partial_bytes(job.train.n_rows)), counters)
     searched = 64 * min(n_nodes * int(plan.n_channels), PIECE_VALUES)
     pieces = max(searched, partial + counters // 2 + 5 * sums + 16 * piece)
-    return pieces, n_nodes * (100 + 2 * node_sums + 96 * bool(sums)) + 12 * n_values * (
-        job.params.leaf_steps > 1
-    )
+    bounds = 12 * n_values * (job.params.leaf_steps > 1)
+    return pieces, n_nodes * (100 + 2 * node_sums + 96 * bool(sums)) + bounds
 
 
 def _preparing_targets(job: Job) -> int:

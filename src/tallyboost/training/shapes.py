@@ -20,12 +20,28 @@ from tallyboost.training.job import HELD_OUT, Job, SetShape, matches_outputs
 from tallyboost.training.memory_plan import MemoryPlan
 from tallyboost.training.placement import origin_of_bins
 from tallyboost.training.planner import Limit, choose
+from tallyboost.training.sets import Sets
 
 
-def shape_of(examples: Examples, params: Parameters, backend: Backend, reweighed: int = 0) -> SetShape:
-    """`reweighed` counts the arrays of weights that the fit has derived from the given ones."""
+def shapes_of(sets: Sets, params: Parameters, backend: Backend) -> tuple[SetShape, dict[str, SetShape]]:
+    """Return the training set's shape, and each eval set's."""
+    evals = {}
+    for name, examples in sets.evals.items():
+        shape = _shape_of(examples, params, backend)
+        if sets.held_out is not None:
+            vectors = (examples.y, examples.weight, examples.margin, sets.held_out)
+            shape = replace(shape, bins="made", vector_bytes=sum(v.nbytes for v in vectors if v is not None))
+        elif sets.is_training_set(examples):
+            shape = replace(shape, bins="given", shares_scores=True)
+        evals[name] = shape
+    return _shape_of(sets.train, params, backend, sets.n_derived_weights), evals
+
+
+def _shape_of(
+    examples: Examples, params: Parameters, backend: Backend, n_derived_weights: int = 0
+) -> SetShape:
     shard, y = examples.shard, examples.target
-    origin, made = origin_of_bins(examples, backend), [examples.weight] * reweighed
+    origin, made = origin_of_bins(examples, backend), [examples.weight] * n_derived_weights
     copies = {"y", "weight", "margin"} if len(shard.lengths) > 1 else set(examples.copies)  # parts are joined
     if isinstance(params, ClassifierParameters) and y.ndim == 1 and y.dtype.kind == "i":
         copies.add("y")
@@ -73,15 +89,13 @@ def plan_without_data(
 
     evals: Mapping[str, SetShape] = {f"valid_{i}": shape(int(rows)) for i, rows in enumerate(eval_rows)}
     holds_out = bool(params.early_stopping_rounds) and not evals
-    if holds_out:
+    weighs_classes = getattr(params, "class_weight", None) is not None
+    weight_bytes = 8 if weighs_classes else 4  # for each derived array
+    if holds_out:  # those rows have a copy of their number, weight and y, which may be float64
         held = shape(int(n_rows * params.validation_fraction) + int(n_outputs))
-        row_bytes = (12 if getattr(params, "class_weight", None) is None else 16) + (
-            label_bytes or 8 * n_targets
-        )
+        row_bytes = 8 + weight_bytes + (label_bytes or 8 * n_targets)
         evals = {HELD_OUT: replace(held, vector_bytes=held.n_rows * row_bytes)}
-    train = shape(
-        int(n_rows), 4 * holds_out if getattr(params, "class_weight", None) is None else 8 + 8 * holds_out
-    )
+    train = shape(int(n_rows), weight_bytes * (weighs_classes + holds_out))
     metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(evals))
     resources = (planned_device(params.device), ThreadPool(params.n_jobs).size, 1)
     job = Job(params, loss, metrics, *resources, int(n_features), n_targets, train, evals)

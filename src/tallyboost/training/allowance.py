@@ -1,0 +1,85 @@
+"""Keeping one fit to its plan, as its data comes to light."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tallyboost import sizes
+from tallyboost.backends.protocol import Backend
+from tallyboost.backends.workspace import Rows
+from tallyboost.data import target_means
+from tallyboost.losses.objective import Link, Objective
+from tallyboost.metrics.choice import Metrics
+from tallyboost.model.schema import Schema
+from tallyboost.params import Parameters
+from tallyboost.training.job import Job
+from tallyboost.training.memory_plan import MemoryPlan
+from tallyboost.training.planner import Limit, choose
+from tallyboost.training.sets import Sets
+from tallyboost.training.shapes import shapes_of
+from tallyboost.training.targets import Targets
+
+
+class Allowance:
+    """Making one refuses a fit that cannot keep to its limit. All workers take part."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        params: Parameters,
+        loss: Objective,
+        metrics: Metrics,
+        sets: Sets,
+        n_targets: int,
+    ) -> None:
+        self._backend, self._sets, train = backend, sets, sets.train
+        resources = (backend.name, backend.threads.size, train.shard.team.size)
+        shapes = shapes_of(sets, params, backend)
+        named = sizes.parse(params.memory_limit)
+        self._limit = Limit(named or backend.free_bytes(), named is not None)
+        self._follow(Job(params, loss, metrics, *resources, train.layout[1], n_targets, *shapes), 0)
+
+    def revise(self, schema: Schema, targets: Targets) -> None:
+        """Plan again, if the data holds anything that its shape could not tell."""
+        job, train = self.choice.job, self._sets.train
+        n_signals = targets.n_outputs if job.loss.link is Link.SOFTMAX else job.n_targets
+        n_encodings = target_means.count_encodings(schema, n_signals)
+        has_weights = targets.weights.values is not None
+        is_patchy = targets.has_gaps or (targets.coverage < 1).any()
+        if not (n_encodings or is_patchy or has_weights != job.train.has_weights):
+            return
+        has_codes = train.binned and not job.train.copies_file
+        n_rows = (train.shard.n_rows, train.shard.total_rows)
+        revised = replace(
+            job,
+            train=replace(job.train, has_weights=has_weights),
+            has_gaps=targets.has_gaps,
+            coverage=targets.coverage,
+            n_coded=0 if has_codes else sum(column.has_many_levels for column in schema.columns),
+            n_encodings=n_encodings,
+            n_old_encodings=len(schema.encodings),
+            encoding_scratch=target_means.least_scratch(schema, *n_rows, n_signals),
+        )
+        self._follow(revised, self.choice.budget.spent_on_schema)
+
+    def count_vectors(self, all_rows: Sequence[Rows]) -> None:
+        """Show the meter the arrays that the back end uses where the host made them."""
+        vectors = [vector for rows in all_rows for vector in (rows.target, rows.weight_values)]
+        if not self.choice.job.on_gpu:
+            vectors += [getattr(examples, name) for examples in self._sets.every for name in examples.copies]
+        for vector in vectors:
+            if vector is not None:
+                self._backend.meter.add(vector)
+
+    def trim(self) -> None:
+        """Between steps, so that what one freed is not held beside what the next allocates."""
+        for examples in (self._sets.for_cuts, *self._sets.evals.values()):
+            examples.release()
+        self._backend.trim(self.choice.budget.total)
+
+    def report(self) -> MemoryPlan:
+        return replace(self.choice.plan(), peak=self._backend.meter.peak)
+
+    def _follow(self, job: Job, spent: int) -> None:
+        self.choice = choose(job, self._limit, self._sets.train.shard.team, spent)
+        self._backend.page_bytes = self.choice.schedule.page_bytes
+        self._backend.threads.size = self.choice.schedule.n_threads

@@ -1,0 +1,46 @@
+"""A fit's training and eval sets, once unknown rows and held-out rows have been dealt with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallyboost.data.examples import Examples
+from tallyboost.losses.objective import Objective
+from tallyboost.params import Parameters
+from tallyboost.training import holdout
+from tallyboost.training.job import HELD_OUT
+from tallyboost.training.targets import without_unknown_rows
+
+
+@dataclass(frozen=True)
+class Sets:
+    train: Examples
+    evals: Mapping[str, Examples]
+    for_cuts: Examples
+    """The training set with its held-out rows, which have a say in the cuts."""
+    n_derived_weights: int
+    """The arrays of weights that were made for this fit."""
+    held_out: np.ndarray | None = None
+    """This worker's rows of the training table that make up the one eval set."""
+
+    @classmethod
+    def of(
+        cls, params: Parameters, loss: Objective, train: Examples, evals: Mapping[str, Examples]
+    ) -> "Sets":
+        known = without_unknown_rows(train)
+        n_derived = (known is not train) + (getattr(params, "class_weight", None) is not None)
+        if evals or not params.early_stopping_rounds:
+            return cls(known, evals, known, n_derived)
+        has_classes = not loss.link.has_scale and known.target.ndim == 1 and known.target.dtype.kind == "i"
+        remaining, validation, held_out = holdout.split(params, known, has_classes)
+        return cls(remaining, {HELD_OUT: validation}, known, n_derived + 1, held_out)
+
+    @property
+    def every(self) -> list[Examples]:
+        return [self.train, *self.evals.values()]
+
+    def is_training_set(self, examples: Examples) -> bool:
+        """Such an eval set shares the training set's bins and scores."""
+        same = examples.table is self.train.table and examples.margin is self.train.margin
+        return same and self.held_out is None
