@@ -113,6 +113,7 @@ def measure(case, folder):
         "total": memory.total,
         "planned": planned.total,
         "model": model.model_.nodes.nbytes,
+        "cuts": sum(column.cuts.nbytes for column in model.model_.schema.columns),
         "counted": memory.peak,
         "schedule": memory.schedule,
     }

@@ -31,7 +31,7 @@ def test_resident_memory_keeps_to_the_plan(names):
             name,
             fit,
         )
-        assert fit["left"] < (4 << 20) + 4 * fit["model"], (name, fit)
+        assert fit["left"] < (4 << 20) + 4 * fit["model"] + fit["cuts"], (name, fit)
         assert case.form not in ("plain", "constant") or fit["planned"] == pytest.approx(
             fit["total"], 0.001
         ), (name, fit)
