@@ -120,6 +120,10 @@ class Backend(ABC):
         self.page_bytes: int | None = None
         """If set, new bins are paged, and a CPU has only so many bytes of any mapped bins in memory."""
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.xp is not np
+
     def __enter__(self) -> Self:
         return self
 

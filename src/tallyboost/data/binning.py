@@ -11,7 +11,7 @@ from tallyboost.arrays import Array, beside, namespace, on_gpu, row_ranges, to_h
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.convert import Converter
 from tallyboost.data.reader import Tile, each_tile
-from tallyboost.data.scratch import Room, backend_beside, is_gpu, less_mappings
+from tallyboost.data.scratch import Room, backend_beside, less_mappings
 from tallyboost.data.table import Table
 from tallyboost.model.schema import BINS, Column, Schema
 
@@ -73,13 +73,13 @@ class Binner:
         scratch: int,
     ) -> None:
         """Write the features of `rows` to `bins`, and their codes to those of `codes` that are given."""
-        room = Room.of(less_mappings(scratch, bins), table.n_columns, is_gpu(backend))
+        room = Room.of(less_mappings(scratch, bins), table.n_columns, backend.on_gpu)
         on_host = table.gpu_array is None
         place = nullcontext(backend) if on_host else backend_beside(table.gpu_array, backend)
 
         def visit(tile: Tile, left: int) -> None:
             own = slice(tile.rows.start - rows.start, tile.rows.stop - rows.start)
-            left = room.gpu if is_gpu(backend) and on_host else left  # all that is converted is on the host
+            left = room.gpu if backend.on_gpu and on_host else left  # all that is converted is on the host
             if home is backend:
                 backend.ingest().bin_table(tile, self._cuts_of(tile), bins[own], tile.positions[0], left)
             else:
@@ -111,7 +111,7 @@ class Binner:
 
 def beside_kept_columns(tables: Sequence[Table], backend: Backend, scratch: int) -> int:
     """Return what the columns that `tables` have kept leave of `scratch`. They go if that is too little."""
-    kept = 0 if is_gpu(backend) else sum(table.kept_bytes for table in tables)
+    kept = 0 if backend.on_gpu else sum(table.kept_bytes for table in tables)
     if kept <= scratch // 2:
         return scratch - kept
     for table in tables:

@@ -12,7 +12,7 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.data.batches import Batches
 from tallyboost.data.binning import BinnedTable
 from tallyboost.data.examples import Examples
-from tallyboost.data.scratch import is_gpu, least_scratch
+from tallyboost.data.scratch import least_scratch
 from tallyboost.model.schema import Schema, row_width
 from tallyboost.weights import Weights, check_some_positive
 
@@ -42,7 +42,7 @@ def build(
 ) -> Examples:
     """Return `given` with its table binned: like `schema`, or else with cuts of its own."""
     check_some_positive(given.weight, given.shard.team)
-    n_rows, n_columns, on_gpu = given.shard.n_rows, given.layout[1], is_gpu(backend)
+    n_rows, n_columns, on_gpu = given.shard.n_rows, given.layout[1], backend.on_gpu
     named = sizes.parse(memory_limit)
     limit = _Limit(named or backend.free_bytes() // 2, named is not None, n_rows)  # the fit needs some too
     # Vectors, codes and the sample stay on the host, which a GPU's limit does not count.

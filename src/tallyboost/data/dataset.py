@@ -116,7 +116,7 @@ class Dataset:
         """
         from tallyboost.data.files.datasets import open_batches  # DuckDB is slow to import
 
-        _check_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
+        check_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
         like = None if reference is None else (reference._table.schema, reference._examples.y)
         opened = open_batches(path_or_glob, target, weight, categorical_features, like, n_jobs, memory_limit)
         with opened as (make_batches, categorical_features):
@@ -162,7 +162,7 @@ class Dataset:
         memory_limit: int | str | None,
     ) -> Self:
         """Check the options, and only then `read` the rows, whose vectors and shard the Dataset keeps."""
-        _check_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
+        check_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
         max_bin, schema = min(int(max_bin), params.MOST_BINS), None
         if reference is not None:
             reference._check_agrees(max_bin, categorical_features)
@@ -219,7 +219,7 @@ class Dataset:
         return "<Dataset: {:,} rows, {:,} columns>".format(*self.shape)
 
 
-def _check_options(
+def check_options(
     max_bin: Any, categorical_features: Any, reference: Any, device: Any, n_jobs: Any, memory_limit: Any
 ) -> None:
     params.check(max_bin=max_bin, categorical_features=categorical_features)

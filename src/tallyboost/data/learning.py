@@ -21,7 +21,7 @@ from tallyboost.data.describe import categorical_positions, describe
 from tallyboost.data.levels import LevelTally, category
 from tallyboost.data.parts import Parts
 from tallyboost.data.sample import ColumnSample, gather
-from tallyboost.data.scratch import SAMPLED_CELL_BYTES, SAMPLED_ROW_BYTES, STUDY_BYTES, Room, is_gpu
+from tallyboost.data.scratch import SAMPLED_CELL_BYTES, SAMPLED_ROW_BYTES, STUDY_BYTES, Room
 from tallyboost.data.table import Table
 from tallyboost.model.schema import Column, Level, Schema
 from tallyboost.params import MOST_BINS
@@ -48,7 +48,7 @@ class Learner:
         self._team, self._max_bin = weights.shard.team, min(int(max_bin), MOST_BINS)
         self._listed = categorical_positions(*source.layout, categorical_features)
         self._columns = [Column("empty")] * source.layout[1]
-        self._room = Room.of(scratch, len(self._columns), is_gpu(backend))
+        self._room = Room.of(scratch, len(self._columns), backend.on_gpu)
         kept = source.kept if isinstance(source, Batches) else None
         self._digest = kept if kept and kept.serves(weights) else None
         self._few_values: dict[int, np.ndarray] = {}

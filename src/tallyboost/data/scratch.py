@@ -65,10 +65,6 @@ def less_mappings(scratch: int, *arrays: object) -> int:
     return max(scratch - 2 * paging.FOLIO_BYTES * sum(map(paging.is_mapped, arrays)), _LEAST_BYTES)
 
 
-def is_gpu(backend: Backend) -> bool:
-    return backend.name != "cpu"
-
-
 @contextmanager
 def backend_beside(gpu_array: Array | None, backend: Backend) -> Iterator[Backend]:
     """Give the back end of the device that holds a table, which is `backend` itself if it can be."""

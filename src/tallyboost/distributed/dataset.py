@@ -12,7 +12,7 @@ from tallyboost import params
 from tallyboost.arrays import to_host
 from tallyboost.collective import Shard
 from tallyboost.data.binning import BinnedTable
-from tallyboost.data.dataset import Dataset
+from tallyboost.data.dataset import Dataset, check_options
 from tallyboost.data.examples import Examples
 from tallyboost.distributed import resources
 from tallyboost.distributed.job import Job
@@ -39,11 +39,8 @@ class DaskDataset(Dataset):
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
     ) -> None:
-        params.check(max_bin=max_bin, categorical_features=categorical_features)
-        params.check(device=device, n_jobs=n_jobs, memory_limit=memory_limit)
+        check_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
         if reference is not None:
-            if not isinstance(reference, Dataset):
-                raise TypeError(f"reference must be a Dataset, not {type(reference).__name__}")
             reference._check_agrees(max_bin, categorical_features)
         lent = None if reference is None else (_without_rows(reference._table), reference._max_bin)
         summary = _Summary()

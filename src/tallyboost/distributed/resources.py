@@ -32,16 +32,16 @@ def claim(job: Job, device: str, n_jobs: int | None, near: Array | None) -> Iter
     """All workers take part, and get the same kind of device."""
     n_jobs = n_jobs or job.worker.state.nthreads
     backend = open_backend(device, n_jobs, near)
-    if any(job.team.all_gather(backend.name == "cpu")):  # GPUs would only wait for the others
+    if not all(job.team.all_gather(backend.on_gpu)):  # GPUs would only wait for the others
         backend = open_backend("cpu", n_jobs)
     with backend, ExitStack() as stack:
-        if backend.name == "cpu":
+        if not backend.on_gpu:
             places: list[Any] = job.team.all_gather(socket.gethostname())
         else:
             places = _connect_gpus(job, stack)
         n_sharing = places.count(places[job.team.rank])
         rooms = [backend.free_bytes() // n_sharing] if n_sharing > 1 else []
-        if backend.name == "cpu" and (limit := job.worker.memory_manager.memory_limit):
+        if not backend.on_gpu and (limit := job.worker.memory_manager.memory_limit):
             rooms.append(max(int(_USABLE_SHARE * limit) - psutil.Process().memory_info().rss, 2))
         yield Resources(backend, n_jobs, min(rooms, default=None))
 

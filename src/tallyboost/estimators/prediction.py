@@ -168,7 +168,7 @@ class _Prediction:
         return raw
 
     def _demand(self, is_staged: bool) -> Demand:
-        model, examples, on_gpu = self._predictor.model, self._examples, self._backend.xp is not np
+        model, examples, on_gpu = self._predictor.model, self._examples, self._backend.on_gpu
         width, n_columns = row_width(model.schema.n_features), len(model.schema.columns)
         work = 4 * model.n_trees if self._answer == "leaves" else _SCORE_BYTES * model.n_outputs
         fixed = _GPU_EXTRA + 8 * model.n_outputs if on_gpu else _HOST_EXTRA
@@ -186,7 +186,7 @@ class _Prediction:
     def _free_bytes(self) -> int:
         """The result is outside the limit, but takes its share of what is free."""
         n_values = self._n_rows * math.prod(self._empty.shape[1:])
-        is_beside = self._on_device or self._backend.xp is np
+        is_beside = self._on_device or not self._backend.on_gpu
         return self._backend.free_bytes() - is_beside * n_values * self._empty.itemsize
 
 

@@ -9,14 +9,13 @@ from tallyboost import paging
 from tallyboost.arrays import Array, row_ranges
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.examples import Examples
+from tallyboost.data.scratch import Room
 from tallyboost.data.target_means import encode_levels
 from tallyboost.losses.objective import Link
 from tallyboost.model.schema import Schema, row_width
 from tallyboost.params import Parameters
 from tallyboost.training import warm_start
 from tallyboost.training.targets import Targets
-
-_HOST_SCRATCH = 256 << 20  # beside a GPU, whose limit is not the host's
 
 
 def origin_of_bins(examples: Examples, backend: Backend) -> Literal["made", "mapped", "given"]:
@@ -50,7 +49,7 @@ class Placer:
             params.random_state or 0,
             params.time_ordered,
             backend.threads,
-            self.scratch if backend.xp is np else max(self.scratch, _HOST_SCRATCH),
+            Room.of(self.scratch, 0, backend.on_gpu).host,
         )
         retired = warm_start.retired_encodings(schema.encodings, encodings)
         schema = replace(schema, encodings=retired + encodings)
