@@ -18,3 +18,8 @@ def refuse_lazy(data: Any, name: str) -> None:
             "predict_proba, decision_function, apply and score work on a cluster, when X is a Dask array or "
             f"frame. If {name} is small, call its compute() first"
         )
+
+
+def is_on_cluster(X: Any) -> bool:
+    """A Dask collection, or a Dataset that was made from one."""
+    return is_lazy(X) or hasattr(type(X), "_is_on_cluster")

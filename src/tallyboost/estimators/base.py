@@ -2,7 +2,7 @@
 
 import os
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -13,17 +13,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from tallyboost import params
-from tallyboost.arrays import Array, to_host
 from tallyboost.backends import open_backend
 from tallyboost.backends.notice import announcing
-from tallyboost.collective import Shard
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples
 from tallyboost.data.text_labels import is_fixed_width_text
 from tallyboost.estimators import saving
-from tallyboost.estimators.prediction import Answer, Predictor
+from tallyboost.estimators.explaining import Explaining
+from tallyboost.estimators.exporting import Exporting
+from tallyboost.estimators.predicting import Predicting
 from tallyboost.estimators.tasks import Task
-from tallyboost.lazy import is_lazy
+from tallyboost.lazy import is_on_cluster
 from tallyboost.losses.objective import Objective
 from tallyboost.model import storage
 from tallyboost.model.ensemble import Model
@@ -33,7 +33,7 @@ from tallyboost.training.memory_plan import MemoryPlan
 from tallyboost.training.shapes import plan_without_data
 
 
-class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
+class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass=ABCMeta):
     _declared: ClassVar[type[params.Parameters]]
 
     model_: Model
@@ -63,7 +63,7 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         given, entries = (X, y, sample_weight, base_margin, ""), _eval_entries(eval_set)
         for _, own_y, *_, prefix in entries.values():
             _check_target_order(y, own_y, prefix)
-        if _is_on_cluster(X):
+        if is_on_cluster(X):
             from tallyboost.distributed.fit import fit_on_cluster
 
             fit_on_cluster(self, given, entries)
@@ -119,34 +119,6 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         params.check_for_fit(self._declared, self)
         return plan_without_data(self, self._loss_for, n_rows, n_features, n_outputs, eval_rows)
 
-    def _predictor(self) -> Predictor:
-        check_is_fitted(self)
-        resources = {name: getattr(self, name) for name in ("device", "n_jobs", "memory_limit")}
-        params.check(**resources)
-        return Predictor(self.model_, getattr(self, "classes_", None), type(self).__name__, **resources)
-
-    def _predict(self, answer: Answer, X: Any, margin: Any = None) -> Array:
-        if _is_on_cluster(X):
-            from tallyboost.distributed.predict import predict_lazily
-
-            return predict_lazily(self._predictor(), answer, X, margin)
-        return self._predictor().predict(answer, X, margin)
-
-    def _score(self, answer: Answer, measure: Callable[..., float], X: Any, y: Any, weight: Any) -> float:
-        if _is_on_cluster(X):
-            from tallyboost.distributed.score import score_on_cluster
-
-            return score_on_cluster(self._predictor(), answer, measure, X, y, weight)
-        predicted = to_host(self._predictor().predict(answer, X))
-        return measure(y, predicted, weight, Shard.whole(len(predicted)))
-
-    def _staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
-        return self._predictor().staged(answer, X, margin)
-
-    def apply(self, X: Any) -> Array:
-        """Return the leaf that each row reaches in each tree, as its node number: `(rows, trees)`."""
-        return self._predict("leaves", X)
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the estimator, less any code of yours, to a file that `tallyboost.load` reads anywhere."""
         check_is_fitted(self)
@@ -175,16 +147,6 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
             raise AttributeError("feature_names_in_ is set only by a table with column names")
         return np.array(self.model_.schema.names, object)
 
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the total gain of all splits."""
-        check_is_fitted(self)
-        model = self.model_
-        gains = np.bincount(
-            model.schema.feature_columns[model.nodes["feature"]], model.gains, self.n_features_in_
-        )
-        return gains / (gains.sum() or 1.0)
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
@@ -192,10 +154,6 @@ class TallyEstimator(params.Parameters, BaseEstimator, metaclass=ABCMeta):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
-
-
-def _is_on_cluster(X: Any) -> bool:
-    return is_lazy(X) or hasattr(type(X), "_is_on_cluster")
 
 
 def _check_target_order(y: Any, other: Any, prefix: str) -> None:

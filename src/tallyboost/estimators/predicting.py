@@ -1,0 +1,45 @@
+"""An estimator's way to its predictions, here or on a cluster."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from tallyboost import params
+from tallyboost.arrays import Array, to_host
+from tallyboost.collective import Shard
+from tallyboost.estimators.prediction import Answer, Predictor
+from tallyboost.lazy import is_on_cluster
+from tallyboost.model.ensemble import Model
+
+
+class Predicting(params.Parameters):
+    model_: Model
+
+    def _predictor(self) -> Predictor:
+        check_is_fitted(self)
+        resources = {name: getattr(self, name) for name in ("device", "n_jobs", "memory_limit")}
+        params.check(**resources)
+        return Predictor(self.model_, getattr(self, "classes_", None), type(self).__name__, **resources)
+
+    def _predict(self, answer: Answer, X: Any, margin: Any = None) -> Array:
+        if is_on_cluster(X):
+            from tallyboost.distributed.predict import predict_lazily
+
+            return predict_lazily(self._predictor(), answer, X, margin)
+        return self._predictor().predict(answer, X, margin)
+
+    def _score(self, answer: Answer, measure: Callable[..., float], X: Any, y: Any, weight: Any) -> float:
+        if is_on_cluster(X):
+            from tallyboost.distributed.score import score_on_cluster
+
+            return score_on_cluster(self._predictor(), answer, measure, X, y, weight)
+        predicted = to_host(self._predictor().predict(answer, X))
+        return measure(y, predicted, weight, Shard.whole(len(predicted)))
+
+    def _staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
+        return self._predictor().staged(answer, X, margin)
+
+    def apply(self, X: Any) -> Array:
+        """Return the leaf that each row reaches in each tree, as its node number: `(rows, trees)`."""
+        return self._predict("leaves", X)
