@@ -1,7 +1,7 @@
 """Binary, multiclass and multilabel classification."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,16 +15,16 @@ from tallyboost.arrays import Array
 from tallyboost.data.examples import Examples
 from tallyboost.estimators import scoring, tasks
 from tallyboost.estimators.base import TallyEstimator
+from tallyboost.estimators.declaring import taking
 from tallyboost.losses.choice import for_classes
 from tallyboost.losses.objective import Objective
 from tallyboost.training.memory_plan import MemoryPlan
 from tallyboost.training.shapes import plan_without_data
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@taking(params.ClassifierParameters)
 class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimator):
-    __doc__ = "Gradient-boosted trees for classification.\n\n" + params.describe(params.ClassifierParameters)
-    _declared = params.ClassifierParameters
+    """Gradient-boosted trees for classification."""
 
     if TYPE_CHECKING:  # a plain annotation would make it a parameter
         classes_: np.ndarray = field(init=False)

@@ -1,7 +1,6 @@
 """Regression."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,15 +12,15 @@ from tallyboost.arrays import Array
 from tallyboost.data.examples import Examples
 from tallyboost.estimators import scoring, tasks
 from tallyboost.estimators.base import TallyEstimator
+from tallyboost.estimators.declaring import taking
 from tallyboost.losses import Quantile
 from tallyboost.losses.choice import for_regression
 from tallyboost.losses.objective import Link, Objective
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@taking(params.RegressorParameters)
 class TallyRegressor(RegressorMixin, params.RegressorParameters, TallyEstimator):
-    __doc__ = "Gradient-boosted trees for regression.\n\n" + params.describe(params.RegressorParameters)
-    _declared = params.RegressorParameters
+    """Gradient-boosted trees for regression."""
 
     def _task(self, train: Examples, evals: dict[str, Examples]) -> tasks.Task:
         return tasks.regression(self.loss, train, evals)
