@@ -1,0 +1,72 @@
+"""Nodes' masks of bins, as tests on the table's own columns: thresholds and sets of levels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallyboost.model.schema import BINS, MISSING_BIN, Schema
+
+NO_COLUMN = -1
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Each array is `(nodes,)`."""
+
+    columns: np.ndarray
+    """The column that a node tests, also through an encoding. `NO_COLUMN` for a leaf."""
+    by_level: np.ndarray
+    """The node tests a category: see `right_levels`."""
+    thresholds: np.ndarray
+    """float64: a number or time goes left if `value - origin <= threshold`, and else right.
+
+    Where a node only parts missing values from the rest, the threshold is infinite if the rest go left, and
+    NaN if they go right, as -inf must too. It is also NaN for leaves and categories.
+    """
+    missing_right: np.ndarray
+    """Missing values go right. Levels that training did not see count as missing."""
+
+    @classmethod
+    def of(cls, schema: Schema, nodes: np.ndarray) -> "Splits":
+        features, is_leaf = nodes["feature"], ~nodes["right_bins"].any(axis=1)
+        columns = schema.feature_columns[features]
+        by_level = np.array([column.kind == "category" for column in schema.columns])[columns] & ~is_leaf
+
+        # A column's cuts, between NaN and infinity: the one at `b - 1` is the last below bin `b`.
+        edges = [np.concatenate([[np.nan], column.cuts, [np.inf]]) for column in schema.columns]
+        starts = np.cumsum([0, *map(len, edges)])
+        positions = np.minimum(starts[columns] + _first_right_bins(nodes) - 1, starts[columns + 1] - 1)
+        thresholds = np.where(is_leaf | by_level, np.nan, np.concatenate(edges)[positions])
+
+        missing_bins = [MISSING_BIN] * len(edges) + [encoding.level_bins[0] for encoding in schema.encodings]
+        bins = np.array(missing_bins, np.uint32)[features]
+        missing_right = nodes["right_bins"][np.arange(len(nodes)), bins // 32] >> bins % 32 & 1 == 1
+        return cls(np.where(is_leaf, NO_COLUMN, columns), by_level, thresholds, missing_right)
+
+
+def level_bins(schema: Schema, feature: int) -> np.ndarray:
+    """Return the bin of each level, for a category or one of its encodings."""
+    if feature >= len(schema.columns):
+        return schema.encodings[feature - len(schema.columns)].level_bins[1:]
+    column = schema.columns[feature]
+    return (column.cuts.searchsorted(np.arange(len(column.levels))) + 1).astype(np.uint8)
+
+
+def right_bins(nodes: np.ndarray) -> np.ndarray:
+    """Return bool `(nodes, BINS)`, or `(BINS,)` for one node: the bins that go right."""
+    words = np.ascontiguousarray(nodes["right_bins"])
+    return np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little").view(bool)
+
+
+def right_levels(schema: Schema, node: np.ndarray) -> np.ndarray:
+    """Return bool `(levels,)`: those of its column's levels that one node sends right."""
+    return right_bins(node)[level_bins(schema, int(node["feature"]))]
+
+
+def _first_right_bins(nodes: np.ndarray) -> np.ndarray:
+    """Return the lowest bin that goes right, other than that of missing values; `BINS` if none does."""
+    words = nodes["right_bins"].copy()
+    words[:, 0] &= ~np.uint32(1 << MISSING_BIN)
+    first = (words != 0).argmax(axis=1)
+    word = words[np.arange(len(words)), first]
+    return np.where(word == 0, BINS, 32 * first + np.bitwise_count(~word & (word - np.uint32(1))))
