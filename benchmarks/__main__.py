@@ -9,6 +9,7 @@ import joblib
 
 from benchmarks.speed import report
 from benchmarks.speed.contenders import TRAINERS, VARIANTS
+from benchmarks.speed.serving import PREDICTORS
 from benchmarks.speed.timing import measure
 from benchmarks.speed.workloads import WORKLOADS
 
@@ -18,13 +19,14 @@ NAMES = tuple(dict.fromkeys(workload.name for workload in WORKLOADS))
 def run(options: argparse.Namespace) -> None:
     """Time tallyboost and its peers on generated data."""
     names = _chosen("workload", options.workloads, NAMES)
-    contenders = _contenders(options, TRAINERS | VARIANTS)
+    contenders = _contenders(options, TRAINERS | VARIANTS | PREDICTORS)
     caps = dict(options.cap)
     _chosen("contender", list(caps), TRAINERS)
     workloads = [
         each for name in names for each in WORKLOADS if (each.name, each.device) == (name, options.device)
     ]
     settings = {"repeats": options.repeats, "threads": options.threads, "seed": options.seed, "caps": caps}
+    settings["with_memory"] = not options.no_memory
 
     results = []
     for workload in workloads:
@@ -90,6 +92,7 @@ def _add_run_options(add: Callable[..., object]) -> None:
         "--cap", type=_cap, action="append", default=[], metavar="CONTENDER=ROUNDS",
         help="stop it after so many rounds, estimate its whole time and give no loss; may be repeated",
     )  # fmt: skip
+    add("--no-memory", action="store_true", help="skip the further run that measures peak memory")
     add("--output", type=Path, metavar="FILE.json")
     _add_contender_options(add)
 

@@ -21,6 +21,7 @@ class Job:
     train: Rows
     evals: list[Rows]  # one or none
     threads: int
+    seed: int = 0  # of the table
 
 
 Predict = Callable[[np.ndarray], np.ndarray]  # rows to values, or to probabilities
@@ -32,12 +33,11 @@ def bin_tallyboost(job: Job) -> Any:
     return tb.Dataset(*job.train, max_bin=MAX_BIN, device=job.workload.device, n_jobs=job.threads)
 
 
-def fit_tallyboost(job: Job, **overrides: Any) -> Predict:
+def tallyboost_estimator(job: Job) -> Any:
     import tallyboost as tb
 
     workload = job.workload
-    binary = workload.task == "binary"
-    model = (tb.TallyClassifier if binary else tb.TallyRegressor)(
+    return (tb.TallyClassifier if workload.task == "binary" else tb.TallyRegressor)(
         n_estimators=workload.our_rounds or workload.rounds,
         learning_rate=workload.learning_rate,
         max_depth=workload.max_depth,
@@ -51,9 +51,15 @@ def fit_tallyboost(job: Job, **overrides: Any) -> Predict:
         device=workload.device,
         n_jobs=job.threads,
     )
-    model.set_params(**overrides)
+
+
+def fit_tallyboost(job: Job, **overrides: Any) -> Predict:
+    return _fit_estimator(tallyboost_estimator(job).set_params(**overrides), job)
+
+
+def _fit_estimator(model: Any, job: Job) -> Predict:
     model.fit(*job.train, eval_set=[tuple(rows) for rows in job.evals] or None)
-    return model.predict_proba if binary else model.predict
+    return model.predict_proba if job.workload.task == "binary" else model.predict
 
 
 def fit_tallyboost_longer(job: Job) -> Predict:
@@ -85,42 +91,49 @@ def bin_xgboost(job: Job, rows: Rows | None = None, reference: Any = None) -> An
     return xgboost.QuantileDMatrix(*rows, max_bin=MAX_BIN, ref=reference, nthread=job.threads)
 
 
-def fit_xgboost(job: Job, multi_strategy: str = "one_output_per_tree") -> Predict:
-    import xgboost
-
+def xgboost_parameters(job: Job) -> dict[str, Any]:
     workload = job.workload
-    parameters = {
+    return {
         "objective": "binary:logistic" if workload.task == "binary" else "reg:squarederror",
         "tree_method": "hist",
-        "multi_strategy": multi_strategy,
         "learning_rate": workload.learning_rate,
         "max_depth": workload.max_depth or 0,
         "max_leaves": workload.max_leaves or 0,
         "grow_policy": "lossguide" if workload.max_leaves else "depthwise",
         "max_bin": MAX_BIN,
         "device": workload.device,
-        "nthread": job.threads,
+        "n_jobs": job.threads,
     }
+
+
+def fit_xgboost(job: Job, multi_strategy: str = "one_output_per_tree") -> Predict:
+    import xgboost
+
+    parameters = xgboost_parameters(job) | {"multi_strategy": multi_strategy}
     train = bin_xgboost(job)
     evals = [(bin_xgboost(job, rows, reference=train), "valid") for rows in job.evals]
-    booster = xgboost.train(parameters, train, workload.rounds, evals=evals, verbose_eval=False)
+    booster = xgboost.train(parameters, train, job.workload.rounds, evals=evals, verbose_eval=False)
     return lambda X: booster.predict(xgboost.DMatrix(X))
 
 
-def fit_lightgbm(job: Job, quantized: bool = False) -> Predict:
-    import lightgbm
-
+def lightgbm_parameters(job: Job, quantized: bool = False) -> dict[str, Any]:
     workload = job.workload
-    parameters = {
+    return {
         "objective": workload.task,
         "learning_rate": workload.learning_rate,
         "max_depth": workload.max_depth or -1,
         "num_leaves": workload.max_leaves or 2**workload.max_depth,
         "max_bin": MAX_BIN,
         "use_quantized_grad": quantized,
-        "num_threads": job.threads,
+        "n_jobs": job.threads,
         "verbose": -1,
     }
+
+
+def fit_lightgbm(job: Job, quantized: bool = False) -> Predict:
+    import lightgbm
+
+    workload, parameters = job.workload, lightgbm_parameters(job, quantized)
     if workload.outputs > 1:
         return _fit_lightgbm_per_output(job, parameters)
     train = lightgbm.Dataset(*job.train)
@@ -141,12 +154,12 @@ def _fit_lightgbm_per_output(job: Job, parameters: dict[str, Any]) -> Predict:
     return lambda X: np.column_stack([booster.predict(X) for booster in boosters])
 
 
-def fit_catboost(job: Job) -> Predict:
+def catboost_estimator(job: Job) -> Any:
     import catboost
 
     workload = job.workload
     binary = workload.task == "binary"
-    model = (catboost.CatBoostClassifier if binary else catboost.CatBoostRegressor)(
+    return (catboost.CatBoostClassifier if binary else catboost.CatBoostRegressor)(
         loss_function="Logloss" if binary else "MultiRMSE" if workload.outputs > 1 else "RMSE",
         iterations=workload.rounds,
         learning_rate=workload.learning_rate,
@@ -164,8 +177,10 @@ def fit_catboost(job: Job) -> Predict:
         allow_writing_files=False,
         logging_level="Silent",
     )
-    model.fit(*job.train, eval_set=[tuple(rows) for rows in job.evals] or None)
-    return model.predict_proba if binary else model.predict
+
+
+def fit_catboost(job: Job) -> Predict:
+    return _fit_estimator(catboost_estimator(job), job)
 
 
 def fit_py_boost(job: Job, sketched: bool = False) -> Predict:

@@ -1,5 +1,9 @@
 """The little that the harness itself asks of a GPU."""
 
+from typing import Any
+
+import numpy as np
+
 from benchmarks.speed.data import Rows
 
 
@@ -20,6 +24,10 @@ def upload(rows: Rows) -> Rows:
     for copy, array in zip(copies, rows, strict=True):
         copy.set(array)
     return copies
+
+
+def download(array: Any) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.get()
 
 
 def synchronize() -> None:

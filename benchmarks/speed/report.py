@@ -44,6 +44,7 @@ class Result:
         timings = [["contender", "seconds", "spread", "held-out loss", "time over tallyboost's"]]
         peaks = [["contender", "peak MiB", "bytes a cell"]]
         rounds = [["variant", "median ms a round"]]
+        models = [["contender", "leaves a tree", "microseconds a row"]]
         notes = []
         for name, each in self.measurements.items():
             if each.not_run:
@@ -56,12 +57,15 @@ class Result:
                 peaks.append([name, f"{each.peak_bytes / 2**20:,.1f}", f"{each.bytes_per_cell:.2f}"])
             if each.rounds:
                 rounds.append([name, f"{median(each.rounds) * 1e3:.2f}"])
+            if each.runs and each.leaves_per_tree:
+                microseconds = each.seconds / self.workload.rows * 1e6
+                models.append([name, f"{each.leaves_per_tree:.1f}", f"{microseconds:,.2f}"])
             if each.runs:
                 ratio = f"{each.seconds / ours:.2f}x" if ours else ""
                 spread, loss = format_number(each.spread, ".1%"), format_number(each.loss, ".5f")
                 timings.append([name, f"{each.seconds:.3f}", spread, loss, ratio])
         verdicts = [list(Verdict._fields), *map(list, self.verdicts)]
-        tables = [format_table(rows) for rows in (timings, peaks, rounds, verdicts) if len(rows) > 1]
+        tables = [format_table(rows) for rows in (timings, models, peaks, rounds, verdicts) if len(rows) > 1]
         return "\n\n".join([f"## {self.workload.title}", *tables, *notes])
 
 

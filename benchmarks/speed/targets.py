@@ -21,6 +21,7 @@ class Measurement:
     )  # seconds, taken in turn with the other variants' rounds
     peak_bytes: int | None = None  # how far the training device's memory grew
     bytes_per_cell: float | None = None
+    leaves_per_tree: float | None = None  # of a model that was trained beforehand
 
     @property
     def seconds(self) -> float | None:

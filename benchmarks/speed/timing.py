@@ -15,22 +15,22 @@ from statistics import median
 from typing import Any
 
 from benchmarks.scoring import loss
-from benchmarks.speed import gpu, memory
+from benchmarks.speed import gpu, memory, serving
 from benchmarks.speed.contenders import BINNERS, TRAINERS, VARIANTS, Job
 from benchmarks.speed.data import Rows, generate
+from benchmarks.speed.search import SEARCHERS
 from benchmarks.speed.targets import Measurement, Measurements
 from benchmarks.speed.turns import time_rounds
 from benchmarks.speed.workloads import Workload
 
 WARM_UP_ROWS = 200_000
-WARM_UP_ROUNDS = 3
 MEMORY_WARM_UP_ROWS = 2_000  # few, as a library's own allocator may keep their memory for the real fit
 
 _generate = lru_cache(maxsize=1)(generate)  # successive workloads of one shape share a table
 
 
 def measure(
-    workload: Workload, *, repeats: int, threads: int, seed: int, caps: Mapping[str, int]
+    workload: Workload, *, repeats: int, threads: int, seed: int, caps: Mapping[str, int], with_memory: bool
 ) -> Measurements:
     """`caps` holds the most rounds that some contenders may run."""
     names = dict.fromkeys(workload.contenders + workload.variants)
@@ -43,9 +43,9 @@ def measure(
             return {name: Measurement(not_run=f"no GPU: {_describe(error)}") for name in names}
 
     table = _table(workload, seed, threads)
-    held_out = table.take(workload.rows + workload.eval_rows, len(table.X))
-    warm_up = _make_job(workload.capped(WARM_UP_ROWS, WARM_UP_ROUNDS), table, threads)
-    job = _make_job(workload, table, threads)
+    held_out = table if workload.model else table.take(workload.rows + workload.eval_rows, len(table.X))
+    warm_up = _make_job(workload.warm_up(WARM_UP_ROWS), table, threads, seed)
+    job = _make_job(workload, table, threads, seed)
 
     measurements = {name: Measurement() for name in names}
     for name in _still_running(workload.contenders, measurements):
@@ -61,24 +61,27 @@ def measure(
                 _log(name, f"run {repeat + 1}/{repeats} {_progress(measurements[name])}")
         if variants := _still_running(workload.variants, measurements):
             _run_in_turns(variants, job, measurements)
-    for name in _still_running(workload.contenders, measurements):
-        _measure_memory(name, workload, threads, seed, measurements[name])
+    if with_memory:
+        for name in _still_running(workload.contenders, measurements):
+            _measure_memory(name, job, measurements[name])
     return measurements
 
 
 def _table(workload: Workload, seed: int, threads: int) -> Rows:
-    n_rows = workload.rows + workload.eval_rows + workload.held_out_rows
-    return _generate(workload.task, n_rows, workload.columns, seed, threads, workload.outputs)
+    start = workload.model.rows if workload.model else 0  # past the rows that trained it
+    stop = start + workload.rows + workload.eval_rows + workload.held_out_rows
+    return _generate(workload.task, stop, workload.columns, seed, threads, workload.outputs).take(start, stop)
 
 
-def _measure_memory(name: str, workload: Workload, threads: int, seed: int, measurement: Measurement) -> None:
+def _measure_memory(name: str, job: Job, measurement: Measurement) -> None:
     """In a fresh process, where no other contender has left memory behind. A failure leaves the times."""
-    if workload.device == "cuda":
+    if job.workload.device == "cuda":
         gpu.release_memory()
-    workload = workload.capped(workload.rows, measurement.capped_at or workload.rounds)
+    workload = job.workload.capped(job.workload.rows, measurement.capped_at or job.workload.rounds)
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            measurement.peak_bytes = process.submit(_peak_bytes, name, workload, threads, seed).result()
+            peak = process.submit(_peak_bytes, _contender(name, job), workload, job.threads, job.seed)
+            measurement.peak_bytes = peak.result()
     except Exception as error:
         _log(name, f"memory not measured: {_describe(error)}")
     else:
@@ -86,31 +89,46 @@ def _measure_memory(name: str, workload: Workload, threads: int, seed: int, meas
         _log(name, f"peak memory {measurement.peak_bytes / 2**20:,.1f} MiB")
 
 
-def _peak_bytes(name: str, workload: Workload, threads: int, seed: int) -> int:
-    contender, table = _contender(name, workload), _table(workload, seed, threads)
-    contender(_make_job(workload.capped(MEMORY_WARM_UP_ROWS, WARM_UP_ROUNDS), table, threads))
+def _peak_bytes(contender: Callable[[Job], Any], workload: Workload, threads: int, seed: int) -> int:
+    table = _table(workload, seed, threads)
+    contender(_make_job(workload.warm_up(MEMORY_WARM_UP_ROWS), table, threads, seed))
     growth = memory.device_growth if workload.device == "cuda" else memory.resident_growth
-    return growth(partial(contender, _make_job(workload, table, threads)))
+    return growth(partial(contender, _make_job(workload, table, threads, seed)))
 
 
-def _contender(name: str, workload: Workload) -> Callable[[Job], Any]:
-    return (TRAINERS if workload.rounds else BINNERS)[name]
+def _contender(name: str, job: Job) -> Callable[[Job], Any]:
+    if job.workload.model:
+        return serving.contender(name, job)
+    return {"binning": BINNERS, "search": SEARCHERS}.get(job.workload.name, TRAINERS)[name]
 
 
-def _make_job(workload: Workload, table: Rows, threads: int) -> Job:
+def _make_job(workload: Workload, table: Rows, threads: int, seed: int) -> Job:
     train = table.take(0, workload.rows)
     evals = [table.take(workload.rows, workload.rows + workload.eval_rows)] if workload.eval_set else []
-    return Job(workload, gpu.upload(train) if workload.cupy_input else train, evals, threads)
+    return Job(workload, gpu.upload(train) if workload.cupy_input else train, evals, threads, seed)
 
 
 def _run(name: str, job: Job, held_out: Rows, measurement: Measurement) -> None:
     if measurement.capped_at:
         measurement.runs.append(_estimate(name, job, measurement.capped_at))
         return
-    seconds, predict = _time(name, job)
+    seconds, result = _time(name, job)
     measurement.runs.append(seconds)
-    if job.workload.rounds and measurement.loss is None:
-        measurement.loss = loss(job.workload.task, held_out.y, predict(held_out.X))
+    if measurement.loss is None:
+        measurement.loss = _held_out_loss(job.workload, result, held_out)
+        if job.workload.model:
+            measurement.leaves_per_tree = serving.leaves_per_tree(name, job)
+
+
+def _held_out_loss(workload: Workload, result: Any, held_out: Rows) -> float | None:
+    """A search counts by its best candidate, and SHAP values by their sums."""
+    if workload.model:
+        answers = gpu.download(result)
+        return loss(workload.task, held_out.y, answers.sum(axis=1) if workload.name == "explain" else answers)
+    if not workload.rounds:
+        return None
+    models = result if workload.name == "search" else [result]
+    return min(loss(workload.task, held_out.y, predict(held_out.X)) for predict in models)
 
 
 def _estimate(name: str, job: Job, cap: int) -> float:
@@ -131,7 +149,7 @@ def _run_in_turns(names: list[str], job: Job, measurements: Measurements) -> Non
 
 
 def _time(name: str, job: Job) -> tuple[float, Any]:
-    contender = _contender(name, job.workload)
+    contender = _contender(name, job)
     gc.collect()
     if job.workload.device == "cuda":
         gpu.release_memory()

@@ -15,6 +15,7 @@ from benchmarks.speed.targets import (
 
 MAX_BIN = 255
 MAX_HELD_OUT_ROWS = 200_000
+WARM_UP_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Workload:
     eval_set: bool = False
     eval_metric: str | None = None  # tallyboost's. Peers evaluate their own loss, which is as much work.
     cupy_input: bool = False
+    model: "Workload | None" = None  # if given, this fit is not timed, and its model answers for `rows`
+    row_by_row: bool = False  # a call for each row
 
     @property
     def eval_rows(self) -> int:
@@ -56,7 +59,10 @@ class Workload:
         rounds = f", {self.rounds} rounds" if self.rounds else ""
         ours = f" ({self.our_rounds} for tallyboost)" if self.our_rounds else ""
         source = ", from CuPy arrays" if self.cupy_input else ""
-        return f"{self.name} on {self.device}: {self.rows:,} x {self.columns}{outputs}{rounds}{ours}{source}"
+        trees = f", {self.model.rounds} trees of depth {self.model.max_depth}" if self.model else ""
+        calls = ", one row at a time" if self.row_by_row else ""
+        details = f"{outputs}{rounds}{ours}{trees}{calls}{source}"
+        return f"{self.name} on {self.device}: {self.rows:,} x {self.columns}{details}"
 
     def only(self, names: Collection[str]) -> "Workload":
         contenders = tuple(name for name in self.contenders if name in names)
@@ -70,7 +76,13 @@ class Workload:
 
     def quick(self) -> "Workload":
         """Small enough to show in seconds that everything runs. Its ratios say little."""
-        return self.capped(rows=20_000 if self.outputs == 1 else 2_000, rounds=10)
+        rows = min(20_000 if self.outputs == 1 and self.name != "search" else 2_000, self.rows // 10)
+        return replace(self.capped(rows, rounds=10), model=self.model and self.model.quick())
+
+    def warm_up(self, most_rows: int) -> "Workload":
+        """A search's many binnings, and a whole model's answers, cost as much in a warm-up as in a run."""
+        rows = self.rows // 10 if self.model or self.name == "search" else self.rows
+        return self.capped(min(rows, most_rows), WARM_UP_ROUNDS)
 
 
 _DENSE = {"max_depth": 8}
@@ -96,6 +108,11 @@ _SAMPLING = {
     "targets": tuple(map(RoundShare, _SAMPLED)),
 }
 
+_SERVED = Workload("model", "cpu", 50_000, 96, (), (), rounds=500, **_DENSE)
+_SERVED_ON_CUDA = replace(_SERVED, device="cuda")
+_SERVERS = ("xgboost", "lightgbm")
+_ROW_ROUTES = tuple(f"{peer}{route}" for peer in _SERVERS for route in ("", "-one-thread", "-estimator"))
+
 WORKLOADS = (
     Workload("dense", "cpu", 1_000_000, 96, rounds=100, **_DENSE,
              contenders=_CPU,
@@ -111,6 +128,14 @@ WORKLOADS = (
     Workload("sampling", "cpu", 1_000_000, 96, rounds=20, **_DENSE, **_SAMPLING),
     Workload("binning", "cpu", 1_000_000, 96,
              contenders=_BINNERS, targets=(Speedup(5, ("xgboost",)),)),
+    Workload("search", "cpu", 200_000, 50, rounds=100,
+             contenders=_CPU, targets=(Speedup(3, _CPU_PEERS), LossGap())),
+    Workload("predict", "cpu", 1_000_000, 96, model=_SERVED,
+             contenders=("tallyboost", *_SERVERS), targets=(Speedup(2, _SERVERS), LossGap())),
+    Workload("predict", "cpu", 1_000, 96, model=_SERVED, row_by_row=True,
+             contenders=("tallyboost", *_ROW_ROUTES), targets=(Speedup(3, _ROW_ROUTES),)),
+    Workload("explain", "cpu", 2_000, 96, model=_SERVED,
+             contenders=("tallyboost", *_SERVERS), targets=(Speedup(2, _SERVERS),)),
 
     Workload("dense", "cuda", 2_000_000, 80, rounds=300, **_DENSE,
              contenders=_CUDA, targets=(Speedup(3, ("xgboost",)), LossGap())),
@@ -127,4 +152,10 @@ WORKLOADS = (
              contenders=_BINNERS, targets=(Speedup(2, ("xgboost",)),)),
     Workload("binning", "cuda", 10_000_000, 250, cupy_input=True,
              contenders=_BINNERS, targets=(Speedup(2, ("xgboost",)),)),
+    Workload("search", "cuda", 200_000, 50, rounds=100,
+             contenders=("tallyboost", "xgboost"), targets=(Speedup(3, ("xgboost",)), LossGap())),
+    Workload("predict", "cuda", 10_000_000, 96, model=_SERVED_ON_CUDA,
+             contenders=("tallyboost", "xgboost"), targets=(Speedup(2, ("xgboost",)), LossGap())),
+    Workload("predict", "cuda", 10_000_000, 96, model=_SERVED_ON_CUDA, cupy_input=True,
+             contenders=("tallyboost", "xgboost"), targets=(Speedup(2, ("xgboost",)), LossGap())),
 )  # fmt: skip

@@ -11,16 +11,12 @@ from benchmarks.scoring import loss
 from benchmarks.speed import timing
 from benchmarks.speed.contenders import BINNERS, TRAINERS, VARIANTS, Job, custom_r2
 from benchmarks.speed.data import generate
+from benchmarks.speed.search import SEARCHERS
+from benchmarks.speed.serving import EXPLAINERS, PREDICTORS
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 ON_CPU = {workload.name: workload for workload in WORKLOADS if workload.device == "cpu"}
 OUTPUTS, LEAFWISE = ON_CPU["outputs"], ON_CPU["leafwise"]
-
-
-@pytest.fixture
-def without_memory(monkeypatch: pytest.MonkeyPatch) -> None:
-    """Saves a process for each contender."""
-    monkeypatch.setattr(timing, "_measure_memory", lambda *_: None)
 
 
 def run_quickly(folder: Path, *arguments: str) -> dict[str, Any]:
@@ -34,7 +30,8 @@ def test_quick_shrinks_the_work_and_keeps_its_kind(workload: Workload) -> None:
     quick = workload.quick()
     assert quick.rows <= workload.rows / 10
     assert quick.rounds <= min(workload.rounds, 10)
-    assert set(quick.contenders) <= set(TRAINERS if quick.rounds else BINNERS)
+    known = {"binning": BINNERS, "search": SEARCHERS, "predict": PREDICTORS, "explain": EXPLAINERS}
+    assert set(quick.contenders) <= set(known.get(quick.name, TRAINERS))
     assert set(quick.variants) <= set(VARIANTS)
 
 
@@ -70,10 +67,9 @@ def test_an_unknown_contender_is_refused(option: str) -> None:
         main(["run", option])
 
 
-@pytest.mark.usefixtures("without_memory")
 def test_skipping_and_capping(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(timing, "_time", lambda name, job: (7 + 2 * job.workload.rounds, None))
-    options = ("--only", "xgboost,catboost", "--skip", "catboost", "--cap", "xgboost=3")
+    options = ("--only", "xgboost,catboost", "--skip", "catboost", "--cap", "xgboost=3", "--no-memory")
     (result,) = run_quickly(tmp_path, *options, "binary")["results"]
     assert list(result["contenders"]) == ["xgboost"]
     capped = result["contenders"]["xgboost"]

@@ -1,0 +1,102 @@
+"""How each library predicts and explains with a model of its own, which is trained once and not timed.
+
+A route turns a fitted estimator into a function of rows. Those can be pickled, for the memory's process.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.speed import gpu
+from benchmarks.speed.contenders import Job, Predict
+from benchmarks.speed.data import generate
+from benchmarks.speed.estimators import ESTIMATORS
+from benchmarks.speed.workloads import Workload
+
+Route = Callable[[Any], Predict]
+
+
+def contender(name: str, job: Job) -> Callable[[Job], Any]:
+    routes = EXPLAINERS if job.workload.name == "explain" else PREDICTORS
+    answer = routes[name](_model(name, job))
+    if job.workload.row_by_row:
+        return partial(_row_by_row, answer)
+    if name == "xgboost" and job.workload.device == "cuda" and not job.workload.cupy_input:
+        return partial(_through_the_gpu, answer)
+    return partial(_at_once, answer)
+
+
+def leaves_per_tree(name: str, job: Job) -> float:
+    return _LEAVES[_library(name)](_model(name, job)) / job.workload.model.rounds
+
+
+def _library(name: str) -> str:
+    return name.partition("-")[0]
+
+
+def _model(name: str, job: Job) -> Any:
+    return _train(_library(name), job.workload.model, job.threads, job.seed)
+
+
+@cache
+def _train(library: str, workload: Workload, threads: int, seed: int) -> Any:
+    """All allow a leaf the same few rows, or the trees would differ in size."""
+    rows = generate(workload.task, workload.rows, workload.columns, seed, threads)
+    estimator = ESTIMATORS[library](Job(workload, rows, [], threads))
+    return estimator.set_params(reg_lambda=1.0, **_ONE_ROW_A_LEAF[library]).fit(*rows)
+
+
+def _at_once(answer: Predict, job: Job) -> Any:
+    return answer(job.train.X)
+
+
+def _row_by_row(answer: Predict, job: Job) -> np.ndarray:
+    return np.concatenate([answer(row) for row in job.train.X[:, None]])
+
+
+def _through_the_gpu(answer: Predict, job: Job) -> np.ndarray:
+    """Given host arrays, XGBoost would first build a DMatrix on the CPU."""
+    return gpu.download(answer(gpu.upload(job.train).X))
+
+
+def _xgboost_on_one_thread(model: Any) -> Predict:
+    booster = model.get_booster().copy()
+    booster.set_param("n_jobs", 1)
+    return booster.inplace_predict
+
+
+def _xgboost_contributions(booster: Any, X: np.ndarray) -> np.ndarray:
+    import xgboost
+
+    return booster.predict(xgboost.DMatrix(X), pred_contribs=True)
+
+
+PREDICTORS: dict[str, Route] = {
+    "tallyboost": lambda model: model.predict,
+    "xgboost": lambda model: model.get_booster().inplace_predict,
+    "xgboost-one-thread": _xgboost_on_one_thread,
+    "xgboost-estimator": lambda model: model.predict,
+    "lightgbm": lambda model: partial(model.booster_.predict, num_threads=model.n_jobs),
+    "lightgbm-one-thread": lambda model: partial(model.booster_.predict, num_threads=1),
+    "lightgbm-estimator": lambda model: model.predict,
+}
+
+EXPLAINERS: dict[str, Route] = {
+    "tallyboost": lambda model: model.shap_values,
+    "xgboost": lambda model: partial(_xgboost_contributions, model.get_booster()),
+    "lightgbm": lambda model: partial(model.booster_.predict, pred_contrib=True, num_threads=model.n_jobs),
+}
+
+_ONE_ROW_A_LEAF = {
+    "tallyboost": {"min_child_weight": 1},
+    "xgboost": {"min_child_weight": 1},
+    "lightgbm": {"min_child_samples": 1},
+}
+
+_LEAVES: dict[str, Callable[[Any], int]] = {
+    "tallyboost": lambda model: int(model.model_.is_leaf.sum()),
+    "xgboost": lambda model: sum(tree.count("leaf=") for tree in model.get_booster().get_dump()),
+    "lightgbm": lambda model: sum(tree["num_leaves"] for tree in model.booster_.dump_model()["tree_info"]),
+}
