@@ -15,8 +15,8 @@ def refuse_lazy(data: Any, name: str) -> None:
     if is_lazy(data):
         raise TypeError(
             f"{name} is a Dask collection, but this call works in one process. Only fit, Dataset, predict, "
-            "predict_proba, decision_function, apply and score work on a cluster, when X is a Dask array or "
-            f"frame. If {name} is small, call its compute() first"
+            "predict_proba, decision_function, apply, shap_values and score work on a cluster, when X is a "
+            f"Dask array or frame. If {name} is small, call its compute() first"
         )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tallyboost import sizes
 
-_NEGLIGIBLE = 16 << 20  # not worth asking how much is free
+NEGLIGIBLE = 16 << 20  # not worth asking how much is free
 _HOST_CHUNK, _GPU_CHUNK = 32 << 20, 256 << 20
 _FULL_CHUNK_ROWS = 1 << 14  # enough for all threads, however wide the rows are
 _MOST_SCRATCH = 128 << 20
@@ -42,7 +42,7 @@ class Demand:
         need, state = self._need(size), self.n_rows * sum(self.kept_row_bytes)
         limit = sizes.parse(memory_limit) if memory_limit is not None else None
         if limit is None:
-            limit = _NEGLIGIBLE if need + state < _NEGLIGIBLE // 2 else max(free_bytes(), _NEGLIGIBLE)
+            limit = NEGLIGIBLE if need + state < NEGLIGIBLE // 2 else max(free_bytes(), NEGLIGIBLE)
         if need + state > limit:
             if (least := self._need(1)) > limit:
                 raise _too_small(memory_limit, limit, least)

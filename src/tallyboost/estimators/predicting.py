@@ -23,11 +23,7 @@ class Predicting(params.Parameters):
         return Predictor(self.model_, getattr(self, "classes_", None), type(self).__name__, **resources)
 
     def _predict(self, answer: Answer, X: Any, margin: Any = None) -> Array:
-        if is_on_cluster(X):
-            from tallyboost.distributed.predict import predict_lazily
-
-            return predict_lazily(self._predictor(), answer, X, margin)
-        return self._predictor().predict(answer, X, margin)
+        return ask(self._predictor(), answer, X, margin)
 
     def _score(self, answer: Answer, measure: Callable[..., float], X: Any, y: Any, weight: Any) -> float:
         if is_on_cluster(X):
@@ -43,3 +39,11 @@ class Predicting(params.Parameters):
     def apply(self, X: Any) -> Array:
         """Return the leaf that each row reaches in each tree, as its node number: `(rows, trees)`."""
         return self._predict("leaves", X)
+
+
+def ask(predictor: Predictor, answer: Answer, X: Any, margin: Any) -> Array:
+    if is_on_cluster(X):
+        from tallyboost.distributed.predict import predict_lazily
+
+        return predict_lazily(predictor, answer, X, margin)
+    return predictor.predict(answer, X, margin)

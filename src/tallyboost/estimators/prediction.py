@@ -40,10 +40,10 @@ class Predictor:
 
     def predict(self, answer: Answer, X: Any, margin: Any = None, stay_on_gpu: bool = False) -> Array:
         """The result is on a GPU if `X` is an array there, or with `stay_on_gpu` if the work is."""
-        return _Prediction(self, answer, X, margin, stay_on_gpu=stay_on_gpu).advance(0, self.model.n_trees)
+        return Prediction(self, answer, X, margin, stay_on_gpu=stay_on_gpu).advance(0, self.model.n_trees)
 
     def staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
-        prediction = _Prediction(self, answer, X, margin, is_staged=True)
+        prediction = Prediction(self, answer, X, margin, is_staged=True)
         return (prediction.advance(*trees) for trees in pairwise(self.model.round_starts.tolist()))
 
     def empty(self, answer: Answer) -> np.ndarray:
@@ -82,7 +82,7 @@ class Predictor:
         return values[:, 0] if is_single else values
 
 
-class _Prediction:
+class Prediction:
     """New rows, binned on the GPU that holds them, else on the predictor's device if usable, else the CPU."""
 
     def __init__(

@@ -1,0 +1,204 @@
+"""Exact path-dependent TreeSHAP, in one walk of each tree for a tile of rows.
+
+Let each column be known with chance `t`. A row follows the splits on known columns, and at the others divides
+as the covers do. Its chance of reaching a node is then a product with a factor for each column on the path:
+
+    (1 - t) * share + t * follows
+
+`share` is the product of the covers' shares at that column's splits, and `follows` is 1 if the row itself
+obeys them all, else 0. A column's Shapley value is the integral over `t`, from 0 to 1, of the expected score
+with that column known less that with it unknown (Owen, "Multilinear Extensions of Games", 1972). This is a
+polynomial, so Gauss-Legendre quadrature is exact with half as many points as a path has columns.
+
+On the way down, a split exchanges its column's factor for a new one. On the way up, it credits the column
+with the change that this made to the scores below. Chances lie in [0, 1] and no divisor is below `t` or
+`1 - t`, so neither depth nor an empty node costs accuracy.
+
+The walk keeps two slots for each depth, for the left and the right child. Slot 0 is the root. Rows are the
+last axis of each slot's arrays, so that the inner loops vectorise.
+"""
+
+import numpy as np
+
+from tallyboost.backends.cpu.jit import helper, inline, kernel
+
+POINTS_AT_ONCE = 4
+"""Deep trees take several walks, so that scratch grows with the depth and not with its square."""
+
+
+def scratch_bytes(depth: int, n_outputs: int) -> int:
+    """Return the most that `add_contributions` allocates for each row."""
+    return 8 * (2 * depth + 2) * (POINTS_AT_ONCE * (1 + n_outputs) + 5) + 32 * n_outputs
+
+
+@inline
+def _shares(covers: np.ndarray, left: int) -> tuple[float, float]:
+    """Return two siblings' parts of their joint cover."""
+    left_cover, right_cover = max(covers[left], 0.0), max(covers[left + 1], 0.0)
+    total = left_cover + right_cover
+    return (left_cover / total, right_cover / total) if total > 0 else (0.5, 0.5)
+
+
+@kernel
+def measure_trees(
+    tree_starts: np.ndarray,
+    tree_weights: np.ndarray,
+    nodes: np.ndarray,
+    values: np.ndarray,
+    covers: np.ndarray,
+    tree_outputs: np.ndarray,
+    depths: np.ndarray,
+    expected: np.ndarray,
+) -> None:
+    """Write each tree's depth, and add to each output's score with no column known. Both start as zeros."""
+    for tree in range(len(tree_weights)):
+        first, n_nodes = tree_starts[tree], tree_starts[tree + 1] - tree_starts[tree]
+        chances, levels = np.ones(n_nodes), np.zeros(n_nodes, np.int32)
+        for node in range(n_nodes):
+            left = np.int64(nodes[first + node].child)
+            if left != node:
+                for side, share in enumerate(_shares(covers, first + left)):
+                    chances[left + side] = chances[node] * share
+                    levels[left + side] = max(levels[left + side], levels[node] + 1)
+                continue
+            depths[tree] = max(depths[tree], levels[node])
+            for k, output in enumerate(tree_outputs[tree]):
+                if output >= 0:
+                    expected[output] += chances[node] * (tree_weights[tree] * values[first + node, k])
+
+
+@helper
+def _route(node: np.record, bins: np.ndarray, before: np.ndarray, follows: np.ndarray) -> None:
+    """Divide the rows that obeyed the column's earlier splits between `follows[0]` and `follows[1]`."""
+    mask, feature, left, right = node.right_bins, node.feature, follows[0], follows[1]
+    for row in range(len(before)):
+        value = bins[row, feature]
+        right[row] = before[row] * ((mask[value >> 5] >> (value & 31)) & 1)
+        left[row] = before[row] - right[row]
+
+
+@helper
+def _descend(
+    points: np.ndarray,
+    earlier: float,
+    share: float,
+    follows: np.ndarray,
+    leaves_here: np.ndarray,
+    above: np.ndarray,
+    chances: np.ndarray,
+) -> None:
+    """Write one child's `chances`, `(points, rows)`. `earlier` is the column's share before this split."""
+    for q, t in enumerate(points):
+        factor, divided = (1 - t) * earlier + t, (1 - t) * earlier * share
+        if_follows, if_leaves = (divided + t) / factor, divided / factor
+        source, target = above[q], chances[q]
+        for row in range(len(target)):
+            ratio = if_leaves if leaves_here[row] > 0 else share
+            target[row] = source[row] * (if_follows if follows[row] > 0 else ratio)
+
+
+@helper
+def _ascend(
+    points: np.ndarray,
+    weights: np.ndarray,
+    earlier: float,
+    shares: np.ndarray,
+    follows: np.ndarray,
+    left_scores: np.ndarray,
+    right_scores: np.ndarray,
+    scores: np.ndarray,
+    credit: np.ndarray,
+) -> None:
+    """Sum the children's expected scores, `(points, rows)`, and write what the split earns its column."""
+    goes_left, goes_right = follows[0], follows[1]
+    for row in range(len(credit)):
+        credit[row] = 0.0
+    for q, t in enumerate(points):
+        # The slope of the logarithm of the column's factor, after the split less before it.
+        before = (1 - earlier) / ((1 - t) * earlier + t)
+        if_left = weights[q] * ((1 - shares[0]) / ((1 - t) * shares[0] + t) - before)
+        if_right = weights[q] * ((1 - shares[1]) / ((1 - t) * shares[1] + t) - before)
+        if_other = weights[q] * (-1 / (1 - t) - before)
+        lefts, rights, sums = left_scores[q], right_scores[q], scores[q]
+        for row in range(len(credit)):
+            left, right = lefts[row], rights[row]
+            credit[row] += goes_left[row] * (if_left * left + if_other * right) + goes_right[row] * (
+                if_other * left + if_right * right
+            )
+            sums[row] = left + right
+
+
+@kernel
+def add_contributions(
+    tree_starts: np.ndarray,
+    tree_weights: np.ndarray,
+    tree_outputs: np.ndarray,
+    rules: np.ndarray,
+    nodes: np.ndarray,
+    values: np.ndarray,
+    covers: np.ndarray,
+    feature_columns: np.ndarray,
+    points: np.ndarray,
+    weights: np.ndarray,
+    depth: int,
+    outputs: np.ndarray,
+    first_place: int,
+    bins: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add some trees' part to `out`, `(rows, columns + 1, places)`, for the `outputs` from `first_place` on.
+
+    `rules` is `(trees, 2)`: the start and stop of each tree's own quadrature in `points` and `weights`.
+    """
+    n_rows, n_slots = len(bins), 2 * depth + 2
+    chances = np.ones((n_slots, POINTS_AT_ONCE, n_rows))
+    scores = np.empty((n_slots, len(outputs), POINTS_AT_ONCE, n_rows))
+    follows, shares = np.ones((n_slots, n_rows)), np.ones(n_slots)  # of the column that the parent tests
+    slot_nodes, parents = np.zeros(n_slots, np.int64), np.zeros(n_slots, np.int64)
+    columns, earlier = np.empty(n_slots, np.int64), np.empty(n_slots)  # of the slot's own split
+    leaf_columns, places = np.empty_like(outputs), np.empty_like(outputs)
+    credit = np.empty(n_rows)
+
+    for tree in range(len(tree_weights)):
+        first, n_found = tree_starts[tree], 0
+        for place, wanted in enumerate(outputs):
+            for k, output in enumerate(tree_outputs[tree]):
+                if output == wanted:
+                    leaf_columns[n_found], places[n_found] = k, first_place + place
+                    n_found += 1
+        for start in range(rules[tree, 0], rules[tree, 1] if n_found else 0, POINTS_AT_ONCE):
+            own_points, slot = points[start : min(start + POINTS_AT_ONCE, rules[tree, 1])], 0
+            while True:
+                node, below = nodes[first + slot_nodes[slot]], (slot | 1) + 1
+                if node.child != slot_nodes[slot]:
+                    columns[slot], last = feature_columns[node.feature], slot
+                    while last and columns[parents[last]] != columns[slot]:
+                        last = parents[last]
+                    earlier[slot] = shares[last]
+                    _route(node, bins, follows[last], follows[below:])
+                    for side, share in enumerate(_shares(covers, first + node.child)):
+                        child = below + side
+                        slot_nodes[child], parents[child] = node.child + side, slot
+                        shares[child] = earlier[slot] * share
+                        sides = (follows[child], follows[child ^ 1])
+                        _descend(own_points, earlier[slot], share, *sides, chances[slot], chances[child])
+                    slot = below
+                    continue
+
+                for k in range(n_found):
+                    value = tree_weights[tree] * values[first + slot_nodes[slot], leaf_columns[k]]
+                    for q in range(len(own_points)):
+                        source, target = chances[slot, q], scores[slot, k, q]
+                        for row in range(n_rows):
+                            target[row] = value * source[row]
+                while slot & 1:  # a right child finishes its parent
+                    left, slot = slot - 1, parents[slot]
+                    split = (own_points, weights[start:], earlier[slot], shares[left:], follows[left:])
+                    for k in range(n_found):
+                        _ascend(*split, scores[left, k], scores[left + 1, k], scores[slot, k], credit)
+                        totals = out[:, columns[slot], places[k]]
+                        for row in range(n_rows):
+                            totals[row] += credit[row]
+                if slot == 0:
+                    break
+                slot += 1

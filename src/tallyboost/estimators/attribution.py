@@ -1,0 +1,118 @@
+"""SHAP values of new rows, which are read and binned as for a prediction."""
+
+import math
+import reprlib
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tallyboost import paging, sizes
+from tallyboost.arrays import Array, to_host
+from tallyboost.estimators.chunking import NEGLIGIBLE, Demand
+from tallyboost.estimators.prediction import Answer, Prediction, Predictor
+from tallyboost.model.schema import row_width
+
+
+@dataclass(frozen=True)
+class Attributor(Predictor):
+    """A predictor that divides raw scores among the columns."""
+
+    outputs: np.ndarray
+    """int64 positions. Its shape, `()` or `(outputs,)`, ends the result's."""
+
+    @classmethod
+    def of(cls, predictor: Predictor, outputs: Any) -> "Attributor":
+        # The trees are walked on the host, so only rows that are on a GPU already are binned there.
+        resources = ("cpu", predictor.n_jobs, predictor.memory_limit)
+        chosen = _read_outputs(outputs, predictor.model.n_outputs)
+        return cls(predictor.model, predictor.classes, predictor.estimator, *resources, chosen)
+
+    def predict(self, answer: Answer, X: Any, margin: Any = None, stay_on_gpu: bool = False) -> Array:
+        return _Attribution(self, X, margin).compute()
+
+    def empty(self, answer: Answer) -> np.ndarray:
+        return np.empty((0, len(self.model.schema.columns) + 1, *self.outputs.shape))
+
+
+class _Attribution(Prediction):
+    def __init__(self, attributor: Attributor, X: Any, margin: Any) -> None:
+        from tallyboost.explain.shapley import TreeShap  # it imports Numba
+
+        self._outputs = attributor.outputs.reshape(-1)
+        self._shap = TreeShap(attributor.model, self._outputs)
+        super().__init__(attributor, "raw", X, margin)
+
+    def compute(self) -> Array:
+        with self._backend as backend:
+            result = self._new_result()
+            for rows in self._chunks():
+                if self._on_device:
+                    chunk = np.zeros(result[rows].shape)
+                    self._write(rows, chunk)
+                    result[rows] = backend.asarray(chunk)
+                else:
+                    self._write(rows, result[rows])
+        return result
+
+    def _write(self, rows: slice, out: np.ndarray) -> None:
+        out, bins = out.reshape(*out.shape[:2], -1), self._bins(rows)
+        self._shap.write(to_host(bins), out, self._backend.threads)
+        paging.release(bins)
+        if self._examples.margin is not None:
+            out[:, -1] += to_host(margin := self._examples.margin[rows])[:, self._outputs]
+            paging.release(margin)
+
+    def _new_result(self) -> Array:
+        from tallyboost.backends.cpu import host
+
+        shape = (self._n_rows, *self._empty.shape[1:])
+        size = math.prod(shape) * self._empty.itemsize
+        xp, free_bytes = (
+            (self._backend.xp, self._backend.free_bytes) if self._on_device else (np, host.free_bytes)
+        )
+        if size <= NEGLIGIBLE or size <= free_bytes():
+            with suppress(MemoryError):  # as under a limit on the address space
+                return xp.zeros(shape)
+        raise sizes.MemoryLimitError(
+            f"the SHAP values of {self._n_rows:,} rows, {shape[1] - 1:,} columns and {len(self._outputs):,} "
+            f"output(s) take {sizes.describe(size)}, which is more memory than is free. "
+            "Choose some outputs with outputs=, as in outputs=[0, 1], or pass fewer rows at a time."
+        )
+
+    def _demand(self, is_staged: bool) -> Demand:
+        demand, model, n_threads = (
+            super()._demand(is_staged),
+            self._predictor.model,
+            self._backend.threads.size,
+        )
+        width, margin_bytes = row_width(model.schema.n_features), 16 * len(self._outputs)
+        if demand.on_gpu:
+            return replace(demand, row_bytes=width + self._empty.itemsize * math.prod(self._empty.shape[1:]))
+        return replace(
+            demand,
+            row_bytes=width + margin_bytes,
+            least_scratch=lambda n_rows: (
+                demand.least_scratch(n_rows) + self._shap.scratch_bytes(n_rows, n_threads)
+            ),
+        )
+
+
+def _read_outputs(outputs: Any, n_outputs: int) -> np.ndarray:
+    if outputs is None:
+        return np.arange(n_outputs, dtype=np.int64).squeeze()
+    chosen = np.asarray(to_host(outputs))
+    if chosen.ndim > 1 or not chosen.size or chosen.dtype.kind not in "iu":
+        raise ValueError(
+            "outputs must be an output's position or a list of them, as in outputs=[0, 2] "
+            f"(for a classifier, positions in classes_), not {reprlib.repr(outputs)}"
+        )
+    for wrong in chosen[(chosen < 0) | (chosen >= n_outputs)][:1]:
+        has = (
+            f"outputs 0 to {n_outputs - 1}"
+            if n_outputs > 1
+            else "only output 0 (for two classes, the log-odds)"
+        )
+        raise ValueError(f"outputs asks for output {wrong}, but the model has {has}")
+    return chosen.astype(np.int64)

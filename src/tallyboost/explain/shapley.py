@@ -1,0 +1,63 @@
+"""Sharing TreeSHAP among threads. `backends/cpu/shapley.py` has the method."""
+
+from functools import partial
+from itertools import pairwise, product
+
+import numpy as np
+from scipy.special import roots_sh_legendre
+
+from tallyboost.arrays import read_only, row_ranges
+from tallyboost.backends.cpu import shapley
+from tallyboost.backends.threads import ThreadPool
+from tallyboost.model.ensemble import Model
+
+_TILE_ROWS = 256
+_OUTPUTS_AT_ONCE = 8
+_WORK_AT_ONCE = 1 << 19  # nodes times points times outputs: Ctrl-C waits for the tasks in progress
+
+
+class TreeShap:
+    """The Shapley values of a model's columns, for some of its outputs. No schedule changes their bits."""
+
+    def __init__(self, model: Model, outputs: np.ndarray) -> None:
+        self._model, self._outputs = model, outputs
+        depths, expected = np.zeros(model.n_trees, np.int64), np.zeros(model.n_outputs)
+        trees = (model.tree_starts, model.tree_weights, model.nodes, model.values, model.covers)
+        shapley.measure_trees(*trees, model.tree_outputs, depths, expected)
+        self._bias = (model.base_score + expected)[outputs]
+        self._depth, self._n_at_once = int(depths.max(initial=0)), min(len(outputs), _OUTPUTS_AT_ONCE)
+
+        n_points = (np.minimum(depths, len(model.schema.columns)) + 1) // 2 * (model.tree_weights != 0)
+        self._rules, self._quadrature = _quadratures(n_points)
+        work = np.diff(model.tree_starts) * n_points * min(model.values.shape[1], self._n_at_once)
+        firsts = np.flatnonzero(np.diff(work.cumsum() // _WORK_AT_ONCE, prepend=-1))
+        self._stretches = list(pairwise([*firsts.tolist(), model.n_trees]))
+
+    def scratch_bytes(self, n_rows: int, n_threads: int) -> int:
+        """Return the most that this object and its `write` take for so many rows."""
+        busy_rows = min(n_rows, n_threads * _TILE_ROWS)
+        return self._rules.nbytes + busy_rows * shapley.scratch_bytes(self._depth, self._n_at_once)
+
+    def write(self, bins: np.ndarray, out: np.ndarray, threads: ThreadPool) -> None:
+        """Fill `out`, float64 zeros `(rows, columns + 1, outputs)`."""
+        model, bins = self._model, read_only(bins)
+        shared = (model.nodes, model.values, model.covers, model.schema.feature_columns, *self._quadrature)
+        tiles = row_ranges(len(bins), min(_TILE_ROWS, -(-len(bins) // threads.size)))
+        blocks = row_ranges(len(self._outputs), self._n_at_once)
+
+        def add(trees: slice, block: slice, rows: slice, _: int) -> None:
+            own = (model.tree_starts[trees], model.tree_weights[trees], model.tree_outputs[trees])
+            wanted = (self._depth, self._outputs[block], block.start)
+            shapley.add_contributions(*own, self._rules[trees], *shared, *wanted, bins[rows], out[rows])
+
+        for (first, last), block in product(self._stretches, blocks):
+            threads.run(partial(add, slice(first, last), block), tiles)
+        out[:, -1] = self._bias
+
+
+def _quadratures(n_points: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """Return each tree's start and stop in the rules' points and weights, and those, end to end."""
+    sizes = np.unique(n_points)
+    rules = [np.empty((2, 0)), *(roots_sh_legendre(size) for size in sizes if size)]
+    stops = sizes.cumsum()[sizes.searchsorted(n_points)]
+    return np.column_stack([stops - n_points, stops]), tuple(np.concatenate(rules, axis=1))
