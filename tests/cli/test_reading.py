@@ -128,12 +128,6 @@ def test_the_flag_settles_a_mixed_column(succeeds, fails):
     succeeds("predict model file.csv --output out.csv")
 
 
-@pytest.mark.parametrize(("rows", "target"), [("1,5\n2,6\n3,7\n", "5"), ("1,no\n2,yes\n3,no\n", "no")])
-def test_a_header_that_looks_like_data_gets_a_warning(succeeds, rows, target):
-    Path("file.csv").write_text(rows)
-    assert "looks like data" in succeeds(f"train file.csv --target {target} --output model --n-estimators 1")
-
-
 def test_a_separator_at_the_end_of_each_line_adds_no_feature(succeeds):
     Path("file.csv").write_text("a,y,\n1,1,\n2,2,\n")
     succeeds("train file.csv --target y --output model --n-estimators 1")

@@ -4,7 +4,7 @@ import argparse
 from contextlib import suppress
 from pathlib import Path
 
-from tallyboost.cli import flags
+from tallyboost.cli import flags, reading
 from tallyboost.version import __version__
 
 _FILES = "CSV or Parquet files with the same columns, or a pattern such as 'part-*.csv'."
@@ -41,6 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="By default, text, booleans or two distinct values mean classification, as do several targets "
         "of 0 and 1, unless --loss is for regression only.",
     )
+    reading.add(train)
     flags.add(train)
 
     predict = command("predict", "Predict each row of a table.", "MODEL FILE --output FILE [options]")
@@ -49,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--output", required=True, type=Path, metavar="FILE", help="A .csv or .parquet file to write."
     )
+    reading.add(predict, without=("merge_case",))
     flags.add(predict, only=("device", "n_jobs", "memory_limit"))
 
     plan = command("plan", "Print the memory that a fit would take.", "--rows N --features F [options]")

@@ -10,6 +10,7 @@ import numpy as np
 
 from tallyboost import files
 from tallyboost.data.files import database
+from tallyboost.data.files.table import FileTable
 
 TABLE_SUFFIXES = (".csv", ".parquet")
 
@@ -50,6 +51,14 @@ def write_table(path: Path, batches: Iterable[dict[str, np.ndarray]]) -> int:
                 f"COPY ({joined}) TO {database.quoted(str(temporary))} ({form}, USE_TMP_FILE false)"
             )
     return n_rows
+
+
+def tell_of(table: FileTable) -> None:
+    """Print what the reader has noticed in the files."""
+    for note in table.notes:
+        print(f"note: {note}")
+    for warning in table.warnings:
+        warn(warning)
 
 
 def warn(message: str) -> None:

@@ -4,11 +4,12 @@ import argparse
 
 import numpy as np
 
-from tallyboost.cli import flags, outputs
+from tallyboost.cli import flags, outputs, reading
 from tallyboost.data.files import sources
 from tallyboost.data.files.features import Features
 from tallyboost.data.files.table import open_table
 from tallyboost.estimators.loading import load
+from tallyboost.estimators.saving import conventions_of
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -19,10 +20,12 @@ def run(arguments: argparse.Namespace) -> None:
     # The model remembers the resources of the machine that trained it, which say nothing about this one.
     estimator = load(arguments.model).set_params(device="auto", n_jobs=None, memory_limit=None)
     estimator.set_params(**flags.given(arguments))
-    with open_table(paths, estimator.n_jobs, estimator.memory_limit) as table:
+    how = reading.given(arguments), estimator.model_.schema.names or (), conventions_of(estimator)
+    with open_table(paths, estimator.n_jobs, estimator.memory_limit, *how) as table:
         features = Features.as_trained(table, estimator.model_.schema)
         batches = map(features.table, table.reader(features.wanted, estimator.model_.n_outputs)())
         n_rows = outputs.write_table(arguments.output, (_named(estimator.predict(X)) for X in batches))
+    outputs.tell_of(table)
     _warn_of_unseen(features, n_rows, ", ".join(arguments.files))
     print(f"wrote {n_rows:,} predictions to {arguments.output}")
 

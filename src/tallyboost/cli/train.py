@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from tallyboost.backends import open_backend
-from tallyboost.cli import flags, outputs, targets
+from tallyboost.cli import flags, outputs, reading, targets
 from tallyboost.data.building import read_batches
 from tallyboost.data.examples import Examples
 from tallyboost.data.files import sources
-from tallyboost.data.files.batches import MakeBatches, batch_maker, find_targets
+from tallyboost.data.files.batches import batch_maker, find_targets
 from tallyboost.data.files.cells import Cells
 from tallyboost.data.files.features import Features, guess_kinds
+from tallyboost.data.files.labels import settle_case
 from tallyboost.data.files.table import FileTable, listed, open_table
 from tallyboost.estimators.base import TallyEstimator
 from tallyboost.model.schema import Kind
@@ -33,9 +34,21 @@ class _Layout:
     def target_cells(self, table: FileTable) -> list[Cells]:
         return find_targets(table, self.targets)
 
-    def batches(self, table: FileTable) -> MakeBatches:
+    def read(
+        self,
+        table: FileTable,
+        categorical: Sequence[str] | None,
+        limit: int | str | None,
+        trained: np.ndarray | None = None,
+    ) -> Examples:
+        """`trained` is the training set's y, if these rows are for validation."""
         found = self.target_cells(table)
-        return batch_maker(table, Features.of_kinds(table, self.features), found, self.target_kind)
+        batches = batch_maker(table, Features.of_kinds(table, self.features), found, self.target_kind)
+        examples = settle_case(
+            read_batches(batches, categorical, trained is None, limit), table, found[0], trained
+        )
+        outputs.tell_of(table)
+        return examples
 
 
 @dataclass(frozen=True)
@@ -57,18 +70,20 @@ def run(arguments: argparse.Namespace) -> None:
     )
     _check(arguments.output, paths, valid_paths, values, task)
     threads, categorical = values.get("n_jobs"), values.get("categorical_features") or ()
-    limit = values.get("memory_limit")
+    limit, options = values.get("memory_limit"), reading.given(arguments)
     with ExitStack() as stack:
-        table = stack.enter_context(open_table(paths, threads, limit))
+        table = stack.enter_context(open_table(paths, threads, limit, options, arguments.target))
         layout = _guess_layout(table, arguments.target, task, categorical)
-        sets = [read_batches(layout.batches(table), categorical, True, limit)]
-        _warn_of_header(table, layout, sets[0].target)
+        sets = [layout.read(table, categorical, limit)]
+        conventions = table.conventions
         task = task or targets.guess_task(sets[0].target)
         flags.check(values, task)
         targets.check_domain(layout.target_cells(table), sets[0].target, task, values.get("loss"))
         if valid_paths:
-            table = stack.enter_context(open_table(valid_paths, threads, limit))
-            sets.append(read_batches(layout.batches(table), None, False, limit))
+            table = stack.enter_context(
+                open_table(valid_paths, threads, limit, options, layout.targets, conventions)
+            )
+            sets.append(layout.read(table, None, limit, sets[0].target))
             targets.check_domain(layout.target_cells(table), sets[1].target, task, values.get("loss"))
         has_classes = task == "classification" and len(layout.targets) == 1
         if has_classes and any(own.target.dtype.kind == "f" and (own.target % 1).any() for own in sets):
@@ -78,6 +93,7 @@ def run(arguments: argparse.Namespace) -> None:
         _describe(task, layout, categorical, [own.target for own in sets])
         train, *valid = map(_Unbinned, sets)
         estimator = flags.ESTIMATORS[task](**values).fit(train, eval_set=[(own,) for own in valid])
+    estimator._conventions = conventions
     estimator.save(arguments.output)
     _report_scores(estimator)
     print(f"saved {estimator.model_.n_trees:,} trees, trained on {estimator.device_}, to {arguments.output}")
@@ -110,12 +126,6 @@ def _guess_layout(
         raise ValueError(f"--categorical-features lists the target {both[0]!r}: use --task classification")
     features = guess_kinds(table, names, categorical, "list the column in --categorical-features")
     return _Layout(names, target_kind, features)
-
-
-def _warn_of_header(table: FileTable, layout: _Layout, y: np.ndarray) -> None:
-    numbers = table.numbers_in_header
-    if any(name in numbers or (layout.target_kind == "category" and name in y) for name in layout.targets):
-        outputs.warn(f"the first line of {table.path} looks like data, but is taken as the columns' names")
 
 
 def _describe(task: str, layout: _Layout, categorical: Sequence[str], ys: list[np.ndarray]) -> None:

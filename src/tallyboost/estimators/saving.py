@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from tallyboost import params
+from tallyboost.data.files.options import Conventions
 from tallyboost.losses import Huber, Quantile, Tweedie
 from tallyboost.losses.custom import function_name
 from tallyboost.model.container import require
@@ -23,13 +25,20 @@ def describe(estimator: Any) -> dict[str, Any]:
     values["callbacks"] = None  # they are code, and a fit can do without them
     params.check(estimator._declared, **values)
     classes = getattr(estimator, "classes_", None)
+    conventions = conventions_of(estimator)
     return {
         "task": "regression" if classes is None else "classification",
         "parameters": {name: _describe_parameter(value) for name, value in values.items()},
         "evals_result": _as_floats(estimator.evals_result_),
         "device": estimator.device_,
         "classes": None if classes is None else _describe_classes(classes),
+        **({} if conventions == Conventions() else {"reading": asdict(conventions)}),
     }
+
+
+def conventions_of(estimator: Any) -> Conventions:
+    """Return how the files that it was trained on were read."""
+    return getattr(estimator, "_conventions", None) or Conventions()
 
 
 def _describe_parameter(value: Any) -> Any:
@@ -90,6 +99,7 @@ def restore(kinds: Mapping[str, type], model: Model, stored: dict[str, Any]) -> 
     params.check(estimator._declared, **values)
     estimator.model_, estimator.device_ = model, str(stored["device"])
     estimator.evals_result_ = _as_floats(stored["evals_result"])
+    estimator._conventions = Conventions.restore(stored.get("reading"))
     if stored["task"] == "regression":
         require(model.link != "softmax", "its task does not match its link")
     else:

@@ -6,7 +6,7 @@ Every cell is looked at, not a sample, and one that does not fit is an error tha
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from tallyboost.data.files import forms
 from tallyboost.data.files.forms import FORM_BITS, MISFITS, Form
 from tallyboost.data.files.sources import Source
 from tallyboost.model.schema import Kind, Level
+
+ReadAs: TypeAlias = Kind | Literal["verbatim"]
+"""Verbatim is each cell's own text, in which no word means a missing value."""
 
 _INTEGER_TYPES = ("tinyint", "smallint", "integer", "bigint")
 _FLOAT_TYPES = ("float", "double")
@@ -47,7 +50,7 @@ class Part:
     def text(self) -> str:
         return f"{self.field}::VARCHAR"
 
-    def stores(self, kind: Kind) -> bool:
+    def stores(self, kind: ReadAs) -> bool:
         """Tell whether it can be read as `kind` without a look at its text."""
         if kind == "time":
             return self.stored_as.startswith(_TIME_TYPES)
@@ -109,13 +112,13 @@ class Cells:
         is_integer = found == {Form.INTEGER} and _integer_type(self.parts)
         return "number" if is_integer or found == {Form.BOOLEAN} else "category"
 
-    def reading(self, kind: Kind) -> Reading:
+    def reading(self, kind: ReadAs) -> Reading:
         if kind == "number":
             type_name = self._number_type()
             return Reading([part.cast(type_name) for part in self.parts])
         if kind == "time":
             return self._times()
-        if kind == "category":
+        if kind in ("category", "verbatim"):
             return Reading([part.text for part in self.parts], _tidied)
         return Reading(["NULL::FLOAT"] * len(self.parts))
 
@@ -126,6 +129,9 @@ class Cells:
                 break
             row -= part.source.n_rows
         return part.refusal(row, needed)
+
+    def describe(self, row: int) -> str:
+        return str(self.refusal(row, "")).removesuffix(", but needs ")
 
     def _number_type(self) -> str:
         stored = {part.stored_as for part in self.parts}

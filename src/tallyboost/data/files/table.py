@@ -4,16 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tallyboost import sizes
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.data.columns import Values
 from tallyboost.data.files import database
-from tallyboost.data.files.cells import Cells, Part
+from tallyboost.data.files.cells import Cells, Part, ReadAs
+from tallyboost.data.files.options import Conventions, Options
 from tallyboost.data.files.sources import Source
-from tallyboost.model.schema import Kind
 
 _MOST_LISTED = 12
 _THREAD_BYTES, _COLUMN_BYTES = 48 << 20, 2 << 20
@@ -26,6 +26,13 @@ class FileTable:
     sources: list[Source]
     """The files that have rows."""
     columns: list[Cells]
+    options: Options
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def conventions(self) -> Conventions:
+        return Conventions()
 
     @property
     def path(self) -> Path:
@@ -63,7 +70,7 @@ class FileTable:
             source.survey([] if source.typed else range(len(source.names)))
 
     def reader(
-        self, wanted: Sequence[tuple[Cells, Kind]], n_outputs: int = 0
+        self, wanted: Sequence[tuple[Cells, ReadAs]], n_outputs: int = 0
     ) -> Callable[[], Iterator[list[Values]]]:
         """Check that the columns can be read as those kinds, and return what starts a pass over them.
 
@@ -85,7 +92,12 @@ class FileTable:
 
 @contextmanager
 def open_table(
-    paths: Sequence[Path], n_jobs: int | None, memory_limit: int | str | None = None
+    paths: Sequence[Path],
+    n_jobs: int | None,
+    memory_limit: int | str | None = None,
+    options: Options | None = None,
+    expected: Sequence[str] = (),
+    trained: Conventions | None = None,
 ) -> Iterator[FileTable]:
     room = min(sizes.parse(memory_limit) or _AMPLE_BYTES, _AMPLE_BYTES)
     with database.connect(f"read {paths[0]}") as connection:
@@ -101,7 +113,7 @@ def open_table(
             Cells(name, [Part(source, positions[source][column]) for source in filled])
             for column, name in enumerate(first.names)
         ]
-        yield FileTable(filled, columns)
+        yield FileTable(filled, columns, options or Options())
 
 
 def _positions(source: Source, first: Source) -> Sequence[int]:

@@ -1,0 +1,166 @@
+"""What the user says about some files, and what training learned about its own. `docs/files.md` has both."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How the training files were read. Later files are read so too, where they leave it open."""
+
+    header: bool = True
+    missing: Sequence[str] = ()
+    day_first: dict[str, bool] = field(default_factory=dict)
+    """By column, for dates such as 01/02/2024."""
+    decimal: dict[str, str] = field(default_factory=dict)
+    """By column, for numbers that had a decimal comma or thousands separators."""
+
+    @classmethod
+    def restore(cls, stored: Any) -> "Conventions | None":
+        """Undo `dataclasses.asdict`, trusting nothing."""
+        if stored is None:
+            return None
+        header, missing = stored["header"], stored["missing"]
+        day_first, decimal = dict(stored["day_first"]), dict(stored["decimal"])
+        switches = map(_is_switch, (header, *day_first.values()))
+        if not (_is_words(missing) and all(switches) and all(map(_is_mark, decimal.values()))):
+            raise ValueError("its notes on how to read files are not valid")
+        return cls(header, tuple(missing), day_first, decimal)
+
+
+def _is_switch(value: Any) -> bool:
+    return isinstance(value, bool)
+
+
+def _is_words(value: Any) -> bool:
+    return isinstance(value, list | tuple | set | frozenset) and all(isinstance(word, str) for word in value)
+
+
+def _is_mark(value: Any) -> bool:
+    return value in (".", ",")
+
+
+def _is_separator(value: Any) -> bool:
+    return isinstance(value, str) and len(value) == 1 and value.isascii() and value not in '"\r\n\0'
+
+
+def _is_encoding(value: Any) -> bool:
+    try:
+        return bool(io.TextIOWrapper(io.BytesIO(), value))
+    except (LookupError, TypeError, ValueError):
+        return False
+
+
+def _option(doc: str, accepts: Callable[[Any], bool], expected: str, default: Any = None, **flag: Any) -> Any:
+    """`flag` is for `argparse`."""
+    return field(
+        default=default, metadata={"doc": doc, "accepts": accepts, "expected": expected, "flag": flag}
+    )
+
+
+def _switch(doc: str, off: tuple[str, str] | None = None) -> Any:
+    """`off` is the flag for False, and what it means."""
+    metadata = {"doc": doc, "accepts": _is_switch, "expected": "True or False", "flag": None, "off": off}
+    return field(default=None, metadata=metadata)
+
+
+def _words(doc: str) -> Any:
+    return _option(doc, _is_words, "a word or a list of words", (), action="append", metavar="WORD")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each option is a keyword of `Dataset.from_files` and a flag. None leaves it to the file to tell."""
+
+    header: bool | None = _switch(
+        "The table's first row names the columns, even if it looks like data.",
+        ("no_header", "The table's first row is data. The columns are named column1, column2 and so on."),
+    )
+    skip_lines: int | None = _option(
+        "The number of lines above the table, such as a title.",
+        lambda value: type(value) is int and value >= 0,
+        "a whole number of at least 0",
+        type=int,
+        metavar="N",
+    )
+    separator: str | None = _option(
+        "The character between cells, or the word tab.",
+        _is_separator,
+        "one ASCII character other than a quote or a line end",
+        type=lambda text: "\t" if text in ("tab", r"\t") else text,
+        metavar="CHARACTER",
+    )
+    encoding: str | None = _option(
+        "The encoding, if it is not UTF-8, UTF-16 or Windows-1252.",
+        _is_encoding,
+        "the name of a text encoding, such as cp1250",
+        metavar="NAME",
+    )
+    decimal: str | None = _option(
+        "The decimal mark, for numbers such as 1,234 and 1.234.", _is_mark, "'.' or ','", metavar="MARK"
+    )
+    day_first: bool | None = _switch(
+        "01/02/2024 is the first of February.", ("month_first", "01/02/2024 is the second of January.")
+    )
+    missing: Sequence[str] = _words("A further word that stands for a missing value. May be repeated.")
+    not_missing: Sequence[str] = _words(
+        "A word, such as NA, that is a value like any other. May be repeated."
+    )
+    keep_empty_rows: bool | None = _switch(
+        "A row of bare separators is a row of missing values.",
+        ("skip_empty_rows", "A row of bare separators is no row."),
+    )
+    allow_ragged: bool | None = _switch(
+        "Cells that a short row lacks are missing, and those beyond the last column are ignored."
+    )
+    merge_case: bool | None = _switch(
+        "Labels that differ only in letter case are one class.",
+        ("keep_case", "Labels that differ in letter case are different classes."),
+    )
+
+    as_flags: bool = False
+    """Whether messages name flags rather than keywords."""
+
+    @classmethod
+    def declared(cls) -> dict[str, Field[Any]]:
+        return {option.name: option for option in fields(cls) if option.metadata}
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], as_flags: bool = False) -> "Options":
+        declared = cls.declared()
+        values: dict[str, Any] = {}
+        for name, value in given.items():
+            if name not in declared:
+                raise TypeError(f"{name!r} is no keyword. Those for reading files are {', '.join(declared)}")
+            if value is None:
+                continue
+            option, is_list = declared[name].metadata, declared[name].default == ()
+            value = [value] if is_list and isinstance(value, str) else value
+            if not option["accepts"](value):
+                told = f"{flag(name)} {value!r}" if as_flags else f"{name}={value!r}"
+                raise ValueError(f"{told} is not valid: it must be {option['expected']}")
+            values[name] = tuple(sorted({word.strip() for word in value})) if is_list else value
+        options = cls(**values, as_flags=as_flags)
+        if both := set(options.missing) & set(options.not_missing):
+            word = min(both)
+            raise ValueError(f"{options.spell(missing=word)} contradicts {options.spell(not_missing=word)}")
+        return options
+
+    def spell(self, **setting: Any) -> str:
+        """Return what the user would type to give one option a value. `...` stands for any."""
+        ((name, value),) = setting.items()
+        option = self.declared()[name]
+        if not self.as_flags:
+            return f"{name}={'...' if value is ... else repr([value] if option.default == () else value)}"
+        if isinstance(value, bool):
+            return flag(name if value else option.metadata["off"][0])
+        typed = option.metadata["flag"]["metavar"] if value is ... else str(value)
+        return (
+            flag(name) + ("=" if typed.startswith("-") else " ") + (typed if typed.isalnum() else repr(typed))
+        )
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
