@@ -17,3 +17,11 @@ def check(count: int, limit: int, subject: str, things: str, remedy: str = "") -
     if count > limit:
         advice = f": {remedy}" if remedy else ""
         raise ValueError(f"{subject} has {count:,} {things}, and the limit is {limit:,}{advice}")
+
+
+def check_classes(n_classes: int, n_rows: int, subject: str) -> None:
+    """Counting may have stopped once it passed `MOST_OUTPUTS`."""
+    remedy = "if it is an id, choose another target, and if it is a quantity, use regression"
+    check(n_classes, MOST_OUTPUTS, subject, "or more classes", remedy)
+    if n_rows < 2 * n_classes:
+        check(n_classes, MOST_LONE_CLASSES, subject, "classes of under two rows each on average", remedy)

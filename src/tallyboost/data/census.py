@@ -45,7 +45,8 @@ def take_census(
                     keepable -= codes.nbytes
                 for rows in row_ranges(table.n_rows, chunk_rows(table, scratch)):
                     integers, _ = weights.integers(slice(first + rows.start, first + rows.stop))
-                    tally.add(table.column(position, rows), integers, None if codes is None else codes[rows])
+                    own_codes = None if codes is None else codes[rows]
+                    tally.add(table.label(position), table.column(position, rows), integers, own_codes)
             own = None if weights.values is None else weights.values[first : first + table.n_rows]
             _add_rare_values(few_values, table, converters, own, max_bin, home, scratch)
     levels = {position: tally.levels for position, tally in tallies.items()}

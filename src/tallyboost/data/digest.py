@@ -59,7 +59,7 @@ class Digest:
         own = typed(values)
         if sample.is_category:
             counts = None if self._counts is None else self._counts.astype(np.int64)
-            self._tallies.setdefault(position, LevelTally()).add(values, counts)
+            self._tallies.setdefault(position, LevelTally()).add(sample.label, values, counts)
         elif not isinstance(own, Categories) and self._is_complete(position):
             self._add_distinct(position, own)
 

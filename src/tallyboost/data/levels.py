@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost import limits
 from tallyboost.arrays import namespace, to_host
 from tallyboost.data.columns import Numbers, Times, Values, canonical_level
 from tallyboost.model.schema import Column, Level
@@ -21,7 +22,9 @@ class LevelTally:
         self._last_levels: Sequence[Any] | None = None
         self._last_numbers = np.zeros(0, np.int32)
 
-    def add(self, values: Values, weights: np.ndarray | None, codes: np.ndarray | None = None) -> None:
+    def add(
+        self, label: str, values: Values, weights: np.ndarray | None, codes: np.ndarray | None = None
+    ) -> None:
         """Count rows, by their integer `weights`. `codes` gets their positions in `levels`."""
         if isinstance(values, Times):  # they are all missing, or else will be refused
             values = values.ticks
@@ -29,6 +32,8 @@ class LevelTally:
         if given.levels is not self._last_levels:
             numbers = np.fromiter(map(self._numbers.__getitem__, given.levels), np.int32, len(given.levels))
             self._last_levels, self._last_numbers = given.levels, numbers
+            remedy = "if it is an id, leave it out"
+            limits.check(len(self._numbers), limits.MOST_CATEGORIES, label, "or more categories", remedy)
         if len(self._totals) < len(self._numbers):
             self._totals = np.pad(self._totals, (0, 2 * len(self._numbers) - len(self._totals)))
         xp = namespace(given.codes)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from tallyboost import limits
 from tallyboost.arrays import Array
 from tallyboost.backends import adopt_gpu_array
 from tallyboost.data.columns import (
@@ -137,8 +138,7 @@ def check_shape(n_rows: int, n_columns: int, name: str) -> None:
         raise ValueError(
             f"{name} is empty: it has 0 {lacking} (shape={shape}) while a minimum of 1 is required."
         )
-    if n_rows > MOST_ROWS:
-        raise ValueError(f"{name} has {n_rows:,} rows, and the limit is {MOST_ROWS:,}")
+    limits.check(n_rows, MOST_ROWS, name, "rows")
 
 
 def _from_frame(
@@ -170,6 +170,7 @@ def _from_matrix(data: Any, name: str) -> Table:
     if matrix.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in {name}")
     n_rows, n_columns = matrix.shape
+    limits.check(n_columns, limits.MOST_COLUMNS, name, "columns", "are its rows and columns swapped?")
     if sparse.issparse(matrix):
         stored = SparseRows(matrix)
         return Table(n_rows, n_columns, None, stored.open_column, stored)

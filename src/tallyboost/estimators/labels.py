@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost import limits
 from tallyboost.arrays import row_ranges
 from tallyboost.collective import Collective, Shard
 from tallyboost.data.vectors import read_weight
@@ -31,7 +32,8 @@ def has_soft_labels(y: np.ndarray, team: Collective) -> bool:
 
 def find_classes(y: np.ndarray, weight: np.ndarray | None, team: Collective) -> np.ndarray:
     """Return the sorted labels of the rows that count."""
-    found = [classes for classes in team.all_gather(_own_classes(y, weight)) if len(classes)]
+    parts, sizes = zip(*team.all_gather((_own_classes(y, weight), len(y))), strict=True)
+    found = [classes for classes in parts if len(classes)]
     if len({classes.dtype.kind in "biuf" for classes in found}) > 1:  # NumPy would turn the numbers to text
         found = [classes.astype(object) for classes in found]
     try:
@@ -43,6 +45,7 @@ def find_classes(y: np.ndarray, weight: np.ndarray | None, team: Collective) -> 
             "Unknown label type: y is continuous. Use TallyRegressor, "
             "or give whole numbers, text, or probabilities from 0 to 1"
         )
+    limits.check_classes(len(classes), sum(sizes), "y")
     return classes
 
 
@@ -55,13 +58,15 @@ def _own_classes(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
         distinct: set[Any] = set()
         for labels in tiles:
             distinct.update(labels.tolist())
+            if len(distinct) > limits.MOST_OUTPUTS:
+                break
         return np.fromiter(distinct, object)
     classes = y[:0]
     for labels in tiles:
         classes = classes if len(classes) else np.unique(labels[:_FIRST_ROWS])
         if len(new := labels[_positions(labels, classes) < 0]):
             classes = np.union1d(classes, new)
-            if _is_continuous(new):
+            if _is_continuous(new) or len(classes) > limits.MOST_OUTPUTS:
                 break
     return classes
 

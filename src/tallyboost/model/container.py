@@ -3,6 +3,8 @@
 import hashlib
 import json
 import math
+import os
+import stat
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +13,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from tallyboost import paging
+from tallyboost import paging, sizes
 from tallyboost.arrays import Array, row_ranges, to_host
 from tallyboost.model.schema import BINS, Column, Encoding, Kind, Schema
 
@@ -62,6 +64,7 @@ class Format:
     error: type[ValueError]
     alignment: int = 1
     """Each array begins at a multiple of this many bytes."""
+    most_bytes: int | None = None
 
     def encode(self, header: dict[str, Any], arrays: Sequence[Array]) -> Iterator[bytes]:
         """Yield a file's contents in small pieces."""
@@ -75,6 +78,7 @@ class Format:
         text = json.dumps(header, separators=(",", ":")).encode()
         text += b" " * (-(_PREFIX.size + len(text)) % self.alignment)
         n_body = sum(array.nbytes + -array.nbytes % self.alignment for array in arrays)
+        self._check_size(_PREFIX.size + len(text) + n_body, f"the {self.noun} is too large to save: it takes")
         yield _PREFIX.pack(self.magic, self.version, len(text), n_body) + text
         for array in arrays:
             for block in blocks(array):
@@ -92,13 +96,29 @@ class Format:
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise self.error(f"{name} is corrupt: {error}") from error
 
+    def read(self, path: str | os.PathLike[str]) -> bytes:
+        """Return a file's contents. Little is read of one whose start or size shows that it is not whole."""
+        with open(path, "rb") as file:
+            prefix, status = file.read(_PREFIX.size), os.fstat(file.fileno())
+            if stat.S_ISREG(status.st_mode):
+                self._locate(prefix, status.st_size, os.fspath(path))
+            return prefix + (file.read() if prefix.startswith(self.magic) else b"")
+
     def _verify(self, contents: np.ndarray, name: str) -> tuple[int, int, int]:
+        version, start, end = self._locate(contents[: _PREFIX.size].tobytes(), len(contents), name)
+        checksum = hashlib.sha256()
+        for block in blocks(contents[:end]):
+            checksum.update(block.data)
+        if checksum.digest() != contents[end:].tobytes():
+            raise self.error(f"{name} is corrupt: its checksum does not match")
+        return version, start, end
+
+    def _locate(self, prefix: bytes, size: int, name: str) -> tuple[int, int, int]:
         """Return the version, and where the arrays start and end."""
-        prefix = contents[: _PREFIX.size].tobytes()
         if not self.magic.startswith(prefix[: len(self.magic)]):
             raise self.error(f"{name} is not a tallyboost {self.noun} file, or its start is corrupt")
         if len(prefix) < _PREFIX.size:
-            raise self.error(f"{name} is truncated: it has only {len(contents)} bytes")
+            raise self.error(f"{name} is truncated: it has only {size} bytes")
         _, version, n_text, n_body = _PREFIX.unpack(prefix)
         if not 1 <= version <= self.version:
             raise self.error(
@@ -106,16 +126,17 @@ class Format:
                 "either it needs a newer tallyboost, or it is corrupt"
             )
         end = _PREFIX.size + n_text + n_body
-        if len(contents) != end + _CHECKSUM_BYTES:
+        self._check_size(end, f"{name} is corrupt or too large: it claims")
+        if size != end + _CHECKSUM_BYTES:
             raise self.error(
-                f"{name} is truncated or corrupt: it has {len(contents):,} bytes of {end + _CHECKSUM_BYTES:,}"
+                f"{name} is truncated or corrupt: it has {size:,} bytes of {end + _CHECKSUM_BYTES:,}"
             )
-        checksum = hashlib.sha256()
-        for block in blocks(contents[:end]):
-            checksum.update(block.data)
-        if checksum.digest() != contents[end:].tobytes():
-            raise self.error(f"{name} is corrupt: its checksum does not match")
         return version, end - n_body, end
+
+    def _check_size(self, size: int, fault: str) -> None:
+        if self.most_bytes is not None and size > self.most_bytes:
+            limit = sizes.describe(self.most_bytes)
+            raise self.error(f"{fault} {sizes.describe(size, round_up=True)}, and the limit is {limit}")
 
 
 def describe_schema(schema: Schema) -> dict[str, Any]:

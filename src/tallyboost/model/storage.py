@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost.files import replacing
+from tallyboost.limits import MOST_MODEL_BYTES
 from tallyboost.model.container import Arrays, Format, decode_schema, describe_schema, require, schema_arrays
 from tallyboost.model.ensemble import ARRAY_NAMES, NO_OUTPUT, TREE_NODE, Model
 
@@ -21,7 +22,7 @@ class ModelFileError(ValueError):
     """A file is not a whole, valid model."""
 
 
-_FORMAT = Format("model", MAGIC, VERSION, ModelFileError)
+_FORMAT = Format("model", MAGIC, VERSION, ModelFileError, most_bytes=MOST_MODEL_BYTES)
 
 
 def to_bytes(model: Model, estimator: dict[str, Any]) -> bytes:
@@ -46,9 +47,7 @@ def write(path: str | os.PathLike[str], model: Model, estimator: dict[str, Any])
 
 def read(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
     """Return the model, and what the estimator stored with it."""
-    with open(path, "rb") as file:
-        start = file.read(len(MAGIC))
-        return from_bytes(start + (file.read() if start == MAGIC else b""), os.fspath(path))
+    return from_bytes(_FORMAT.read(path), os.fspath(path))
 
 
 def from_bytes(contents: bytes, name: str) -> tuple[Model, dict[str, Any]]:
