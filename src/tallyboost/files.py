@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.chmod(target.stat().st_mode)
         os.replace(temporary, target)
     except OSError as error:
-        if error.errno in _NO_ROOM:  # these name no file, or the temporary one
+        if error.errno in NO_ROOM:  # these name no file, or the temporary one
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
     finally:

@@ -122,7 +122,16 @@ def test_a_loss_for_regression_only_settles_the_task(succeeds, frame, loss, task
         (f"{TRAIN} y --monotone-constraints x", 2, "as in age=1,debt=-1"),
         (f"{TRAIN} y --monotone-constraints z=1", 1, "names 'z', which is not a column"),
         (f"{TRAIN} y --eval-metric best", 1, "'best'"),
-        (f"{TRAIN} y --validation-fraction 0.2", 1, "only with --early-stopping-rounds"),
+        (f"{TRAIN} y --validation-fraction 0.2 --no-score", 1, "only with --early-stopping-rounds"),
+        (f"{TRAIN} y --validation-fraction 0.2 --valid data.csv", 1, "only without --valid"),
+        (f"{TRAIN} y --num-leaves 31", 2, "--num-leaves is LightGBM's name: use --max-leaves"),
+        (
+            f"{TRAIN} y --eta=0.1 --ntrees 5",
+            2,
+            "use --learning-rate; --ntrees is Py-Boost's name: use --n-est",
+        ),
+        (f"{TRAIN} y --valid_sets data.csv", 2, "use --valid"),
+        (f"{TRAIN} y --max_depth 3", 2, "write --max_depth as --max-depth"),
         (f"{TRAIN} y --categorical-features z", 1, "has no column 'z'"),
         (f"{TRAIN} y --valid absent.csv", 1, "absent.csv: No such file"),
         (f"{TRAIN} z", 1, "has no column 'z'. It has 'x', 'code'"),
@@ -263,6 +272,7 @@ sys.meta_path.insert(0, Absent())
 from tallyboost.cli import main
 assert main("{TRAIN} label --valid data.parquet".split()) == 0
 assert main("predict model data.parquet --output out.csv".split()) == 0
+assert main("predict model data.csv --output out.parquet --id x --proba".split()) == 0
 """
     _python("-c", script)
     assert set(Path("out.csv").read_text().split()) == {"prediction", "yes", "no"}

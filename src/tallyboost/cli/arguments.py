@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,16 @@ from tallyboost.version import __version__
 _FILES = "CSV or Parquet files with the same columns, or a pattern such as 'part-*.csv'."
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _build_parser()
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown:
+        advice = [text for word in unknown if word.startswith("-") and (text := flags.advice(word))]
+        parser.error("; ".join(advice) or f"unrecognized arguments: {' '.join(unknown)}")
+    return arguments
+
+
+def _build_parser() -> argparse.ArgumentParser:
     # Without abbreviations, a new flag cannot break a script that shortened an old one.
     parser = argparse.ArgumentParser(
         prog="tallyboost", description="Gradient-boosted trees on CSV and Parquet files.", allow_abbrev=False
@@ -41,6 +51,11 @@ def build_parser() -> argparse.ArgumentParser:
         help="By default, text, booleans or two distinct values mean classification, as do several targets "
         "of 0 and 1, unless --loss is for regression only.",
     )
+    train.add_argument(
+        "--no-score",
+        action="store_true",
+        help="Skip the second fit that gives a held-out score without --valid or early stopping.",
+    )
     reading.add(train)
     flags.add(train)
 
@@ -49,6 +64,19 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
     predict.add_argument(
         "--output", required=True, type=Path, metavar="FILE", help="A .csv or .parquet file to write."
+    )
+    predict.add_argument(
+        "--id",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="A column to copy to the output, before the predictions. May be repeated.",
+    )
+    predict.add_argument("--proba", action="store_true", help="Also write each class's probability.")
+    predict.add_argument(
+        "--verbatim",
+        action="store_true",
+        help="In CSV, put no apostrophe before text that a spreadsheet would run as a formula.",
     )
     reading.add(predict, without=("merge_case",))
     flags.add(predict, only=("device", "n_jobs", "memory_limit"))

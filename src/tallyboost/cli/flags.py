@@ -1,12 +1,13 @@
 """The estimators' parameters as flags, made from their declarations."""
 
 import argparse
+import re
 from collections.abc import Collection
 from dataclasses import Field, fields
 from functools import partial
 from typing import Any
 
-from tallyboost import params
+from tallyboost import foreign, params
 from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.estimators.regressor import TallyRegressor
 
@@ -25,6 +26,7 @@ _TEXT_FORMS = {
     "class_weight": "'balanced'",
 }
 """Where a rule's own words are of Python's lists and dicts."""
+_OTHER_FLAGS = {"eval_set": "--valid", "callbacks": "--checkpoint"}
 
 
 def add(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
@@ -41,7 +43,7 @@ def add(parser: argparse.ArgumentParser, only: Collection[str] | None = None) ->
         else:
             text = " ".join(map(_help, declarations)).replace("%", "%%")
             options |= {"type": partial(_parse, declarations), "metavar": "VALUE", "help": text}
-        groups[group].add_argument(_flag(name), **options)
+        groups[group].add_argument(flag(name), **options)
 
 
 def given(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -59,10 +61,23 @@ def check(values: dict[str, Any], task: str) -> None:
     declared = TASKS[task].__dataclass_fields__
     for name, value in values.items():
         if name not in declared:
-            raise ValueError(f"{_flag(name)} does not apply to {task}: leave it out, or set --task")
+            raise ValueError(f"{flag(name)} does not apply to {task}: leave it out, or set --task")
         if not declared[name].metadata["rule"].accepts(value):
             expected = _expected(declared[name])
-            raise ValueError(f"{_flag(name)} {value} does not apply to {task}: it must be {expected}")
+            raise ValueError(f"{flag(name)} {value} does not apply to {task}: it must be {expected}")
+
+
+def advice(word: str) -> str | None:
+    """For an unknown flag that is another library's name, or ours as Python spells it, say what to write."""
+    given = word.partition("=")[0]
+    name = given.lstrip("-").replace("-", "_")
+    if name in _declarations():
+        return None if given == flag(name) else f"write {given} as {flag(name)}"
+    if (text := foreign.advice(name)) is None:
+        return None
+    ours = {own: flag(own) for own in _declarations()} | _OTHER_FLAGS
+    text = re.sub(r"(?<=: use )\w+", lambda own: ours.get(own[0], f"Python, for {own[0]}"), text)
+    return given + text.removeprefix(name)
 
 
 def _declarations() -> dict[str, list[Field[Any]]]:
@@ -74,7 +89,7 @@ def _declarations() -> dict[str, list[Field[Any]]]:
     return found
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 

@@ -1,13 +1,18 @@
 """The columns to predict: how they are read, and the task that they imply."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from tallyboost import limits
+from tallyboost.cli.errors import warn
 from tallyboost.data.files.batches import guess_target_kind, refuse_first
 from tallyboost.data.files.cells import Cells
 from tallyboost.losses.choice import REGRESSION_LOSSES
 from tallyboost.model.schema import Kind
+
+_FEW_CLASSES = 20
 
 
 def guess_kind(targets: Sequence[Cells], task: str | None) -> Kind:
@@ -25,6 +30,14 @@ def guess_task(y: np.ndarray) -> str:
         return "classification"
     low, high = y.min(), y.max()
     return "classification" if low != high and ((y == low) | (y == high)).all() else "regression"
+
+
+def find_classes(name: str, y: np.ndarray) -> list[Any]:
+    classes = set(y) if y.dtype == object else np.unique(y).tolist()
+    limits.check_classes(len(classes), len(y), f"the target {name!r}")
+    if len(classes) > max(len(y) / 2, _FEW_CLASSES):
+        warn(f"the target {name!r} has {len(classes):,} classes in {len(y):,} rows: is it an id?")
+    return sorted(classes)
 
 
 def check_domain(targets: Sequence[Cells], y: np.ndarray, task: str, loss: str | None) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tallyboost.backends import open_backend
-from tallyboost.cli import flags, outputs, reading, targets
+from tallyboost.cli import flags, outputs, reading, scoring, targets
+from tallyboost.cli.unbinned import Unbinned
 from tallyboost.data.building import read_batches
 from tallyboost.data.examples import Examples
 from tallyboost.data.files import sources
@@ -19,7 +20,6 @@ from tallyboost.data.files.cells import Cells
 from tallyboost.data.files.features import Features, guess_kinds
 from tallyboost.data.files.labels import settle_case
 from tallyboost.data.files.table import FileTable, listed, open_table
-from tallyboost.estimators.base import TallyEstimator
 from tallyboost.model.schema import Kind
 
 
@@ -51,16 +51,6 @@ class _Layout:
         return examples
 
 
-@dataclass(frozen=True)
-class _Unbinned:
-    """What `fit` takes in a Dataset's place, to bin the rows itself.
-
-    So one plan covers all memory, and cuts follow class weights and unknown targets as they do for arrays.
-    """
-
-    _examples: Examples
-
-
 def run(arguments: argparse.Namespace) -> None:
     values = flags.DEFAULTS | flags.given(arguments)
     task = arguments.task or flags.task_of_loss(values)
@@ -68,7 +58,8 @@ def run(arguments: argparse.Namespace) -> None:
         sources.find(arguments.files),
         sources.find(arguments.valid) if arguments.valid else [],
     )
-    _check(arguments.output, paths, valid_paths, values, task)
+    scores_second_fit = not (valid_paths or values.get("early_stopping_rounds") or arguments.no_score)
+    _check(arguments, [*paths, *valid_paths], values, task)
     threads, categorical = values.get("n_jobs"), values.get("categorical_features") or ()
     limit, options = values.get("memory_limit"), reading.given(arguments)
     with ExitStack() as stack:
@@ -91,27 +82,32 @@ def run(arguments: argparse.Namespace) -> None:
             sets = [replace(own, y=own.target.astype(float).astype(str)) for own in sets]
 
         _describe(task, layout, categorical, [own.target for own in sets])
-        train, *valid = map(_Unbinned, sets)
-        estimator = flags.ESTIMATORS[task](**values).fit(train, eval_set=[(own,) for own in valid])
-    estimator._conventions = conventions
-    estimator.save(arguments.output)
-    _report_scores(estimator)
-    print(f"saved {estimator.model_.n_trees:,} trees, trained on {estimator.device_}, to {arguments.output}")
+        train, *valid = map(Unbinned, sets)
+        estimator = flags.ESTIMATORS[task](**values)
+        estimator.fit(train, eval_set=[(own,) for own in valid])
+        estimator._conventions = conventions
+        estimator.save(arguments.output)
+        scoring.print_scores(estimator, estimator.best_iteration_)
+        print(
+            f"saved {estimator.model_.n_trees:,} trees, trained on {estimator.device_}, to {arguments.output}"
+        )
+        if scores_second_fit:
+            scoring.score_second_fit(estimator, sets[0])
 
 
 def _check(
-    output: Path, paths: list[Path], valid_paths: list[Path], values: dict[str, Any], task: str | None
+    arguments: argparse.Namespace, inputs: list[Path], values: dict[str, Any], task: str | None
 ) -> None:
     """Find what can be found wrong without reading a file."""
-    outputs.check_path(output, *paths, *valid_paths)
-    for path in (*paths, *valid_paths):
+    outputs.check_path(arguments.output, *inputs)
+    for path in inputs:
         path.stat()
     if task:
         flags.check(values, task)
-    if "validation_fraction" in values and (valid_paths or not values.get("early_stopping_rounds")):
-        raise ValueError(
-            "--validation-fraction applies only with --early-stopping-rounds and without --valid"
-        )
+    if "validation_fraction" in values and arguments.valid:
+        raise ValueError("--validation-fraction applies only without --valid")
+    if "validation_fraction" in values and arguments.no_score and not values.get("early_stopping_rounds"):
+        raise ValueError("with --no-score, --validation-fraction applies only with --early-stopping-rounds")
     with open_backend(values.get("device", "auto"), 1):
         pass
 
@@ -137,7 +133,7 @@ def _describe(task: str, layout: _Layout, categorical: Sequence[str], ys: list[n
     else:
         print(f"task: {task} of {layout.targets[0]!r}")
         if task == "classification":
-            classes = sorted(set(y)) if y.dtype == object else np.unique(y).tolist()
+            classes = targets.find_classes(layout.targets[0], y)
             print(f"classes ({len(classes):,}): {listed(classes)}")
     validation = f", and {len(ys[1]):,} more for validation" if ys[1:] else ""
     print(f"rows: {len(y):,}{validation}")
@@ -145,9 +141,3 @@ def _describe(task: str, layout: _Layout, categorical: Sequence[str], ys: list[n
     for kind in dict.fromkeys(kinds.values()):
         names = [name for name in kinds if kinds[name] == kind]
         print(f"{kind} columns ({len(names):,}): {listed(names)}", flush=True)
-
-
-def _report_scores(estimator: TallyEstimator) -> None:
-    for metrics in estimator.evals_result_.values():
-        for metric, history in metrics.items():
-            print(f"held-out {metric}: {history[estimator.best_iteration_]:.6g}")

@@ -1,0 +1,56 @@
+"""The held-out score that `train` prints."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from tallyboost.cli import errors
+from tallyboost.cli.unbinned import Unbinned
+from tallyboost.data.batches import Batches
+from tallyboost.data.building import read_batches
+from tallyboost.data.columns import take
+from tallyboost.data.examples import Examples
+from tallyboost.data.table import Table
+from tallyboost.estimators.base import TallyEstimator
+
+_MOST_ROWS = 200_000
+"""So that the second fit adds little to a long first one."""
+
+
+def print_scores(estimator: TallyEstimator, iteration: int) -> None:
+    for metrics in estimator.evals_result_.values():
+        for metric, history in metrics.items():
+            print(f"held-out {metric}: {history[iteration]:.6g}")
+
+
+def score_second_fit(estimator: TallyEstimator, train: Examples) -> None:
+    """A model that has seen every row cannot be scored, so fit another like it that holds some out."""
+    n_rows = len(train.target)
+    rows = np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, _MOST_ROWS), replace=False))
+    source = "the rows" if len(rows) == n_rows else f"a sample of {len(rows):,} rows"
+    share = f"{100 * estimator.validation_fraction:g}%"
+    print(f"scoring a second fit that holds out {share} of {source} (--no-score skips it)", flush=True)
+    # With this much patience, early stopping holds rows out and never stops.
+    second = clone(estimator).set_params(early_stopping_rounds=estimator.n_estimators, verbose=False)
+    try:
+        second.fit(Unbinned(_sample(train, rows, second.categorical_features, second.memory_limit)))
+    except (ValueError, MemoryError) as error:
+        errors.warn(f"the model is saved, but has no held-out score: {error}")
+    else:
+        print_scores(second, -1)
+
+
+def _sample(
+    train: Examples, rows: np.ndarray, categorical: Sequence[Any] | None, limit: int | str | None
+) -> Examples:
+    def make_batches() -> Iterator[tuple[Table, None]]:
+        assert isinstance(train.table, Batches)
+        for first, table in train.table.tables():
+            if len(own := rows[slice(*rows.searchsorted([first, first + table.n_rows]))] - first):
+                columns = [take(table.column(position), own) for position in range(table.n_columns)]
+                yield Table(len(own), table.n_columns, table.names, columns.__getitem__), None
+
+    return replace(read_batches(make_batches, categorical, True, limit), y=train.target[rows])

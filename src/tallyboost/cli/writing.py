@@ -1,0 +1,97 @@
+"""Writing batches of columns as one CSV or Parquet file."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from tallyboost import files
+from tallyboost.data.files import database
+
+SUFFIXES = (".csv", ".parquet")
+
+_SIGNS = (
+    "-+=@\uff0d\uff0b\uff1d\uff20"  # the last four are full width, which East Asian spreadsheets take too
+)
+_FORMULA = re.compile(
+    rf"[\t\r]|\s*(?![-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\Z)[{_SIGNS}].", re.DOTALL
+)
+"""The start of text that a spreadsheet would run. It runs neither a number nor a sign alone."""
+
+
+class TableWriter:
+    """Writes Parquet or CSV, as the suffix says."""
+
+    def __init__(self, path: Path, verbatim: bool) -> None:
+        if path.suffix.lower() not in SUFFIXES:
+            raise ValueError(f"--output {path} must end in {' or '.join(SUFFIXES)}")
+        self._path, self._is_parquet = path, path.suffix.lower() == ".parquet"
+        self._guards_formulas = not (verbatim or self._is_parquet)
+        self.n_rows = self.n_guarded = 0
+
+    def write(self, batches: Iterable[Mapping[str, np.ndarray]], types: Mapping[str, str]) -> None:
+        """`types` has the SQL type in Parquet of each column that is only carried as text."""
+        pieces, names = [], []
+        # DuckDB cannot add to a file, so each batch is a file beside the output, and one query joins them.
+        with (
+            files.replacing(self._path) as temporary,
+            tempfile.TemporaryDirectory(prefix=".tallyboost-", dir=temporary.parent) as folder,
+            database.connect(f"write {self._path}") as connection,
+        ):
+            for columns in batches:
+                names, piece = list(columns), Path(folder, f"{self.n_rows}.parquet")
+                batch = {f"c{i}": self._cells(column) for i, column in enumerate(columns.values())}
+                # Text that is all missing would have no type.
+                fields = (
+                    f"c{i}::VARCHAR AS c{i}" if name in types else f"c{i}" for i, name in enumerate(names)
+                )
+                with self._explaining():
+                    rows = connection.register("batch", batch).sql(f"SELECT {', '.join(fields)} FROM batch")
+                    rows.write_parquet(str(piece))
+                pieces.append(database.location(piece))
+                self.n_rows += len(batch["c0"])
+            with self._explaining():
+                connection.execute(self._joining(pieces, names, types, temporary))
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """DuckDB buries a full disk in a long message about one of the temporary files."""
+        with database.explaining(f"write {self._path}"):
+            try:
+                yield
+            except duckdb.Error as error:
+                for code in files.NO_ROOM:
+                    if os.strerror(code) in str(error):
+                        raise OSError(code, os.strerror(code)) from error
+                raise
+
+    def _joining(
+        self, pieces: Sequence[str], names: Sequence[str], types: Mapping[str, str], path: Path
+    ) -> str:
+        fields = []
+        for i, name in enumerate(names):
+            cast = f"::{types[name]}" if self._is_parquet and name in types else ""
+            header = self._guarded(name).replace('"', '""')
+            fields.append(f'c{i}{cast} AS "{header}"')
+        rows = (
+            f"SELECT {', '.join(fields)} FROM read_parquet([{', '.join(pieces)}], hive_partitioning = false)"
+        )
+        form = "FORMAT parquet" if self._is_parquet else "FORMAT csv, HEADER true"
+        return f"COPY ({rows}) TO {database.quoted(str(path))} ({form}, USE_TMP_FILE false)"
+
+    def _cells(self, column: np.ndarray) -> np.ndarray:
+        if column.dtype.kind not in "OUT":
+            return column
+        return np.fromiter(map(self._guarded, column.tolist()), object, len(column))
+
+    def _guarded(self, cell: Any) -> Any:
+        if self._guards_formulas and isinstance(cell, str) and _FORMULA.match(cell):
+            self.n_guarded += 1
+            return f"'{cell}"
+        return cell
