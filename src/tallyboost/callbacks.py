@@ -1,5 +1,6 @@
 """Callbacks watch a fit round by round, and may end it."""
 
 from tallyboost.training.callbacks import Callback, FitState
+from tallyboost.training.checkpoint import Checkpoint
 
-__all__ = ["Callback", "FitState"]
+__all__ = ["Callback", "Checkpoint", "FitState"]

@@ -61,6 +61,7 @@ COUNTERPARTS = (
     Counterpart("min_split_loss", "gamma | min_split_gain | | min_gain_to_split"),
     Counterpart("max_delta_step", "max_delta_step | max_leaf_output max_tree_output | |"),
     Counterpart("leaf_steps", "| | leaf_estimation_iterations | gd_steps"),
+    Counterpart("drop_rate", "rate_drop booster | drop_rate boosting_type boosting | |", "above 0 for DART"),
     Counterpart(
         "monotone_constraints",
         "monotone_constraints | monotone_constraint monotonic_cst | monotone_constraints |",

@@ -20,6 +20,7 @@ class Purpose(IntEnum):
     FOLDS = 3
     CLASS_SKETCH = 4
     TREES = 5
+    DROPS = 6
 
 
 def draw(key: Any, counter: Any) -> Any:

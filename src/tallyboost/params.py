@@ -282,6 +282,12 @@ class Parameters:
         _whole(1),
         "Newton steps toward each leaf's best value. Quantile and absolute error reach it at once.",
     )
+    drop_rate: float = _parameter(
+        0.0,
+        "trees",
+        _number("a number from 0 to 1", lambda v: 0 <= v <= 1),
+        "DART: the share of earlier rounds that each new one is grown without. Their weights then shrink.",
+    )
 
     max_bin: int = _parameter(
         MOST_BINS,

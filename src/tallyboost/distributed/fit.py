@@ -10,7 +10,7 @@ from tallyboost.data.examples import Examples
 from tallyboost.distributed import resources
 from tallyboost.distributed.job import Job
 from tallyboost.distributed.launch import Launch, current_client
-from tallyboost.distributed.relay import Mirror, Relay
+from tallyboost.distributed.relay import KeepingRelay, Mirror, Relay
 from tallyboost.distributed.sets import Given, Reading, place
 from tallyboost.training.callbacks import FitState, watchers_of
 from tallyboost.training.fit import fit
@@ -40,7 +40,8 @@ def _launch(client: Any, estimator: Any, train: Given, evals: Mapping[str, Given
     if not estimator.warm_start:
         vars(sent).pop("model_", None)
     has_callbacks = estimator.callbacks is not None and len(estimator.callbacks) > 0
-    return Launch(client, _ShardFit(sent, readings, list(evals), has_callbacks), shares, mirror)
+    relay = KeepingRelay if mirror.keeper else Relay
+    return Launch(client, _ShardFit(sent, readings, list(evals), relay, has_callbacks), shares, mirror)
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class _ShardFit:
     estimator: Any
     readings: list[Reading]
     eval_names: list[str]
+    relay: type[Relay]
     has_callbacks: bool
 
     def __call__(self, job: Job, shares: list[Any]) -> MemoryPlan | None:
@@ -59,7 +61,7 @@ class _ShardFit:
             resources.claim(job, estimator.device, estimator.n_jobs, next(on_gpu, None)) as own,
             resources.explaining_default(estimator.memory_limit),
         ):
-            relay = Relay(job, {**attributes, "device_": own.backend.name}, self.has_callbacks)
+            relay = self.relay(job, {**attributes, "device_": own.backend.name}, self.has_callbacks)
             estimator.n_jobs, estimator.memory_limit = own.n_jobs, estimator.memory_limit or own.room
             if estimator.learning_rate is None:
                 estimator.learning_rate = relay.learning_rate

@@ -8,7 +8,8 @@ from typing import Any
 from tallyboost.distributed.job import Job
 from tallyboost.model.ensemble import Tree
 from tallyboost.params import Parameters, learning_rate_of
-from tallyboost.training.callbacks import Callback, FitState
+from tallyboost.training.callbacks import Callback, FitState, Keeper, keeper_among, values_at
+from tallyboost.training.checkpoint_file import Identity, Progress
 
 
 class Relay(Callback):
@@ -19,13 +20,12 @@ class Relay(Callback):
 
     def before_fit(self, state: FitState) -> None:
         training = state._measure_training() if state.iteration >= 0 else {}
-        self._job.tell("start", self._attributes, replace(state, _training_metrics=None), training)
+        news = self._attributes, replace(state, _training_metrics=None), training
+        state._is_over |= bool(self._job.tell("start", *news, wait=bool(state._stopped_by)))
+        state._stopped_by = []
 
     def after_round(self, state: FitState) -> bool | None:
-        measured = {
-            name: {metric: values[-1] for metric, values in metrics.items()}
-            for name, metrics in state.evals_result.items()
-        }
+        measured = values_at(state.evals_result, state.iteration)
         news = state._rounds[-1], measured, state.best_iteration, state._measure_training()
         return self._job.tell("add_round", *news, wait=self._has_callbacks)
 
@@ -33,20 +33,31 @@ class Relay(Callback):
         return self._job.tell("learning_rate", iteration, wait=True)
 
 
+class KeepingRelay(Relay, Keeper):
+    """The checkpoint is on the client, so the workers need no access to its file."""
+
+    def _recall(self, params: Parameters, data: dict[str, Any]) -> tuple[Identity, Progress | None]:
+        return self._job.tell("recall", data, wait=True)
+
+
 class Mirror:
     """The client's copy of the fit's state. Closing `stack` calls the watchers' `after_fit`."""
 
     def __init__(self, params: Parameters, watchers: Sequence[Callback], stack: ExitStack) -> None:
         self._params, self._watchers, self._stack = params, watchers, stack
+        self.keeper = keeper_among(watchers)
         self.attributes: dict[str, Any] = {}
         self.state: FitState | None = None
 
-    def start(self, attributes: dict[str, Any], state: FitState, training: dict[str, float]) -> None:
+    def recall(self, data: dict[str, Any]) -> tuple[Identity, Progress | None]:
+        assert self.keeper is not None
+        return self.keeper._recall(self._params, data)
+
+    def start(self, attributes: dict[str, Any], state: FitState, training: dict[str, float]) -> bool:
         self.attributes, self.state, self._training = attributes, state, training
         state._training_metrics = lambda _: self._training
-        for watcher in self._watchers:
-            watcher.before_fit(state)
-            self._stack.callback(watcher.after_fit, state)
+        state._begin(self._watchers, self._stack)
+        return state._is_over
 
     def add_round(
         self,
@@ -60,8 +71,8 @@ class Mirror:
         self._training = training
         if best_iteration is not None:
             self.state.best_iteration = best_iteration
-        stop_requests = [watcher.after_round(self.state) for watcher in self._watchers]
-        return any(stop_requests)
+        self.state._ask(self._watchers)
+        return self.state._is_over
 
     def learning_rate(self, iteration: int) -> float:
         return learning_rate_of(self._params, iteration)

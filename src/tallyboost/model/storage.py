@@ -25,7 +25,8 @@ class ModelFileError(ValueError):
 _FORMAT = Format("model", MAGIC, VERSION, ModelFileError, most_bytes=MOST_MODEL_BYTES)
 
 
-def to_bytes(model: Model, estimator: dict[str, Any]) -> bytes:
+def describe(model: Model) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """Return a model's entries in a header, and its arrays."""
     header = {
         "link": model.link,
         "n_outputs": model.n_outputs,
@@ -33,10 +34,20 @@ def to_bytes(model: Model, estimator: dict[str, Any]) -> bytes:
         "n_nodes": len(model.nodes),
         "n_leaf_values": model.values.shape[1],
         **describe_schema(model.schema),
-        "estimator": estimator,
     }
-    arrays = [*schema_arrays(model.schema), *(getattr(model, name) for name in ARRAY_NAMES)]
-    return b"".join(_FORMAT.encode(header, arrays))
+    return header, [*schema_arrays(model.schema), *(getattr(model, name) for name in ARRAY_NAMES)]
+
+
+def restore(header: dict[str, Any], arrays: Arrays, version: int) -> Model:
+    model = _decode(header, arrays, version)
+    _check_trees(model)
+    _check_rounds(model)
+    return model
+
+
+def to_bytes(model: Model, estimator: dict[str, Any]) -> bytes:
+    header, arrays = describe(model)
+    return b"".join(_FORMAT.encode({**header, "estimator": estimator}, arrays))
 
 
 def write(path: str | os.PathLike[str], model: Model, estimator: dict[str, Any]) -> None:
@@ -52,10 +63,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
 
 def from_bytes(contents: bytes, name: str) -> tuple[Model, dict[str, Any]]:
     with _FORMAT.decoding(np.frombuffer(contents, np.uint8), name) as (header, arrays, version):
-        model = _decode(header, arrays, version)
-        _check_trees(model)
-        _check_rounds(model)
-        return model, header["estimator"]
+        return restore(header, arrays, version), header["estimator"]
 
 
 def unpickle(contents: bytes) -> Model:

@@ -2,41 +2,44 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 
-from tallyboost.backends.protocol import Backend
-from tallyboost.backends.workspace import Rows
 from tallyboost.model.ensemble import Tree
 from tallyboost.params import Parameters, learning_rate_of
-from tallyboost.training.callbacks import Callback, FitState
+from tallyboost.training.callbacks import Callback, FitState, History, values_at
 from tallyboost.training.evaluation import Evaluator
+from tallyboost.training.scores import Scores
 from tallyboost.training.tree_builder import TreeBuilder
 
 
+@dataclass(frozen=True)
 class Booster:
     """Adds rounds and their metrics to `state`, which stays whole if this is interrupted."""
 
-    def __init__(
-        self, backend: Backend, train: Rows, evaluators: Mapping[str, Evaluator], state: FitState
-    ) -> None:
-        self._backend, self._evaluators, self._state = backend, evaluators, state
-        self._scored = [train, *(e.rows for e in evaluators.values() if e.rows.scores is not train.scores)]
+    state: FitState
+    builder: TreeBuilder
+    scores: Scores
+    evaluators: Mapping[str, Evaluator]
 
-    def run(self, params: Parameters, builder: TreeBuilder, callbacks: Sequence[Callback]) -> None:
-        state = self._state
+    def run(self, params: Parameters, callbacks: Sequence[Callback]) -> None:
+        state = self.state
         with ExitStack() as stack:
-            for callback in callbacks:
-                callback.before_fit(state)
-                stack.callback(callback.after_fit, state)
-            for iteration in range(state.iteration + 1, params.n_estimators):
-                self.add(builder.grow_round(iteration, learning_rate_of(params, iteration)))
-                stop_requests = [callback.after_round(state) for callback in callbacks]
-                if any(stop_requests):
-                    break
+            state._begin(callbacks, stack)
+            while not state._is_over and (iteration := state.iteration + 1) < params.n_estimators:
+                weight = state._dropout.birth_weight(iteration, learning_rate_of(params, iteration))
+                self.scores.drop()
+                trees = self.builder.grow_round(iteration, weight)
+                self.scores.add(trees)
+                state._record(trees, self._measure(iteration))
+                state._ask(callbacks)
 
-    def add(self, trees: list[Tree]) -> None:
-        """Add one round: a new one, or one of the model that a warm start continues."""
-        forest = self._backend.forest_of(trees)
-        for rows in self._scored:
-            self._backend.add_trees(forest, rows.bins, rows.scores)
-        iteration = self._state.iteration + 1
-        self._state._record(trees, {name: e.measure(iteration) for name, e in self._evaluators.items()})
+    def replay(self, rounds: Sequence[list[Tree]], history: History | None = None) -> None:
+        """Add the rounds of a warm start, or those of a checkpoint with their `history`."""
+        for iteration, trees in enumerate(rounds):
+            self.scores.drop()
+            self.scores.add(trees)
+            measured = self._measure(iteration) if history is None else values_at(history, iteration)
+            self.state._record(trees, measured)
+
+    def _measure(self, iteration: int) -> dict[str, dict[str, float]]:
+        return {name: evaluator.measure(iteration) for name, evaluator in self.evaluators.items()}

@@ -27,6 +27,7 @@ from tallyboost.training import evaluation, gradients
 from tallyboost.training.job import Job, SetShape
 from tallyboost.training.leaves import MOST_BYTE_COUNTERS
 from tallyboost.training.node_values import PIECE_VALUES
+from tallyboost.training.scores import DROPS_PER_PASS
 from tallyboost.training.settings import Schedule, most_leaves, settings_for
 from tallyboost.training.targets import temporary_bytes
 
@@ -182,7 +183,8 @@ def _finishing(job: Job, schedule: Schedule, plan: Any) -> tuple[int, int]:
     if job.loss._levels(1) is not None:
         counters, node_sums = 8 * min(n_values << 8, MOST_BYTE_COUNTERS), 8 * 16 + 4
     if job.on_gpu:  # an output's sums may be made again before the first go
-        forest = len(job.sketches) * n_nodes * (TREE_NODE.itemsize + 4 * job.widest_tree)
+        n_trees = len(job.sketches) * (DROPS_PER_PASS if job.params.drop_rate else 1)
+        forest = n_trees * n_nodes * (TREE_NODE.itemsize + 4 * job.widest_tree)
         return max(2 * sums, counters + counters // 32), 2 * node_sums * n_nodes + forest
     copies = most_tasks(schedule.n_threads)
     partial = max(min(copies * max(sums, counters), most_partial_bytes(job.train.n_rows)), counters)

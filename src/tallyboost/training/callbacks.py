@@ -1,8 +1,11 @@
 """Watching a fit, and stopping it."""
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,7 +13,11 @@ from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model, Tree
 from tallyboost.model.schema import Schema
 from tallyboost.params import Parameters
+from tallyboost.training.checkpoint_file import Identity, Progress
+from tallyboost.training.dropout import Dropout
 from tallyboost.training.memory_plan import MemoryPlan
+
+History: TypeAlias = dict[str, dict[str, list[float]]]
 
 
 @dataclass(eq=False, repr=False)
@@ -19,7 +26,7 @@ class FitState:
 
     n_estimators: int
     """The most rounds that the fit will run."""
-    evals_result: dict[str, dict[str, list[float]]]
+    evals_result: History
     """For each eval set and metric, one value for each round so far."""
     _schema: Schema
     _link: Link
@@ -27,9 +34,21 @@ class FitState:
     best_iteration: int | None = None
     """The best round so far, with early stopping."""
     _rounds: list[list[Tree]] = field(default_factory=list)
+    """At the weights that they were born with."""
+    _dropout: Dropout = field(default_factory=Dropout)
     _training_metrics: Callable[[int], dict[str, float]] | None = None
     """For showing progress when there is no eval set. It takes the round."""
     _memory: MemoryPlan | None = None
+    _greater_is_better: dict[str, bool] = field(default_factory=dict)
+    _n_given: int = 0
+    """The rounds that a warm start began with."""
+    _is_over: bool = False
+    _stopped_by: list[str] = field(default_factory=list)
+    """The classes of the callbacks that asked to end the fit after the last round."""
+    _identity: Identity | None = None
+    """Set if there is a checkpoint."""
+    _n_kept: int = 0
+    """The rounds in the checkpoint."""
 
     @property
     def iteration(self) -> int:
@@ -39,8 +58,25 @@ class FitState:
     def model(self) -> Model:
         """Return the model that the fit would give if it ended now."""
         rounds = self._rounds if self.best_iteration is None else self._rounds[: self.best_iteration + 1]
+        return self._model_of(self._dropout.settled(rounds))
+
+    def _model_of(self, rounds: list[list[Tree]]) -> Model:
         trees = [tree for own_trees in rounds for tree in own_trees]
         return Model.from_trees(self._schema, self._link.name.lower(), self._base_score, trees)
+
+    def _begin(self, callbacks: Sequence["Callback"], stack: ExitStack) -> None:
+        """Closing `stack` ends the callbacks. One that had ended a resumed fit may think again."""
+        for callback in callbacks:
+            callback.before_fit(self)
+            stack.callback(callback.after_fit, self)
+        self._ask([callback for callback in callbacks if type(callback).__name__ in self._stopped_by])
+
+    def _ask(self, callbacks: Sequence["Callback"]) -> None:
+        self._stopped_by = []
+        for callback in callbacks:
+            if callback.after_round(self):
+                self._stopped_by.append(type(callback).__name__)
+                self._is_over = True
 
     def _measure_training(self) -> dict[str, float]:
         return self._training_metrics(self.iteration) if self._training_metrics else {}
@@ -51,12 +87,18 @@ class FitState:
                 self.evals_result[name][metric].append(value)
         self._rounds.append(trees)
 
-    def _history(self) -> dict[str, dict[str, list[float]]]:
+    def _history(self) -> History:
         """Return a copy of `evals_result`, less any round that Ctrl-C cut short."""
         return {
             name: {metric: values[: len(self._rounds)] for metric, values in metrics.items()}
             for name, metrics in self.evals_result.items()
         }
+
+
+def values_at(history: History, iteration: int) -> dict[str, dict[str, float]]:
+    return {
+        name: {m: values[iteration] for m, values in metrics.items()} for name, metrics in history.items()
+    }
 
 
 class Callback:
@@ -73,9 +115,28 @@ class Callback:
         """Called when the rounds end, also by an error or Ctrl-C."""
 
 
+class Keeper(Callback, ABC):
+    """A callback that a fit can go on from."""
+
+    @abstractmethod
+    def _recall(self, params: Parameters, data: dict[str, Any]) -> tuple[Identity, Progress | None]:
+        """Return the fit's identity, and what was kept of it. Refuse what was kept of another."""
+
+
+def keeper_among(callbacks: Sequence[Callback]) -> Keeper | None:
+    keepers = [callback for callback in callbacks if isinstance(callback, Keeper)]
+    if len(keepers) > 1:
+        raise ValueError("callbacks holds several Checkpoints, but a fit can go on from only one")
+    return keepers[0] if keepers else None
+
+
 def watchers_of(params: Parameters) -> list[Callback]:
-    """Return the callbacks that the user asked for: the progress display, then their own."""
+    """Return the callbacks that the user asked for: the progress display, then their own.
+
+    A checkpoint comes last, so that it knows whether the fit is about to end.
+    """
     watchers = [] if params.callbacks is None else list(params.callbacks)
+    watchers.sort(key=lambda watcher: isinstance(watcher, Keeper))
     if params.verbose:
         from tallyboost.training.progress import reporter  # Rich is slow to import
 
@@ -89,14 +150,19 @@ class EarlyStopping(Callback):
         self._sign = -1 if greater_is_better else 1
 
     def before_fit(self, state: FitState) -> None:
-        if state.iteration >= 0:  # a warm start gives up none of the rounds that it began with
-            state.best_iteration = state.iteration
+        if state._n_given:  # a warm start gives up none of the rounds that it began with
+            state.best_iteration = state._n_given - 1
+        for iteration in range(state._n_given, state.iteration + 1):  # those of a checkpoint
+            state._is_over = self._judge(state, iteration)
 
-    def after_round(self, state: FitState) -> bool:
+    def after_round(self, state: FitState) -> None:
+        state._is_over = self._judge(state, state.iteration)
+
+    def _judge(self, state: FitState, iteration: int) -> bool:
         history = state.evals_result[self._eval_set][self._metric]
         best = state.best_iteration
         least = math.inf if best is None else self._sign * history[best]
         # Patience starts to run with the first value that is neither NaN nor infinitely bad.
-        if best is None or not least < math.inf or self._sign * history[-1] < least:
-            best = state.best_iteration = state.iteration
-        return state.iteration - best >= self._patience
+        if best is None or not least < math.inf or self._sign * history[iteration] < least:
+            best = state.best_iteration = iteration
+        return iteration - best >= self._patience

@@ -13,12 +13,22 @@ from tallyboost.params import Parameters, is_monotone
 from tallyboost.training import warm_start
 from tallyboost.training.allowance import Allowance
 from tallyboost.training.boosting import Booster
-from tallyboost.training.callbacks import Callback, EarlyStopping, FitState, watchers_of
+from tallyboost.training.callbacks import (
+    Callback,
+    EarlyStopping,
+    FitState,
+    History,
+    Keeper,
+    keeper_among,
+    watchers_of,
+)
 from tallyboost.training.evaluation import Evaluator, check_defined, only_defined
 from tallyboost.training.features import Features
 from tallyboost.training.job import matches_outputs
+from tallyboost.training.opening import opening
 from tallyboost.training.placement import Placer
 from tallyboost.training.releasing import releasing
+from tallyboost.training.scores import Scores
 from tallyboost.training.sets import Sets
 from tallyboost.training.targets import Targets
 from tallyboost.training.tree_builder import TreeBuilder
@@ -45,13 +55,14 @@ def fit(
     metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(sets.evals))
     allowance = Allowance(backend, params, loss, metrics, sets, n_targets)
     callbacks = _callbacks(params, list(sets.evals), metrics, watchers)
+    keeper = keeper_among(callbacks)
     states: list[FitState] = []  # it outlives the buffers, which go when `run` ends
 
     def run() -> None:
-        state, booster, builder = _set_up(backend, allowance, sets, earlier)
-        states.append(state)
+        booster = _set_up(backend, allowance, sets, earlier, keeper)
+        states.append(booster.state)
         allowance.trim()
-        booster.run(params, builder, callbacks)
+        booster.run(params, callbacks)
 
     try:
         with releasing(backend, lambda: states[0].iteration + 1 if states else 0):
@@ -65,9 +76,9 @@ def fit(
 
 
 def _set_up(
-    backend: Backend, allowance: Allowance, sets: Sets, earlier: Model | None
-) -> tuple[FitState, Booster, TreeBuilder]:
-    """Return the state with a warm start's rounds in it, and what adds more."""
+    backend: Backend, allowance: Allowance, sets: Sets, earlier: Model | None, keeper: Keeper | None
+) -> Booster:
+    """Return a booster that has the rounds of a checkpoint or a warm start, and is ready to add more."""
     job = allowance.choice.job
     params, loss, metrics = job.params, job.loss, job.metrics
     targets = Targets(sets.train, loss, backend.threads, earlier.base_score.copy() if earlier else None)
@@ -75,24 +86,26 @@ def _set_up(
     for name, own in eval_targets.items():
         check_defined(metrics, own, name)
     schema, features, bins, eval_bins = _bin(backend, allowance, sets, targets, earlier)
-    old_rounds = warm_start.rounds_under(earlier, features.records["direction"]) if earlier else []
+    history: History = {name: {metric: [] for metric in metrics} for name in eval_targets}
+    state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
+    state._greater_is_better = {name: metric.greater_is_better for name, metric in metrics.items()}
+    binned = {"": (bins, targets)} | {f"{n}'s ": (eval_bins[n], own) for n, own in eval_targets.items()}
+    opened = opening(state, params, earlier, features.records["direction"], keeper, binned, backend.threads)
 
     rows, evaluators = targets.rows(backend, bins), {}
     for name, own in eval_targets.items():
         own_rows = own.rows(backend, eval_bins[name], rows.scores if job.evals[name].shares_scores else None)
         evaluators[name] = Evaluator(backend, name, own_rows, own, metrics)
     allowance.count_vectors([rows, *(evaluator.rows for evaluator in evaluators.values())])
-    history: dict[str, dict[str, list[float]]] = {name: {m: [] for m in metrics} for name in evaluators}
-    state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
     state._memory = allowance.choice.plan()
     if params.verbose and not evaluators:
         defined = only_defined(metrics, targets)
         state._training_metrics = Evaluator(backend, "train", rows, targets, defined).measure
     builder = TreeBuilder(backend, allowance.choice.job, allowance.choice.schedule, targets, features, rows)
-    booster = Booster(backend, rows, evaluators, state)
-    for trees in old_rounds:
-        booster.add(trees)
-    return state, booster, builder
+    scores = Scores(backend, rows, [evaluator.rows for evaluator in evaluators.values()], state._dropout)
+    booster = Booster(state, builder, scores, evaluators)
+    booster.replay(*opened)
+    return booster
 
 
 def _bin(

@@ -1,10 +1,14 @@
 """What must match for a fit to go on from an earlier model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model, Tree, rounds_of
 from tallyboost.model.schema import Encoding
+from tallyboost.params import Parameters, learning_rate_of
+from tallyboost.training.dropout import Dropout, reweighted
 from tallyboost.training.node_values import is_monotone
 
 
@@ -32,6 +36,22 @@ def rounds_under(earlier: Model, directions: np.ndarray) -> list[list[Tree]]:
                 "fit from the start"
             )
     return rounds
+
+
+def at_birth(params: Parameters, rounds: list[list[Tree]]) -> tuple[Dropout, list[list[Tree]]]:
+    """Return the fit's dropout, and the rounds to replay under it.
+
+    If these parameters explain the rounds' weights, their drops are made again, since that rounds the scores
+    as an unbroken fit does. Otherwise the rounds are taken as they stand.
+    """
+    dropout = Dropout(float(params.drop_rate), params.random_state or 0)
+    if not dropout.rate:
+        return dropout, rounds
+    weights = (dropout.birth_weight(i, learning_rate_of(params, i)) for i in range(len(rounds)))
+    born = list(map(reweighted, rounds, weights))
+    if all(a[0].weight == b[0].weight for a, b in zip(dropout.settled(born), rounds, strict=True)):
+        return dropout, born
+    return replace(dropout, first=len(rounds)), rounds
 
 
 def retired_encodings(old: tuple[Encoding, ...], new: tuple[Encoding, ...]) -> tuple[Encoding, ...]:

@@ -1,0 +1,64 @@
+"""The checkpoint file. `docs/checkpoints.md` describes it."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tallyboost.files import replacing
+from tallyboost.model import storage
+from tallyboost.model.container import Format, require
+from tallyboost.model.ensemble import Model
+
+MAGIC = b"\x89TALCK\r\n"
+VERSION = 1
+
+
+class CheckpointFileError(ValueError):
+    """A file is not a whole, valid checkpoint."""
+
+
+_FORMAT = Format("checkpoint", MAGIC, VERSION, CheckpointFileError)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What `identity.py` makes of a fit."""
+
+    parameters: dict[str, Any]
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a fit has come."""
+
+    identity: Identity
+    rounds: Model
+    """All of them, also past the best, at the weights that they were born with."""
+    history: dict[str, dict[str, list[float]]]
+    stopped_by: list[str]
+    """The classes of the callbacks that asked to end the fit after the last round."""
+
+
+def write(path: str | os.PathLike[str], progress: Progress) -> None:
+    model, arrays = storage.describe(progress.rounds)
+    header = {**vars(progress.identity), "history": progress.history, "stopped_by": progress.stopped_by}
+    with replacing(path) as temporary, open(temporary, "wb") as file:
+        file.writelines(_FORMAT.encode({**header, "model_version": storage.VERSION, "model": model}, arrays))
+
+
+def read(path: str | os.PathLike[str]) -> Progress:
+    with open(path, "rb") as file:
+        start = file.read(len(MAGIC))
+        contents = np.frombuffer(start + (file.read() if start == MAGIC else b""), np.uint8)
+    with _FORMAT.decoding(contents, os.fspath(path)) as (header, arrays, _):
+        require(header["model_version"] in range(2, storage.VERSION + 1), "its model's version is unknown")
+        rounds = storage.restore(header["model"], arrays, header["model_version"])
+        history = {name: dict(metrics) for name, metrics in dict(header["history"]).items()}
+        for values in (values for metrics in history.values() for values in metrics.values()):
+            require(len(values) == len(rounds.round_starts) - 1, "its history does not match its rounds")
+            require(all(isinstance(value, float) for value in values), "its history is not all numbers")
+        identity = Identity(dict(header["parameters"]), dict(header["data"]))
+        return Progress(identity, rounds, history, list(map(str, header["stopped_by"])))

@@ -1,0 +1,131 @@
+"""What must be the same for a fit to go on from a checkpoint, as plain JSON values.
+
+Nothing here depends on the device, the threads, the memory limit or the workers. Checkpoints store these
+values, so a change to how they are made is a change of format.
+"""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Mapping, Set
+from dataclasses import fields
+from numbers import Real
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from tallyboost import hashing
+from tallyboost.arrays import Array
+from tallyboost.collective import Shard
+from tallyboost.losses.custom import Loss, function_name
+from tallyboost.losses.objective import Objective
+from tallyboost.metrics.custom import Metric
+from tallyboost.model.container import blocks
+from tallyboost.model.ensemble import Model
+from tallyboost.model.schema import Schema
+from tallyboost.params import Parameters, is_labelled
+from tallyboost.tiles import Tiling
+from tallyboost.training.targets import Targets
+
+_WITHOUT_EFFECT = ("callbacks", "warm_start")
+_ROW_KEY, _COLUMN_KEY = np.array([[1], [2]], np.uint64)
+
+
+def of_parameters(params: Parameters) -> dict[str, Any]:
+    """Defaults are left out, so that a release with further parameters can go on from an older one."""
+    described = {}
+    for parameter in fields(getattr(params, "_declared", Parameters)):
+        if parameter.metadata["group"] != "resources" and parameter.name not in _WITHOUT_EFFECT:
+            value = _plain(getattr(params, parameter.name))
+            if value != parameter.default and not (parameter.name == "random_state" and value is None):
+                described[parameter.name] = value
+    return described
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if is_labelled(value):
+        return sorted(([_plain(key), _plain(item)] for key, item in value.items()), key=repr)
+    if isinstance(value, Set):
+        return sorted(map(_plain, value), key=repr)
+    if hasattr(value, "__iter__") and not isinstance(value, bytes):
+        return list(map(_plain, value))
+    if isinstance(value, Objective):
+        return {type(value).__name__: _plain(vars(value))}
+    if isinstance(value, Metric):
+        return [_plain(value.function), value.name, bool(value.greater_is_better)]
+    return _call_text(value) if callable(value) or isinstance(value, Loss) else str(value)
+
+
+def _call_text(code: Any) -> str:
+    """Return the name of a user's function or object, with the numbers that it was written or made with.
+
+    Bytecode would tell more, but differs among versions of Python, and would refuse a function whose crash
+    has been mended.
+    """
+    if isinstance(code, functools.partial):
+        settings = [_call_text(code.func), *code.args, *code.keywords.values()]
+    elif inspect.isfunction(code):  # its whole numbers may be counters
+        written = [*code.__code__.co_consts, *map(_contents, code.__closure__ or ())]
+        settings = [*(value for value in written if isinstance(value, float)), *(code.__defaults__ or ())]
+    else:
+        settings = [getattr(code, name, None) for name in inspect.signature(type(code).__init__).parameters]
+    shown = [str(value) for value in settings if isinstance(value, str | Real)]
+    return f"{function_name(code)}({', '.join(shown)})"
+
+
+def _contents(cell: CellType) -> Any:
+    return None if cell == CellType() else cell.cell_contents
+
+
+def of_data(
+    schema: Schema, earlier: Model | None, sets: Mapping[str, tuple[Array, Targets]], tiling: Tiling
+) -> dict[str, str | None]:
+    """Return a digest of each part of the data, by its name in errors. All workers take part.
+
+    `sets` has each set's bins and targets, by the prefix of those names.
+    """
+    columns = hashlib.sha256()
+    for column in schema.columns:
+        columns.update(repr((column.kind, column.origin, column.levels, column.cuts.tolist())).encode())
+    digests: dict[str, str | None] = {"the values in X": columns.hexdigest()}
+    digests["the model that warm_start continues"] = earlier.fingerprint() if earlier else None
+    for prefix, (bins, targets) in sets.items():
+        shard = targets.weights.shard
+        vectors = {"y": targets.y, "sample_weight": targets.weights.values, "base_margin": targets.margin}
+        for name, vector in vectors.items():
+            digests[prefix + name] = None if vector is None else _digest(vector, shard, tiling)
+        digests[f"{prefix}X"] = _digest(bins.view(np.uint32), shard, tiling, are_words=True)
+    return digests
+
+
+def _digest(table: Array, shard: Shard, tiling: Tiling, are_words: bool = False) -> str:
+    """Sum each word times a hash of its row and one of its column, so that any division gives one total."""
+    sums: list[int] = []
+    first = 0
+
+    def add(rows: slice, columns: slice) -> None:
+        words = block[rows, columns] if are_words else _float_words(block[rows, columns])
+        width = words.shape[1] // (columns.stop - columns.start)
+        places = np.arange(width * columns.start, width * columns.stop, dtype=np.uint64)
+        numbers = shard.numbers(np.arange(first + rows.start, first + rows.stop)).astype(np.uint64)
+        by_row = words @ (hashing.draw(_COLUMN_KEY, places) | np.uint64(1))
+        sums.append(int(by_row @ (hashing.draw(_ROW_KEY, numbers) | np.uint64(1))))
+
+    for block in blocks(table):
+        block = block[:, None] if block.ndim == 1 else block
+        tiling.run(add, len(block), slice(0, block.shape[1]))
+        first, sums[:] = first + len(block), [sum(sums)]
+    total = sum(shard.team.all_gather(sum(sums))) % 2**64
+    return f"{shard.total_rows}:{total:016x}"
+
+
+def _float_words(values: np.ndarray) -> np.ndarray:
+    """Equal numbers give equal words, whatever their type, and so do all NaNs."""
+    floats = np.add(values, 0.0, dtype="<f8", order="C")
+    floats[np.isnan(floats)] = np.inf
+    return floats.view("<u4")

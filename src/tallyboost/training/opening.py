@@ -1,0 +1,56 @@
+"""The rounds that a fit opens with: a checkpoint's, or else a warm start's."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tallyboost.arrays import Array
+from tallyboost.backends.threads import ThreadPool
+from tallyboost.model.ensemble import Model, Tree, rounds_of
+from tallyboost.params import Parameters
+from tallyboost.tiles import Tiling
+from tallyboost.training import identity, warm_start
+from tallyboost.training.callbacks import FitState, History, Keeper
+from tallyboost.training.checkpoint_file import CheckpointFileError, Progress
+from tallyboost.training.targets import Targets
+
+
+def opening(
+    state: FitState,
+    params: Parameters,
+    earlier: Model | None,
+    directions: np.ndarray,
+    keeper: Keeper | None,
+    sets: Mapping[str, tuple[Array, Targets]],
+    threads: ThreadPool,
+) -> tuple[list[list[Tree]], History | None]:
+    """Return the rounds to replay, with their history if it is known, and prepare `state` for them."""
+    given = warm_start.rounds_under(earlier, directions) if earlier else []
+    state._n_given, (state._dropout, rounds) = len(given), warm_start.at_birth(params, given)
+    if keeper is None:
+        return rounds, None
+    data = identity.of_data(state._schema, earlier, sets, Tiling(threads))
+    state._identity, progress = keeper._recall(params, data)
+    if progress is None:
+        return rounds, None
+    rounds = rounds_of(progress.rounds)
+    if not (_has_shape_of(progress, state) and len(given) <= len(rounds) <= state.n_estimators):
+        raise CheckpointFileError(
+            "the checkpoint is corrupt: its rounds are not of the fit that it describes"
+        )
+    state._n_kept, state._stopped_by = len(rounds), progress.stopped_by
+    return rounds, progress.history
+
+
+def _has_shape_of(progress: Progress, state: FitState) -> bool:
+    """Kernels index the bins and scores by the file's trees, with no bounds checks."""
+
+    def metrics(history: History) -> dict[str, list[str]]:
+        return {name: list(values) for name, values in history.items()}
+
+    model = progress.rounds
+    return (model.schema.n_features, model.n_outputs, metrics(progress.history)) == (
+        state._schema.n_features,
+        len(state._base_score),
+        metrics(state.evals_result),
+    )
