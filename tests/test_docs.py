@@ -13,7 +13,15 @@ def test_the_parameters_page_is_current():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/outputs.md", "docs/losses.md", "docs/memory.md"]
+    "page",
+    [
+        "README.md",
+        "docs/guide.md",
+        "docs/outputs.md",
+        "docs/losses.md",
+        "docs/memory.md",
+        "docs/explaining.md",
+    ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -6,6 +6,8 @@ from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.estimators.loading import load
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.estimators.single_tree import grow_tree
+from tallyboost.explain.plots import plot_importance, plot_learning_curves
+from tallyboost.explain.tree_plot import plot_tree
 from tallyboost.metrics.custom import Metric
 from tallyboost.model.ensemble import Model
 from tallyboost.version import __version__
@@ -21,4 +23,7 @@ __all__ = [
     "grow_tree",
     "load",
     "losses",
+    "plot_importance",
+    "plot_learning_curves",
+    "plot_tree",
 ]

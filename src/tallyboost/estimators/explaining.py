@@ -1,6 +1,6 @@
 """The methods that explain a fitted estimator."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -9,6 +9,10 @@ from tallyboost.arrays import Array
 from tallyboost.estimators.attribution import Attributor
 from tallyboost.estimators.predicting import Predicting, ask
 from tallyboost.explain.importance import Importance, importance
+from tallyboost.explain.nodes import trees_to_dataframe
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Explaining(Predicting):
@@ -32,3 +36,13 @@ class Explaining(Predicting):
         """Each column's share of the total gain of all splits."""
         gains = self.feature_importance()
         return gains / (gains.sum() or 1.0)
+
+    def trees_to_dataframe(self, tree: int | None = None) -> "pandas.DataFrame":
+        """Return a row for each node of all trees, or of one, numbered as in `apply`.
+
+        A value goes to node `left` if it is at most `threshold`, or among `categories`, and else to `right`.
+        Missing values and unseen levels go to the side in `missing`. A leaf, whose `left` is -1, adds its
+        `value` to the raw score of its `output`; both are arrays if trees have several outputs.
+        """
+        check_is_fitted(self)
+        return trees_to_dataframe(self.model_, tree)

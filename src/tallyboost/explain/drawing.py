@@ -1,0 +1,103 @@
+"""What all plots share: their axes, their colours, and the display of names that users chose.
+
+Matplotlib is imported on first use.
+"""
+
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import accumulate
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from tallyboost.model.ensemble import Model
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.text import Text
+
+GREY, LIGHT_GREY = "#666666", "#dddddd"
+
+
+def fitted_model(estimator: Any) -> Model:
+    if not hasattr(estimator, "trees_to_dataframe"):
+        raise TypeError(
+            f"this plot needs a tallyboost estimator, not a {type(estimator).__name__}. "
+            "Of a pipeline pass its last step, and of a search its best_estimator_"
+        )
+    check_is_fitted(estimator)
+    return estimator.model_
+
+
+def check_count(name: str, count: Any, least: int) -> None:
+    if count is not None and (not isinstance(count, Integral) or int(count) < least):
+        raise ValueError(f"{name} must be None or an integer of at least {least}, not {count!r}")
+
+
+def axes_or_new(ax: "Axes | None", width: float, height: float) -> "Axes":
+    """The size of a new figure is in inches."""
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError(
+            'plots need Matplotlib: install tallyboost\'s extra `plot` (pip install ".[plot]")'
+        ) from error
+    return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+
+
+def tidy(ax: "Axes", grid_axis: Any) -> None:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(axis=grid_axis, color=LIGHT_GREY, linewidth=0.6)
+    ax.set_axisbelow(True)
+
+
+def text_width(text: str) -> int:
+    """In Latin letters, of which East Asian characters take two."""
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+
+
+def shortened(name: object, width: int) -> str:
+    """Return one line of at most `width`. The middle goes, as long names often differ only in their ends."""
+    text = "".join(" " if unicodedata.category(character) == "Cc" else character for character in str(name))
+    if text_width(text) <= width:
+        return text
+    n_first, n_last = (
+        sum(total <= room for total in accumulate(map(text_width, characters)))
+        for characters, room in ((text, width // 2), (text[::-1], (width - 1) // 2))
+    )
+    return f"{text[:n_first]}…{text[len(text) - n_last :]}"
+
+
+def show_verbatim(texts: Iterable["Text"]) -> None:
+    """Keep `$` from starting a formula, and add installed fonts for characters that the chosen one lacks."""
+    from matplotlib.font_manager import findfont
+
+    texts = list(texts)
+    wanted = {ord(character) for text in texts for character in text.get_text() if not character.isascii()}
+    extra = _families_with(wanted - _characters(findfont(texts[0].get_fontproperties()))) if wanted else []
+    for text in texts:
+        text.set(parse_math=False, usetex=False, fontfamily=[*text.get_fontfamily(), *extra])
+
+
+def _families_with(characters: set[int]) -> list[str]:
+    from matplotlib.font_manager import fontManager
+
+    families = []
+    for font in sorted(fontManager.ttflist, key=lambda font: ("Sans" not in font.name, font.name)):
+        is_plain = font.style == "normal" and font.weight == 400 and not font.name.startswith("Last Resort")
+        if characters and is_plain and (found := characters & _characters(font.fname)):
+            families.append(font.name)
+            characters = characters - found
+    return families
+
+
+def _characters(font_file: str) -> set[int]:
+    from matplotlib.font_manager import get_font
+
+    with suppress(OSError, RuntimeError):  # Matplotlib's list of fonts may be stale
+        return set(get_font(font_file).get_charmap())
+    return set()
