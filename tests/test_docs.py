@@ -7,9 +7,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_parameters_page_is_current():
-    page = runpy.run_path(str(ROOT / "docs" / "make_parameters.py"))["page"]()
-    assert (ROOT / "docs" / "parameters.md").read_text(encoding="utf-8") == page, "run `make docs`"
+@pytest.mark.parametrize("name", ["parameters", "migrating"])
+def test_the_generated_pages_are_current(name):
+    page = runpy.run_path(str(ROOT / "docs" / f"make_{name}.py"))["page"]()
+    assert (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8") == page, "run `make docs`"
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,7 @@ def test_the_parameters_page_is_current():
         "docs/outputs.md",
         "docs/losses.md",
         "docs/memory.md",
+        "docs/checkpoints.md",
         "docs/explaining.md",
     ],
 )

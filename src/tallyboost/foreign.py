@@ -28,7 +28,7 @@ COUNTERPARTS = (
         "| num_iterations num_iteration n_iter num_tree num_trees num_rounds nrounds max_iter"
         "| iterations | ntrees",
     ),
-    Counterpart("learning_rate", "eta | shrinkage_rate | learning_rate | lr"),
+    Counterpart("learning_rate", "eta | learning_rate shrinkage_rate | learning_rate | lr"),
     Counterpart(
         "loss",
         "objective obj | objective application | loss_function | loss",
@@ -87,7 +87,7 @@ COUNTERPARTS = (
     Counterpart("colsample_bytree", "colsample_bytree | feature_fraction sub_feature | | colsample"),
     Counterpart(
         "colsample_bynode",
-        "colsample_bylevel | feature_fraction_bynode | rsm |",
+        "colsample_bynode colsample_bylevel | feature_fraction_bynode | rsm |",
         "features are drawn for each node, not each level",
     ),
     Counterpart(
@@ -111,7 +111,9 @@ COUNTERPARTS = (
         "callbacks | callbacks | save_snapshot snapshot_file | callbacks",
         "tallyboost.callbacks.Checkpoint makes snapshots",
     ),
-    Counterpart("device", "gpu_id | device_type gpu_device_id | task_type devices |", "'cpu', 'cuda:1', ..."),
+    Counterpart(
+        "device", "device gpu_id | device_type gpu_device_id | task_type devices |", "'cpu', 'cuda:1', ..."
+    ),
     Counterpart("n_jobs", "nthread | num_threads num_thread nthreads | thread_count |"),
     Counterpart("memory_limit", "| histogram_pool_size | used_ram_limit gpu_ram_part |", "such as '4GiB'"),
     Counterpart("verbose", "verbosity verbose_eval | verbosity | logging_level silent | verbose"),

@@ -1,0 +1,41 @@
+"""Write `migrating.md` from the table in `tallyboost/foreign.py`."""
+
+from pathlib import Path
+
+from tallyboost.foreign import COUNTERPARTS, LIBRARIES
+
+INTRODUCTION = """# Coming from XGBoost, LightGBM, CatBoost or Py-Boost
+
+There is one way in: `TallyRegressor` and `TallyClassifier`, with scikit-learn's `fit` and `predict`.
+`tb.Dataset` takes the place of `DMatrix`, `lgb.Dataset` and `Pool`, and is optional. Another library's
+parameter raises an error that names ours. `make docs` writes this page from `src/tallyboost/foreign.py`.
+
+Two [defaults](parameters.md) may surprise you: each node sees half of the columns, and text columns are
+categories without being listed.
+"""
+
+CALLS = """| tallyboost | XGBoost | LightGBM | CatBoost | Py-Boost |
+|---|---|---|---|---|
+| `tb.cross_validate` | `xgb.cv` | `lgb.cv` | `cv` | `CrossValidation` |
+| `save`, `tb.load` | `save_model` | `save_model` | `save_model` | `dump` |
+| `decision_function` | `output_margin` | `raw_score` | `"RawFormulaVal"` | |
+| `apply` | `pred_leaf` | `pred_leaf` | `calc_leaf_indexes` | `predict_leaves` |
+| `shap_values` | `pred_contribs` | `pred_contrib` | `"ShapValues"` | |
+| `feature_importance` | `get_score` | `feature_importance` | `get_feature_importance` | `get_feature_importance` |
+"""  # noqa: E501
+
+
+def page() -> str:
+    lines = [INTRODUCTION, "## Parameters\n", _row("tallyboost", *LIBRARIES, "note"), "|---" * 6 + "|"]
+    for counterpart in COUNTERPARTS:
+        usual = [f"`{names[0]}`" if names else "" for names in counterpart.names]
+        lines.append(_row(f"`{counterpart.ours}`" if counterpart.ours else "none", *usual, counterpart.note))
+    return "\n".join([*lines, "\n## Calls\n", CALLS])
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("migrating.md").write_text(page(), encoding="utf-8")

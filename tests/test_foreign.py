@@ -1,0 +1,40 @@
+import inspect
+
+import pytest
+
+import tallyboost as tb
+from tallyboost import foreign
+
+OURS = {*tb.TallyRegressor().get_params(), *tb.TallyClassifier().get_params()}
+OURS |= inspect.signature(tb.TallyRegressor.fit).parameters.keys()
+
+
+@pytest.mark.parametrize("kind", [tb.TallyRegressor, tb.TallyClassifier])
+def test_every_foreign_name_in_a_call_is_answered(kind):
+    message = "num_leaves is LightGBM's name: use max_leaves.*; ntrees is Py-Boost's name: use n_estimators"
+    with pytest.raises(TypeError, match=message):
+        kind(num_leaves=31, max_depth=3, ntrees=5)
+    with pytest.raises(ValueError, match=message):
+        kind().set_params(num_leaves=31, ntrees=5)
+    with pytest.raises(TypeError, match="cat_features is CatBoost's name: use categorical_features"):
+        kind().fit([[0]], [0], cat_features=[0])
+    with pytest.raises(TypeError, match="unexpected keyword argument 'colour'"):
+        kind(colour=1)
+
+
+def test_the_table_leads_from_their_names_to_ours():
+    for counterpart in foreign.COUNTERPARTS:
+        assert counterpart.ours is None or counterpart.ours in OURS
+        assert len(counterpart.names) == len(foreign.LIBRARIES)
+        for name in {name for names in counterpart.names for name in names} - {counterpart.ours}:
+            assert name not in OURS
+            assert (f"use {counterpart.ours}" if counterpart.ours else "leave it out") in foreign.advice(name)
+
+
+def test_a_subclass_may_take_a_foreign_name():
+    class Own(tb.TallyRegressor):
+        def __init__(self, eta=0.3):
+            super().__init__(learning_rate=eta)
+            self.eta = eta
+
+    assert Own(eta=0.2).set_params(eta=0.5).eta == 0.5
