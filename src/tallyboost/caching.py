@@ -1,8 +1,11 @@
-"""A property that is worked out once."""
+"""Values that are worked out once."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
+Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
@@ -20,3 +23,21 @@ class cached_property(Generic[Value]):
             return self  # type: ignore[return-value]
         value = instance.__dict__[self._function.__name__] = self._function(instance)
         return value
+
+
+def cached_for_each(function: Callable[[Key], Value]) -> Callable[[Key], Value]:
+    """Keep each result for as long as its argument lives, to which it must not refer.
+
+    It is kept beside the argument, so copies and pickles start without it. There is no lock for a forked
+    process to find held: at worst, two threads work out the same result.
+    """
+    results: WeakKeyDictionary[Key, Value] = WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def look_up(key: Key) -> Value:
+        try:
+            return results[key]
+        except KeyError:
+            return results.setdefault(key, function(key))
+
+    return look_up

@@ -1,5 +1,6 @@
 """Choosing a back end. Neither Numba nor CuPy is imported before it is needed."""
 
+import functools
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ class DeviceError(RuntimeError):
 
 def open_backend(device: str, n_jobs: int | None, near: Array = None) -> "Backend":
     """Return the back end for `device`. Unless a GPU is named, the one that holds `near` is preferred."""
-    device = _with_environment(device)
+    device = with_environment(device)
     if device != "cpu":
         index = int(device[5:]) if ":" in device else near.device.id if on_gpu(near) else None
         problem = cuda_problem(index)
@@ -39,17 +40,20 @@ def open_backend(device: str, n_jobs: int | None, near: Array = None) -> "Backen
 
 def planned_device(device: str) -> str:
     """Return the device that a fit would take. One that is named need not be here."""
-    device = _with_environment(device)
+    device = with_environment(device)
     return device if device != "auto" else "cpu" if cuda_problem() else "cuda"
 
 
-def _with_environment(device: str) -> str:
-    if device == "auto":
-        device = os.environ.get("TALLYBOOST_DEVICE") or "auto"
-        try:
-            params.check(device=device)
-        except ValueError as error:
-            raise ValueError(f"the environment variable TALLYBOOST_DEVICE is wrong: {error}") from None
+def with_environment(device: str) -> str:
+    return _checked(named) if device == "auto" and (named := os.environ.get("TALLYBOOST_DEVICE")) else device
+
+
+@functools.cache
+def _checked(device: str) -> str:
+    try:
+        params.check(device=device)
+    except ValueError as error:
+        raise ValueError(f"the environment variable TALLYBOOST_DEVICE is wrong: {error}") from None
     return device
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.collective import Shard
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
-from tallyboost.model.ensemble import Tree, join_trees
+from tallyboost.model.ensemble import Model, Tree, join_trees
 
 _WORTH_TRIMMING = 4 << 20
 
@@ -32,10 +32,16 @@ class Forest:
     values: Array
     outputs: Array
 
+    def scratch_bytes(self, n_rows: int, n_threads: int) -> int:
+        """Return what adding the trees allocates, beyond a copy of the scores."""
+        return 0
+
     def trees(self, first: int, last: int) -> "Forest":
         own = slice(first, last)
-        return replace(
-            self, starts=self.starts[first : last + 1], weights=self.weights[own], outputs=self.outputs[own]
+        if (first, last) == (0, len(self.weights)):
+            return self
+        return Forest(
+            self.starts[first : last + 1], self.weights[own], self.nodes, self.values, self.outputs[own]
         )
 
 
@@ -176,6 +182,10 @@ class Backend(ABC):
 
     def forest_of(self, trees: Sequence[Tree]) -> Forest:
         return Forest(*map(self.asarray, join_trees(trees)))
+
+    def forest_of_model(self, model: Model) -> Forest:
+        arrays = (model.tree_starts, model.tree_weights, model.nodes, model.values, model.tree_outputs)
+        return Forest(*map(self.asarray, arrays))
 
     @abstractmethod
     def ingest(self) -> Ingest: ...

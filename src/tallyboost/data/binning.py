@@ -10,12 +10,12 @@ from tallyboost import paging
 from tallyboost.arrays import Array, beside, namespace, on_gpu, row_ranges, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.convert import Converter
+from tallyboost.data.lookups import Lookups
 from tallyboost.data.reader import Tile, each_tile
 from tallyboost.data.scratch import Room, backend_beside, less_mappings
 from tallyboost.data.table import Table
-from tallyboost.model.schema import BINS, Column, Schema
+from tallyboost.model.schema import Schema
 
-_COLUMNS_PER_STEP = 32
 _CODE_BYTES = 32  # for each row, to make a column's codes and look them up
 _MOST_COPY_BYTES = 64 << 20
 
@@ -58,10 +58,9 @@ class BinnedTable:
 class Binner:
     """Bins tables whose columns are aligned with a schema. It prepares once for any number of them."""
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-        self._converters = [Converter(column) for column in schema.columns]
-        self._cuts: dict[np.dtype, np.ndarray] = {}
+    def __init__(self, schema: Schema, lookups: Lookups | None = None) -> None:
+        self.schema, self._lookups = schema, lookups or Lookups(schema)
+        self._converters = list(map(Converter, schema.columns, self._lookups.levels))
 
     def write(
         self,
@@ -104,9 +103,7 @@ class Binner:
             _put(block, backend, bins[rows], columns)
 
     def _cuts_of(self, tile: Tile) -> np.ndarray:
-        if tile.dtype not in self._cuts:
-            self._cuts[tile.dtype] = _cut_table(self.schema.columns, tile.dtype)
-        return self._cuts[tile.dtype][tile.positions[0] : tile.positions[-1] + 1]
+        return self._lookups.cuts(tile.dtype)[tile.positions[0] : tile.positions[-1] + 1]
 
 
 def beside_kept_columns(tables: Sequence[Table], backend: Backend, scratch: int) -> int:
@@ -134,22 +131,3 @@ def _put(block: Array, backend: Backend, bins: Array, columns: slice | int) -> N
     with beside(bins):
         bins[:, columns] = backend.asarray(block)
     paging.release(bins)
-
-
-def _cut_table(columns: Sequence[Column], dtype: np.dtype) -> np.ndarray:
-    table = np.empty((len(columns), BINS), dtype)
-    for some in row_ranges(len(columns), _COLUMNS_PER_STEP):
-        exact = np.full(table[some].shape, np.inf)
-        for row, column in zip(exact, columns[some], strict=True):
-            row[: len(column.cuts)] = column.cuts
-        table[some] = exact if dtype == exact.dtype else _rounded_down(exact)
-    return table
-
-
-def _rounded_down(cuts: np.ndarray) -> np.ndarray:
-    """Return float32 cuts that are below exactly the same float32 values. `np.nextafter` is slower."""
-    with np.errstate(over="ignore", under="ignore"):
-        rounded = cuts.astype(np.float32)
-    bits = rounded.view(np.int32)
-    bits -= (rounded > cuts) * (bits >> 31 | 1)  # negative floats grow in size as their bits do
-    return rounded

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tallyboost.arrays import Array, namespace
-from tallyboost.caching import cached_property
 from tallyboost.data.columns import (
     Categories,
     Numbers,
@@ -20,8 +19,9 @@ from tallyboost.data.columns import (
     storage,
     typed,
 )
+from tallyboost.data.lookups import Levels
 from tallyboost.data.table import Table
-from tallyboost.model.schema import Column, Level
+from tallyboost.model.schema import Column
 
 HOLDINGS = {Numbers: "numbers", Times: "dates or durations", Categories: "text"}
 _NANOSECONDS = 10**9
@@ -30,8 +30,8 @@ _NANOSECONDS = 10**9
 class Converter:
     """Converts one column, chunk after chunk. What it works out about levels serves the later chunks."""
 
-    def __init__(self, column: Column) -> None:
-        self.column = column
+    def __init__(self, column: Column, levels: Levels | None = None) -> None:
+        self.column, self._levels = column, levels or Levels(column)
         self._last_levels: Sequence[Any] | None = None
         self._last_positions: np.ndarray | None = None
 
@@ -63,24 +63,18 @@ class Converter:
         if not types <= {str, int, float}:  # which are equal to their canonical spelling
             levels = list(map(canonical_level, levels))
             types = set(map(type, levels))
-        dtype = np.float32 if len(self._positions) < 2**24 else np.float64
-        positions = np.fromiter(map(self._positions.get, levels, repeat(np.nan)), dtype, len(levels))
+        dtype = np.float32 if len(self.column.levels) < 2**24 else np.float64
+        positions = np.fromiter(map(self._levels.positions.get, levels, repeat(np.nan)), dtype, len(levels))
         if not levels or not np.isnan(positions).all():
             return positions
         # "7" against 7 is a table read with other types, and would make every value look unseen.
-        is_other_type = not self._is_text & {kind is str for kind in types}
+        is_other_type = not self._levels.is_text & {kind is str for kind in types}
         return None if is_other_type or isinstance(typed(given), Times) else positions
 
-    @cached_property
-    def _positions(self) -> dict[Level, int]:
-        return {level: position for position, level in enumerate(self.column.levels)}
-
-    @cached_property
-    def _is_text(self) -> set[bool]:
-        return {isinstance(level, str) for level in self.column.levels}
-
     def _changed_type(self, table: Table, position: int, values: Values) -> ValueError:
-        before = Times if self.column.kind == "time" else Categories if True in self._is_text else Numbers
+        before = (
+            Times if self.column.kind == "time" else Categories if True in self._levels.is_text else Numbers
+        )
         now = type(narrowed(values) if isinstance(values, Categories) else values)
         return ValueError(
             f"{table.label(position)} held {HOLDINGS[before]} in training, "

@@ -27,6 +27,7 @@ from tallyboost.data.columns import (
 )
 
 _BEYOND_NUMPY = (nw.Int128, nw.UInt128)
+_FEW_ROWS = 2048  # which Python numbers sooner than a library plans its queries
 
 
 def library_of(data: object) -> str:
@@ -41,7 +42,9 @@ def open_frame(data: Any) -> tuple[list[Any], int, Callable[[int], Source]] | No
         if getattr(data, "ndim", 0) != 2:
             return None
         opener = _open_pandas if library == "pandas" else _open_cudf
-        return list(data.columns), len(data), lambda position: opener(data, position)
+        return data.columns.tolist(), len(data), lambda position: opener(data, position)
+    if _is_polars(data):  # wrapping the whole frame takes longer than predicting a row
+        return data.columns, len(data), lambda position: _open_polars(data, position)
     if isinstance(data, getattr(sys.modules.get("pyarrow"), "RecordBatch", ())):
         data = sys.modules["pyarrow"].table(data)
     frame = nw.from_native(data, pass_through=True)
@@ -51,6 +54,35 @@ def open_frame(data: Any) -> tuple[list[Any], int, Callable[[int], Source]] | No
         return None
     names = frame.columns
     return names, len(frame), lambda position: _open_narwhals(frame.get_column(names[position]))
+
+
+def cells_of(frame: Any) -> np.ndarray | None:
+    """Return `(rows, columns)` Python objects, or None unless the frame's library makes them in one call."""
+    if library_of(frame) == "pandas":
+        try:
+            return frame.to_numpy(object)
+        except (ValueError, OverflowError, NotImplementedError):  # a value that Python has no object for
+            return None
+    if not _is_polars(frame):
+        return None
+    polars, kinds = sys.modules["polars"], [dtype.__class__ for dtype in frame.dtypes]
+    text_or_other = (polars.String, polars.Categorical, polars.Enum, polars.Boolean, polars.Null)
+    # Polars panics on a date that Python has no object for, so the cells of other types only stand in.
+    others = {kind for kind in set(kinds) if not (kind.is_numeric() or kind in text_or_other)}
+    if not others:
+        return np.array(frame.rows(), object)
+    columns = zip(frame.get_columns(), kinds, strict=True)
+    return np.array(
+        [[...] * len(frame) if kind in others else own.to_list() for own, kind in columns], object
+    ).T
+
+
+def _is_polars(data: Any) -> bool:
+    return isinstance(data, getattr(sys.modules.get("polars"), "DataFrame", ()))
+
+
+def _open_polars(frame: Any, position: int) -> Source:
+    return _open_narwhals(nw.from_native(frame.to_series(position), series_only=True))
 
 
 def _open_pandas(frame: Any, position: int) -> Source:
@@ -146,6 +178,9 @@ def _from_narwhals(series: Any) -> Values:
         decoded = typed(_from_narwhals(plain))
         return decoded.as_categories() if isinstance(decoded, Numbers) else decoded
     if dtype in (nw.String, nw.Categorical, nw.Enum) and series.null_count() < len(series):
+        if len(series) <= _FEW_ROWS:
+            listed = from_objects(series.to_list())
+            return Categories(listed.codes, listed.levels)
         text = series.cast(nw.String)
         levels = text.drop_nulls().unique().to_list()
         codes = text.fill_null(levels[0]).replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)

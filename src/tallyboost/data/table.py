@@ -22,7 +22,7 @@ from tallyboost.data.columns import (
     storage,
     take,
 )
-from tallyboost.data.frames import library_of, open_frame
+from tallyboost.data.frames import cells_of, library_of, open_frame
 from tallyboost.data.sparse_rows import SparseRows
 from tallyboost.lazy import refuse_lazy
 
@@ -46,6 +46,8 @@ class Table:
     """A frame whose columns are labelled 0, 1, 2 and so on, which count as no names."""
     place: str = ""
     """Which of several tables this is, for errors: " in batch 3"."""
+    cells: Callable[[], np.ndarray | None] = lambda: None
+    """Return the whole table as an array of Python objects, if that is quick for few rows."""
     kept: dict[int, Values] = field(default_factory=dict, init=False)
     """Whole columns that were converted to learn the schema, for as long as there is room until binning."""
     _sources: dict[int, Source] = field(default_factory=dict, init=False)
@@ -94,6 +96,8 @@ class Table:
 
     def aligned(self, names: tuple[str, ...] | None, n_columns: int, name: str, expecter: str) -> "Table":
         """Return the columns of the training table: by name where both sides have names, else by position."""
+        if names is not None and names == self.names:
+            return self
         wanted = names or tuple(map(str, range(n_columns)))
         own = tuple(map(str, range(self.n_columns))) if self.numbered else self.names
         by_name = self.names and (names or set(self.names) & set(wanted))  # no names means 0, 1, ...
@@ -102,11 +106,13 @@ class Table:
             if absent := [column for column in wanted if column not in positions]:
                 listed = ", ".join(map(repr, absent[:10])) + (", ..." if len(absent) > 10 else "")
                 raise ValueError(f"{name} lacks {len(absent)} of the columns seen in training: {listed}")
+            order = [positions[column] for column in wanted]
             return replace(
                 self,
                 n_columns=len(wanted),
                 names=wanted,
-                open_column=lambda position: self.open_column(positions[wanted[position]]),
+                open_column=lambda position: self.open_column(order[position]),
+                cells=lambda: None if (cells := self.cells()) is None else cells[:, order],
             )
         if self.n_columns != len(wanted):
             raise ValueError(
@@ -128,7 +134,7 @@ def open_table(data: Any, name: str) -> Table:
     if isinstance(data, Table):
         return data
     if (frame := open_frame(data)) is not None:
-        return _from_frame(*frame, name, in_gpu_memory=library_of(data) == "cudf")
+        return _from_frame(data, *frame, name)
     return _from_matrix(data, name)
 
 
@@ -142,13 +148,16 @@ def check_shape(n_rows: int, n_columns: int, name: str) -> None:
 
 
 def _from_frame(
-    labels: list[Any], n_rows: int, open_column: Callable[[int], Source], name: str, in_gpu_memory: bool
+    data: Any, labels: list[Any], n_rows: int, open_column: Callable[[int], Source], name: str
 ) -> Table:
     names = None if labels == list(range(len(labels))) else tuple(map(str, labels))
-    if repeated := [column for column, count in Counter(names or ()).items() if count > 1]:
-        raise ValueError(f"{name} has more than one column named {repeated[0]!r}")
-    table = Table(n_rows, len(labels), names, open_column, numbered=names is None)
-    if in_gpu_memory and labels:
+    if names and len(set(names)) < len(names):
+        repeated = next(column for column, count in Counter(names).items() if count > 1)
+        raise ValueError(f"{name} has more than one column named {repeated!r}")
+    table = Table(
+        n_rows, len(labels), names, open_column, numbered=names is None, cells=lambda: cells_of(data)
+    )
+    if labels and library_of(data) == "cudf":
         return replace(table, gpu_array=storage(table.column(0, slice(1))))
     return table
 
@@ -175,8 +184,15 @@ def _from_matrix(data: Any, name: str) -> Table:
         stored = SparseRows(matrix)
         return Table(n_rows, n_columns, None, stored.open_column, stored)
     numbers = matrix if matrix.dtype.kind in "biuf" and not is_masked else None
+    objects = matrix if matrix.dtype.kind in "OU" and not is_masked else None
     return Table(
-        n_rows, n_columns, None, lambda position: open_vector(matrix[:, position]), numbers, gpu_array
+        n_rows,
+        n_columns,
+        None,
+        lambda position: open_vector(matrix[:, position]),
+        numbers,
+        gpu_array,
+        cells=lambda: None if objects is None else objects.astype(object, copy=False),
     )
 
 

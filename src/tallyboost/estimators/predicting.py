@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from tallyboost import params
 from tallyboost.arrays import Array, to_host
 from tallyboost.collective import Shard
-from tallyboost.estimators.prediction import Answer, Predictor
+from tallyboost.estimators.answers import Answer
+from tallyboost.estimators.prediction import Predictor
+from tallyboost.estimators.shortcut import shortcut_for
 from tallyboost.lazy import is_on_cluster
 from tallyboost.model.ensemble import Model
 
@@ -17,12 +20,17 @@ class Predicting(params.Parameters):
     model_: Model
 
     def _predictor(self) -> Predictor:
-        check_is_fitted(self)
+        if not hasattr(self, "model_"):  # the check takes as long as predicting a row
+            check_is_fitted(self)
         resources = {name: getattr(self, name) for name in ("device", "n_jobs", "memory_limit")}
         params.check(**resources)
         return Predictor(self.model_, getattr(self, "classes_", None), type(self).__name__, **resources)
 
     def _predict(self, answer: Answer, X: Any, margin: Any = None) -> Array:
+        if type(X) is np.ndarray and hasattr(self, "model_"):  # the predictor would agree, but later
+            shortcut = shortcut_for(self.model_, self.device, self.n_jobs, self.memory_limit)
+            if shortcut and shortcut.takes_as_floats(X):
+                return shortcut.predict(answer, X, margin, getattr(self, "classes_", None))
         return ask(self._predictor(), answer, X, margin)
 
     def _score(self, answer: Answer, measure: Callable[..., float], X: Any, y: Any, weight: Any) -> float:

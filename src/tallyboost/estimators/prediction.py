@@ -4,24 +4,26 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tallyboost import paging
 from tallyboost.arrays import Array, as_type, to_host
 from tallyboost.backends import DeviceError, backend_of, open_backend
-from tallyboost.backends.protocol import Backend, Forest
+from tallyboost.backends.protocol import Backend
+from tallyboost.caching import cached_property
+from tallyboost.data.binning import Binner
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples
 from tallyboost.data.scratch import least_scratch
+from tallyboost.data.table import Table, as_table
 from tallyboost.data.vectors import check_margin_outputs
+from tallyboost.estimators.answers import Answer, Answers
 from tallyboost.estimators.chunking import Demand
-from tallyboost.losses.objective import Link
+from tallyboost.estimators.shortcut import lookups_of, shortcut_for
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import row_width
-
-Answer: TypeAlias = Literal["values", "probabilities", "labels", "raw", "leaves"]
 
 _SCORE_BYTES = 48  # a float32 score, and the most float64 that it takes at once on its way to any answer
 _HOST_EXTRA, _GPU_EXTRA = 192 << 10, 16 << 10  # NumPy's buffers; the rounding of CuPy's pool
@@ -40,6 +42,10 @@ class Predictor:
 
     def predict(self, answer: Answer, X: Any, margin: Any = None, stay_on_gpu: bool = False) -> Array:
         """The result is on a GPU if `X` is an array there, or with `stay_on_gpu` if the work is."""
+        shortcut = shortcut_for(self.model, self.device, self.n_jobs, self.memory_limit)
+        if shortcut and not (stay_on_gpu or isinstance(X, Dataset)) and shortcut.takes(X := as_table(X)):
+            floats = shortcut.few_rows.floats(X.aligned(*self.model.schema.layout, "X", self.estimator))
+            return shortcut.predict(answer, floats, margin, self.classes)
         return Prediction(self, answer, X, margin, stay_on_gpu=stay_on_gpu).advance(0, self.model.n_trees)
 
     def staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
@@ -52,34 +58,11 @@ class Predictor:
         if answer == "leaves":
             return np.empty((0, self.model.n_trees), np.int32)
         if answer == "labels" and self.classes is not None:
-            return (
-                np.empty((0, n_outputs), np.int64) if self._is_multilabel else np.empty(0, self.classes.dtype)
-            )
+            is_multilabel = Answers(self.model).is_multilabel
+            return np.empty((0, n_outputs), np.int64) if is_multilabel else np.empty(0, self.classes.dtype)
         if answer == "probabilities":
             return np.empty((0, max(n_outputs, 2)))
         return np.empty((0, n_outputs) if n_outputs > 1 else 0)
-
-    @property
-    def _link(self) -> Link:
-        return Link[self.model.link.upper()]
-
-    @property
-    def _is_multilabel(self) -> bool:
-        return self._link is Link.LOGISTIC and self.model.n_outputs > 1
-
-    def _from_raw(self, answer: Answer, backend: Backend, raw: Array, on_device: bool) -> Array:
-        """`raw` is float64 `(rows, outputs)`. Unless `on_device`, labels are looked up on the host."""
-        is_single = raw.shape[1] == 1
-        if answer == "labels" and self.classes is not None:
-            if self._is_multilabel:
-                return (raw > 0).astype(np.int64)
-            positions = (raw[:, 0] > 0).astype(np.int32) if is_single else raw.argmax(axis=1)
-            return backend.asarray(self.classes)[positions] if on_device else self.classes[to_host(positions)]
-        if answer == "probabilities":
-            both = backend.xp.concatenate([-raw, raw], axis=1) if is_single else raw
-            return backend.apply_link(self._link, both)
-        values = raw if answer == "raw" else backend.apply_link(self._link, raw)
-        return values[:, 0] if is_single else values
 
 
 class Prediction:
@@ -105,8 +88,7 @@ class Prediction:
         stay_on_gpu |= examples.gpu_array is not None and not isinstance(X, Dataset)
         self._on_device = stay_on_gpu and self._empty.dtype.kind in "biuf"  # CuPy arrays hold no text
         with backend:
-            arrays = (model.tree_starts, model.tree_weights, model.nodes, model.values, model.tree_outputs)
-            self._forest = Forest(*map(backend.asarray, arrays))
+            self._forest = backend.forest_of_model(model)
             self._base_score = backend.asarray(model.base_score)
             chunking = self._demand(is_staged).chunking(predictor.memory_limit, self._free_bytes)
             self._chunk_rows, self._scratch = chunking.n_rows, chunking.scratch
@@ -140,9 +122,8 @@ class Prediction:
             if (scores := self._kept_scores.get(rows.start)) is None:
                 first, scores = 0, self._zeros(rows)
             backend.add_trees(self._forest.trees(first, last), bins, scores)
-            answer = self._predictor._from_raw(
-                self._answer, backend, self._raw(scores, rows), self._on_device
-            )
+            given = (self._answer, self._raw(scores, rows), self._predictor.classes)
+            answer = Answers(self._predictor.model).from_raw(*given, backend, self._on_device)
         paging.release(bins)
         return answer if self._on_device else to_host(answer)
 
@@ -153,8 +134,15 @@ class Prediction:
             return bins
         schema = self._predictor.model.schema
         bins = self._backend.zeros((rows.stop - rows.start, row_width(schema.n_features)), np.uint8)
-        self._examples.write_features(schema, self._backend, bins, self._scratch, rows)
+        if isinstance(table := self._examples.table, Table):
+            self._binner.write(table, rows, self._backend, bins, {}, self._scratch)
+        else:
+            self._examples.write_features(schema, self._backend, bins, self._scratch, rows)
         return bins
+
+    @cached_property
+    def _binner(self) -> Binner:
+        return Binner(self._predictor.model.schema, lookups_of(self._predictor.model))
 
     def _zeros(self, rows: slice) -> Array:
         return self._backend.zeros((len(self._base_score), rows.stop - rows.start), np.float32)
@@ -174,12 +162,18 @@ class Prediction:
         fixed = _GPU_EXTRA + 8 * model.n_outputs if on_gpu else _HOST_EXTRA
         if not on_gpu and examples.binned and paging.is_mapped(examples.binned.bins):
             fixed += 2 * paging.FOLIO_BYTES
+
+        def least(n_rows: int) -> int:
+            """Binning is over by the time that the trees are added."""
+            binning = least_scratch(n_rows, 0, n_columns, on_gpu) if self._own_bins is None else 0
+            return max(binning, self._forest.scratch_bytes(n_rows, self._backend.threads.size))
+
         return Demand(
             self._n_rows,
             on_gpu,
             fixed,
             width + work + self._empty.itemsize,
-            lambda n_rows: least_scratch(n_rows, 0, n_columns, on_gpu) if self._own_bins is None else 0,
+            least,
             (4 * model.n_outputs, width) if is_staged else (0, 0),
         )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost import foreign
 from tallyboost.arrays import Array, on_gpu, to_host
 from tallyboost.backends import adopt_gpu_array, open_backend
 from tallyboost.data.dataset import Dataset
@@ -72,6 +73,7 @@ def grow_tree(dataset: Dataset, gradient: Any, hessian: Any, **tree_parameters: 
     """
     if not isinstance(dataset, Dataset):
         raise TypeError(f"grow_tree needs a tallyboost.Dataset, not a {type(dataset).__name__}")
+    foreign.check(tree_parameters, _TREE_PARAMETERS, TypeError)
     for name in tree_parameters:
         if name not in _TREE_PARAMETERS:
             raise TypeError(f"grow_tree takes no {name!r}: it takes {', '.join(_TREE_PARAMETERS)}")

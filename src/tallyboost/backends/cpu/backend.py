@@ -10,6 +10,7 @@ from tallyboost import paging
 from tallyboost.arrays import Array, aligned_zeros, on_gpu, read_only, row_ranges, to_host
 from tallyboost.backends.cpu import host, metrics, predict, sampling
 from tallyboost.backends.cpu.buffers import CpuBuffers
+from tallyboost.backends.cpu.forest import WholeForest, whole_forest
 from tallyboost.backends.cpu.ingest import CpuIngest
 from tallyboost.backends.cpu.passes import CpuLossKernels, CpuPairKernels
 from tallyboost.backends.cpu.schedule import CpuTreeKernels, kernel_weights, tasks, tasks_within
@@ -17,6 +18,7 @@ from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
+from tallyboost.model.ensemble import Model
 
 _LEAST_TOUCHED = 4 << 20
 
@@ -76,7 +78,12 @@ class CpuBackend(Backend):
         sizes = (rows.bins.shape[1], self.threads.size, self.page_bytes)
         return CpuTreeKernels(self.threads, work, rows, CpuBuffers(self.zeros, work.plan, *sizes))
 
+    def forest_of_model(self, model: Model) -> WholeForest:
+        return whole_forest(model)
+
     def add_trees(self, forest: Forest, bins: np.ndarray, scores: np.ndarray) -> None:
+        if isinstance(forest, WholeForest) and forest.repays_a_sweep(len(bins)):
+            return forest.add_in_threads(self.threads, read_only(bins), scores)
         # All read-only, so that training and prediction share one compiled kernel.
         trees = (forest.starts, forest.weights, _words(forest), forest.values, forest.outputs)
         arrays = [read_only(array) for array in (*trees, bins)]

@@ -35,6 +35,10 @@ class CpuIngest:
         filled = np.arange(UNLISTED_CAPACITY) < n_found[..., None]
         return [found[:, j][filled[:, j]] for j in range(len(columns))]
 
+    def bin_block(self, block: np.ndarray, cuts: np.ndarray, bins: np.ndarray) -> None:
+        """Bin floats that need no reading, on this thread."""
+        binning.bin_block(read_only(block), cuts, bins, 0)
+
     def bin_table(
         self, table: Blocks, cuts: np.ndarray, bins: np.ndarray, first_column: int, scratch: int
     ) -> None:

@@ -26,7 +26,8 @@ _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
 _SHARED_SOURCES = """
     fixed_point.py hashing.py portable.py losses/objective.py metrics/terms.py model/ensemble.py
     model/schema.py backends/layout.py backends/cpu/jit.py backends/cpu/losses.py backends/cpu/portable.py
-    backends/cpu/sampling.py backends/cpu/histogram.py backends/cpu/buffers.py
+    backends/cpu/sampling.py backends/cpu/histogram.py backends/cpu/buffers.py backends/cpu/predict.py
+    backends/cpu/sweep.py backends/cpu/forest.py
 """
 _PACKAGE = Path(__file__).parents[2]
 _SHARED_TEXT = b"".join((_PACKAGE / name).read_bytes() for name in _SHARED_SOURCES.split())
@@ -61,14 +62,16 @@ def kernel_for_any_layout(function: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     @functools.cache
-    def variant(name: str) -> Any:
+    def variant(dtype: Any, layout: str) -> Any:
         copy = FunctionType(function.__code__, function.__globals__)
-        copy.__qualname__ += f"_{name}"
+        copy.__qualname__ += f"_{dtype}_{layout}"
         return kernel(copy)
 
     def dispatch(array: Any, *rest: Any) -> Any:
-        kind = numba.typeof(array)
-        return variant(f"{kind.dtype}_{kind.layout}")(array, *rest)
+        flags = array.flags  # as `numba.typeof` has it, which takes longer than predicting a row
+        return variant(array.dtype, "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A")(
+            array, *rest
+        )
 
     return dispatch
 
@@ -95,7 +98,7 @@ class _CompileNotice(event.Listener):
 event.register("numba:compile", _CompileNotice())
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+def address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.gep(builder.bitcast(data, cgutils.voidptr_t), [offset])
 
@@ -105,11 +108,11 @@ def prefetch(typing_context: Any, array: Any, byte_offset: Any) -> Any:
     """Start loading a cache line. The address need not be valid."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, *arguments)
+        line = address(context, builder, array, *arguments)
         int32 = cgutils.int32_t
-        declaration = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
+        declaration = ir.FunctionType(ir.VoidType(), [line.type, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, declaration, "llvm.prefetch.p0")
-        builder.call(function, [address, int32(0), int32(3), int32(1)])  # read, keep, data
+        builder.call(function, [line, int32(0), int32(3), int32(1)])  # read, keep, data
 
     return types.void(array, types.uint64), generate
 
@@ -126,10 +129,18 @@ def load_word(typing_context: Any, array: Any, byte_offset: Any) -> Any:
     """Read four bytes at any alignment, as a little-endian uint64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, array, *arguments), cgutils.int32_t.as_pointer())
-        return builder.zext(builder.load(address, align=1), ir.IntType(64))
+        word = builder.bitcast(address(context, builder, array, *arguments), cgutils.int32_t.as_pointer())
+        return builder.zext(builder.load(word, align=1), ir.IntType(64))
 
     return types.uint64(array, types.uint64), generate
+
+
+@intrinsic
+def trailing_zeros(typing_context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.int64), generate
 
 
 @intrinsic
@@ -137,11 +148,11 @@ def add_four(typing_context: Any, totals: Any, total: Any, terms: Any, term: Any
     """Add group number `term` of four int64 to group number `total`, as one vector."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(array_type: Any, array: Any, index: Any) -> Any:
-            byte = _address(context, builder, array_type, array, builder.mul(index, index.type(32)))
+        def group(array_type: Any, array: Any, index: Any) -> Any:
+            byte = address(context, builder, array_type, array, builder.mul(index, index.type(32)))
             return builder.bitcast(byte, ir.VectorType(ir.IntType(64), 4).as_pointer())
 
-        out, added = address(totals, *arguments[:2]), address(terms, *arguments[2:])
+        out, added = group(totals, *arguments[:2]), group(terms, *arguments[2:])
         builder.store(builder.add(builder.load(out, align=8), builder.load(added, align=8)), out, align=8)
 
     return types.void(totals, types.uint64, terms, types.uint64), generate

@@ -1,4 +1,4 @@
-"""Walking trees, for training scores, eval sets and predictions alike."""
+"""Walking one tree after another: for training scores, eval sets, stages and leaves."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _LOOKAHEAD = 32
 
 
 @inline
-def _step(tree: np.ndarray, position: np.uint64, bins: np.ndarray, offset: np.uint64) -> np.uint64:
+def step(tree: np.ndarray, position: np.uint64, bins: np.ndarray, offset: np.uint64) -> np.uint64:
     node = position * np.uint64(NODE_WORDS)
     value = np.uint32(bins[offset + tree[node]])
     word = tree[node + np.uint64(2) + (value >> np.uint64(5))]
@@ -33,8 +33,8 @@ def _at_leaves(tree: np.ndarray, a: np.uint64, b: np.uint64, c: np.uint64, d: np
 
 
 @helper
-def _walk(tree: np.ndarray, bins: np.ndarray, width: np.uint64, positions: np.ndarray) -> None:
-    """Find the leaf of each of the first rows of `bins`.
+def walk(tree: np.ndarray, bins: np.ndarray, width: np.uint64, positions: np.ndarray) -> None:
+    """Take each of the first rows of `bins` from its position to its leaf.
 
     A step is a chain of dependent loads, so eight rows go down side by side, in registers.
     """
@@ -50,14 +50,23 @@ def _walk(tree: np.ndarray, bins: np.ndarray, width: np.uint64, positions: np.nd
         r5 = min(r4 + one, last)
         r6 = min(r5 + one, last)
         r7 = min(r6 + one, last)
-        a = b = c = d = e = f = g = h = np.uint64(0)
+        a, b = np.uint64(positions[r0]), np.uint64(positions[r1])
+        c, d = np.uint64(positions[r2]), np.uint64(positions[r3])
+        e, f = np.uint64(positions[r4]), np.uint64(positions[r5])
+        g, h = np.uint64(positions[r6]), np.uint64(positions[r7])
         while not (_at_leaves(tree, a, b, c, d) and _at_leaves(tree, e, f, g, h)):
-            a, b = _step(tree, a, bins, r0 * width), _step(tree, b, bins, r1 * width)
-            c, d = _step(tree, c, bins, r2 * width), _step(tree, d, bins, r3 * width)
-            e, f = _step(tree, e, bins, r4 * width), _step(tree, f, bins, r5 * width)
-            g, h = _step(tree, g, bins, r6 * width), _step(tree, h, bins, r7 * width)
+            a, b = step(tree, a, bins, r0 * width), step(tree, b, bins, r1 * width)
+            c, d = step(tree, c, bins, r2 * width), step(tree, d, bins, r3 * width)
+            e, f = step(tree, e, bins, r4 * width), step(tree, f, bins, r5 * width)
+            g, h = step(tree, g, bins, r6 * width), step(tree, h, bins, r7 * width)
         positions[r0], positions[r1], positions[r2], positions[r3] = a, b, c, d
         positions[r4], positions[r5], positions[r6], positions[r7] = e, f, g, h
+
+
+@inline
+def clear(positions: np.ndarray) -> None:
+    for i in range(len(positions)):
+        positions[i] = 0
 
 
 @kernel
@@ -77,7 +86,8 @@ def add_trees(
     for first in range(start, stop, _TILE):
         positions, tile = scratch[: min(_TILE, stop - first)], flattened(bins[first:])
         for t in range(len(tree_weights)):
-            _walk(nodes[tree_starts[t] * NODE_WORDS :], tile, np.uint64(bins.shape[1]), positions)
+            clear(positions)
+            walk(nodes[tree_starts[t] * NODE_WORDS :], tile, np.uint64(bins.shape[1]), positions)
             leaves, weight = values[tree_starts[t] :], tree_weights[t]
             for k in range(tree_outputs.shape[1]):
                 if tree_outputs[t, k] == NO_OUTPUT:
@@ -97,7 +107,8 @@ def find_leaves(
     for first in range(start, stop, _TILE):
         positions, tile = scratch[: min(_TILE, stop - first)], flattened(bins[first:])
         for t in range(leaves.shape[1]):
-            _walk(nodes[tree_starts[t] * NODE_WORDS :], tile, np.uint64(bins.shape[1]), positions)
+            clear(positions)
+            walk(nodes[tree_starts[t] * NODE_WORDS :], tile, np.uint64(bins.shape[1]), positions)
             for i in range(len(positions)):
                 leaves[first + i, t] = positions[i]
 

@@ -1,0 +1,74 @@
+"""The tables that binning works out from a schema, each when it is first needed. Threads may share them."""
+
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from tallyboost.arrays import row_ranges
+from tallyboost.caching import cached_property
+from tallyboost.model.schema import BINS, Column, Level, Schema
+
+_COLUMNS_PER_STEP = 32
+_PLAIN_TYPES = {str, int, float, bool, type(None)}
+_EXACT_FLOATS = 2.0**53
+
+
+class Lookups:
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.levels = [Levels(column) for column in schema.columns]
+        self._cuts: dict[np.dtype, np.ndarray] = {}
+
+    def cuts(self, dtype: np.dtype) -> np.ndarray:
+        """Return `(columns, BINS)`, padded with infinity."""
+        if dtype not in self._cuts:
+            self._cuts[dtype] = _cut_table(self.schema.columns, dtype)
+        return self._cuts[dtype]
+
+
+class Levels:
+    """One column's levels, by value."""
+
+    def __init__(self, column: Column) -> None:
+        self.column = column
+
+    @cached_property
+    def positions(self) -> dict[Level, int]:
+        return {level: position for position, level in enumerate(self.column.levels)}
+
+    @cached_property
+    def is_text(self) -> set[bool]:
+        """True if any level is text, and False if any is not."""
+        return {isinstance(level, str) for level in self.column.levels}
+
+    def of_cells(self, cells: list[Any]) -> list[float] | None:
+        """Return each cell's position or NaN, or None unless all are missing or plainly of a level's type."""
+        if not _PLAIN_TYPES.issuperset(map(type, cells)):
+            return None
+        for cell in set(cells):
+            if cell is not None and cell == cell and (type(cell) is str) not in self.is_text:
+                return None
+            if type(cell) is float and abs(cell) >= _EXACT_FLOATS:
+                return None  # it may be an integer that pandas has rounded, to put NaN beside it
+        return list(map(self.positions.get, cells, repeat(np.nan)))
+
+
+def _cut_table(columns: Sequence[Column], dtype: np.dtype) -> np.ndarray:
+    table = np.empty((len(columns), BINS), dtype)
+    for some in row_ranges(len(columns), _COLUMNS_PER_STEP):
+        exact = np.full(table[some].shape, np.inf)
+        for row, column in zip(exact, columns[some], strict=True):
+            row[: len(column.cuts)] = column.cuts
+        table[some] = exact if dtype == exact.dtype else _rounded_down(exact)
+    return table
+
+
+def _rounded_down(cuts: np.ndarray) -> np.ndarray:
+    """Return float32 cuts that are below exactly the same float32 values. `np.nextafter` is slower."""
+    with np.errstate(over="ignore", under="ignore"):
+        rounded = cuts.astype(np.float32)
+    bits = rounded.view(np.int32)
+    bits -= (rounded > cuts) * (bits >> 31 | 1)  # negative floats grow in size as their bits do
+    return rounded

@@ -1,0 +1,116 @@
+"""The short way for few rows on the host: no chunks, no threads and no GPU.
+
+A lone row's walk empties the caches, so each Python call on the way to it costs about a microsecond.
+"""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tallyboost import params, sizes
+from tallyboost.arrays import read_only
+from tallyboost.backends import with_environment
+from tallyboost.caching import cached_for_each, cached_property
+from tallyboost.data.few_rows import FewRows
+from tallyboost.data.lookups import Lookups
+from tallyboost.data.table import Table
+from tallyboost.data.vectors import check_margin_outputs, read_margin
+from tallyboost.estimators.answers import Answer, Answers
+from tallyboost.estimators.chunking import NEGLIGIBLE
+from tallyboost.model.ensemble import Model
+from tallyboost.model.schema import row_width
+
+if TYPE_CHECKING:
+    from tallyboost.backends.cpu.abreast import Abreast
+
+_MOST_COLUMNS = 4096  # beyond which the tables of cuts, at up to 3 KiB for each, are too large to keep
+_MOST_CELLS = 1 << 16  # of input and scores, so that few rows take less than `NEGLIGIBLE`
+_MOST_FRAME_ROWS = 512  # a longer column is quicker to convert in its own library
+_MOST_NANOSECONDS = 1_000_000  # of work, beyond which more threads or a GPU could repay their start
+_LEAST_ROWS = 256  # one sweep, which threads could not share
+
+
+def lookups_of(model: Model) -> Lookups:
+    return _kept_lookups(model) or Lookups(model.schema)
+
+
+def shortcut_for(model: Model, device: Any, n_jobs: Any, memory_limit: Any) -> "Shortcut | None":
+    """Return None if the resources are not valid, name a GPU or are tight, or if the model is too wide."""
+    try:
+        is_allowed = _allow_it(with_environment(device), n_jobs, memory_limit)
+    except (TypeError, ValueError):
+        return None
+    return _kept_shortcut(model) if is_allowed else None
+
+
+@functools.lru_cache(typed=True)
+def _allow_it(device: Any, n_jobs: Any, memory_limit: Any) -> bool:
+    params.check(device=device, n_jobs=n_jobs, memory_limit=memory_limit)
+    return device in ("auto", "cpu") and (sizes.parse(memory_limit) or NEGLIGIBLE) >= NEGLIGIBLE
+
+
+@cached_for_each
+def _kept_lookups(model: Model) -> Lookups | None:
+    return Lookups(model.schema) if len(model.schema.columns) <= _MOST_COLUMNS else None
+
+
+@cached_for_each
+def _kept_shortcut(model: Model) -> "Shortcut | None":
+    lookups = _kept_lookups(model)
+    return None if lookups is None else Shortcut(model, lookups)
+
+
+class Shortcut:
+    """Threads may share it. It holds parts of its model, but not the model, which could then not be freed."""
+
+    def __init__(self, model: Model, lookups: Lookups) -> None:
+        from tallyboost.backends.cpu.backend import CpuBackend  # it imports Numba
+
+        self._backend, self._lookups, self._answers = CpuBackend(n_jobs=1), lookups, Answers(model)
+        self._forest, self._base_score = self._backend.forest_of_model(model), model.base_score
+        self._encodings = list(enumerate(model.schema.encodings, len(model.schema.columns)))
+        self._width, self.few_rows = row_width(model.schema.n_features), FewRows(lookups)
+        self._fitting_rows = _MOST_CELLS // (self._width + model.n_outputs)
+        quick_rows = _MOST_NANOSECONDS // (self._forest.row_cost + 8 * self._width)
+        self._most_rows = min(max(quick_rows, _LEAST_ROWS), self._fitting_rows)
+
+    def takes_as_floats(self, X: np.ndarray) -> bool:
+        return (X.shape[1:], X.dtype) in self.few_rows.ready_forms and 0 < len(X) <= self._most_rows
+
+    def takes(self, table: Table) -> bool:
+        if table.gpu_array is not None:
+            return False
+        if table.matrix is not None:
+            return isinstance(table.matrix, np.ndarray) and table.n_rows <= self._most_rows
+        return table.n_rows <= min(_MOST_FRAME_ROWS, self._fitting_rows, _MOST_CELLS // table.n_columns)
+
+    def predict(
+        self, answer: Answer, floats: np.ndarray, margin: Any, classes: np.ndarray | None
+    ) -> np.ndarray:
+        if margin is not None:
+            margin = read_margin(margin, len(floats), "base_margin")
+            check_margin_outputs(margin, len(self._base_score), "base_margin")
+        floats, cuts = np.ascontiguousarray(floats), self._lookups.cuts(floats.dtype)
+        bins = np.zeros((len(floats), self._width), np.uint8)
+        for feature, encoding in self._encodings:
+            codes = np.fmax(floats[:, encoding.column] + 1, 0)  # 0 for NaN
+            bins[:, feature] = encoding.level_bins[codes.astype(np.intp)]
+        if answer != "leaves" and not self._forest.repays_a_sweep(len(bins)):
+            raw = self._abreast.raw(floats, cuts, bins)
+        else:
+            self._backend.ingest().bin_block(floats, cuts, bins)
+            if answer == "leaves":
+                return self._backend.find_leaves(self._forest, bins)
+            totals = np.zeros((len(bins), len(self._base_score)), np.float32)
+            self._forest.add_to(read_only(bins), totals)
+            raw = totals + self._base_score
+        if margin is not None:
+            raw += margin
+        return self._answers.from_raw(answer, raw, classes, self._backend)
+
+    @cached_property
+    def _abreast(self) -> "Abreast":
+        from tallyboost.backends.cpu.abreast import Abreast
+
+        return Abreast(self._forest, self._base_score)
