@@ -21,6 +21,7 @@ def test_the_generated_pages_are_current(name):
         "docs/outputs.md",
         "docs/losses.md",
         "docs/memory.md",
+        "docs/files.md",
         "docs/checkpoints.md",
         "docs/explaining.md",
     ],

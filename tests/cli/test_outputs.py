@@ -74,7 +74,7 @@ def test_the_last_target_flag_wins(succeeds, frame):
 )
 def test_a_bad_target_is_named_by_its_cell(fails, cell, given, needed):
     Path("data.csv").write_text(f"x,a,b\n1,0,1\n2,,0\n3,{cell},1\n")
-    assert f"column 'a' has '{cell}' in data row 3, but needs {needed}" in fails(f"{TRAIN} {given}")
+    assert f"column 'a' has '{cell}' in line 4, but needs {needed}" in fails(f"{TRAIN} {given}")
 
 
 @pytest.mark.parametrize("name", samples.NAMES)

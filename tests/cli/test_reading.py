@@ -63,7 +63,7 @@ def test_a_file_name_is_taken_literally(name):
     [
         (["007", "7", ""], ["007", "7", None]),
         (["1.5", "NA", "?", "", "-inf", "1e3"], [1.5, np.nan, np.nan, np.nan, -np.inf, 1000]),
-        (["NA", "DE", "#1", '"x|""y""\nz"'], ["NA", "DE", "#1", 'x|"y"\nz']),
+        (["NA", "None", "#1", '"x|""y""\nz"'], [None, "None", "#1", 'x|"y"\nz']),
         (["TRUE", "false", ""], [True, False, None]),
         ([2**62 + 1, "", -3], [2**62 + 1, None, -3]),
         ([2**64 - 1, 0], [2**64 - 1, 0]),
@@ -81,11 +81,9 @@ def test_values(cells, expected):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ([1, 2, "oops"], "column 'a' has 'oops' in data row 3, but needs a plain number"),
-        (["1,5", "2,5"], "'1,5' in data row 1"),
+        ([1, 2, "oops"], "column 'a' has 'oops' in line 4, but needs a plain number"),
         (["$5", "$6"], "use the flag"),
-        (["01/02/2024"], "'01/02/2024' in data row 1, but needs a date"),
-        (["2024-01-31", "2024-02-31"], "'2024-02-31' in data row 2"),
+        (["2024-01-31", "2024-02-31"], "'2024-02-31' in line 3"),
         ([1, 10**30], "fit 64 bits"),
     ],
 )
@@ -100,11 +98,11 @@ def test_unclear_cells_are_refused(cells, message):
         ("", "no header"),
         ("a,b\n", "no data rows"),
         ("a,a\n1,2\n", "more than one column named 'a'"),
-        ("a,b\n1,2\n3,4\n5,6,7\n", "Line: 4"),
-        ("a,b\n1,2\n3\n5,6\n", "Line: 3"),
-        ('a,b\n1,"x\n3,4\n', "unterminated quote"),
-        pytest.param(f"a,b\n1,2\n{'x' * 9_000_000},4\n", "Line: 3", id="long line"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        ("a,b\n1,2\n3,4\n5,6,7\n", "line 4 does not have"),
+        ("a,b\n1,2\n3\n5,6\n", "line 3 does not have"),
+        ('a,b\n1,"x\n3,4\n', "quote that is not closed"),
+        pytest.param(f"a,b\n1,2\n{'x' * 9_000_000},4\n", "line 3 is longer", id="long line"),
+        (b"PK\x03\x04", "workbook"),
         (b"PAR1 cut short", "cannot read file.csv"),
     ],
 )
@@ -132,3 +130,64 @@ def test_a_separator_at_the_end_of_each_line_adds_no_feature(succeeds):
     Path("file.csv").write_text("a,y,\n1,1,\n2,2,\n")
     succeeds("train file.csv --target y --output model --n-estimators 1")
     assert tb.load("model").model_.schema.names == ("a",)
+
+
+def predictions(succeeds, contents, flags=""):
+    Path("new.csv").write_text(contents)
+    printed = succeeds(f"predict model new.csv --output out.csv {flags}")
+    return Path("out.csv").read_text().split()[1:], printed
+
+
+@pytest.mark.parametrize("in_python", [False, True])
+def test_predict_keeps_to_what_training_was_told(succeeds, fails, in_python):
+    rows = [f"0{i % 9 + 1}/0{i % 7 + 1}/2024;{i % 5 + 1},234;{i % 7 + i % 5}\n" for i in range(300)]
+    Path("file.csv").write_text("day;size;y\n" + "".join(rows) + "-;-;0\n")
+    if in_python:
+        dataset = tb.Dataset.from_files("file.csv", "y", day_first=True, decimal=".", missing="-")
+        tb.TallyRegressor(n_estimators=9).fit(dataset).save("model")
+    else:
+        command = "train file.csv --target y --output model --n-estimators 9 --missing=-"
+        assert "Pass --day-first or --month-first" in fails(command)
+        succeeds(f"{command} --day-first --decimal . --valid file.csv")
+    expected, _ = predictions(succeeds, "day,size\n2024-07-01,5234\n,\n2024-01-07,5234\n")
+    assert len(set(expected)) == 3
+    assert predictions(succeeds, "SIZE;Day\n5,234;01/07/2024\n-;-\n5,234;07/01/2024\n")[0] == expected
+    assert predictions(succeeds, "day,size\n07/01/2024,5234\n", "--month-first")[0] == expected[:1]
+    found, printed = predictions(succeeds, "day,size\n07/01/2024,5234\n07/13/2024,1\n")
+    assert found[0] == expected[0]
+    assert "'07/13/2024' in line 3, so it is read with the month first, unlike in training" in printed
+
+
+def test_a_file_without_a_header(succeeds, fails):
+    Path("file.csv").write_text("".join(f"{'ab'[i % 2]}, {i % 2}, ?\n" for i in range(99)) + "a, 0, x\n")
+    command = "train file.csv --target column1 --output model --n-estimators 9"
+    assert "--no-header" in fails(command)
+    succeeds(f"{command} --no-header")
+    for contents in ("a, 1, x\nb, 0, x\n", "1, x\n0, ?\n", "column3,column2\nx,1\nx,0\n"):
+        assert predictions(succeeds, contents)[0] == ["b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("contents", "flags", "n_rows", "told"),
+    [
+        ("a,b\n1,2\n\n,\n3,4\n", "", 3, "read the empty row in line 4 as missing values"),
+        ("a,b\n1,2\n,\n3,4\n", "--skip-empty-rows", 2, ""),
+        ("a,b\n1,2\n,\n,\n", "", 1, "skipped the empty row in line 3 and 1 more"),
+        ("a,b\n1,2\n,\n,\n", "--keep-empty-rows", 3, ""),
+        ("id,a,b\n1,,\n,,\n2,3,4\n", "", 2, "skipped the empty row in line 3"),
+    ],
+)
+def test_predict_tells_what_it_does_with_empty_rows(succeeds, contents, flags, n_rows, told):
+    tb.TallyRegressor(n_estimators=1).fit(pa.table({"a": [1, 2], "b": [3, 4]}), [1, 2]).save("model")
+    found, printed = predictions(succeeds, contents, flags)
+    assert len(found) == n_rows
+    assert told in printed
+
+
+def test_a_word_that_was_a_category_in_training_stays_one(succeeds):
+    X = pa.table({"a": ["NA", "Zürich", None] * 40})
+    model = tb.TallyRegressor(n_estimators=3).fit(X, [0, 1, 2] * 40)
+    model.save("model")
+    found, printed = predictions(succeeds, "a\nNA\nZu\N{COMBINING DIAERESIS}rich\n?\n")
+    assert found == list(map(str, model.predict(X[:3]).tolist()))
+    assert "warning" not in printed

@@ -98,11 +98,11 @@ GOOD = "a,y,w\n" + "1,2,3\n" * 500
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        (GOOD + "oops,2,3\n", "2.csv: column 'a' has 'oops' in data row 501, but needs a plain number"),
-        (GOOD + "1,,3\n" * 400, "2.csv: column 'y' has nothing in data row 501, but needs a target"),
+        (GOOD + "oops,2,3\n", "2.csv: column 'a' has 'oops' in line 502, but needs a plain number"),
+        (GOOD + "1,,3\n" * 400, "2.csv: column 'y' has nothing in line 502, but needs a target"),
         (GOOD + "1,,3\n" * 400, "(400 in all)"),
-        (GOOD + "1,2,-1\n", "2.csv: column 'w' has '-1' in data row 501, but needs a finite weight"),
-        (GOOD + "1,2\n", "cannot read 2.csv: CSV Error on Line: 502"),
+        (GOOD + "1,2,-1\n", "2.csv: column 'w' has '-1' in line 502, but needs a finite weight"),
+        (GOOD + "1,2\n", "2.csv: line 502 does not have the 3 cells"),
         ("b,y,w\n", "2.csv has other columns than 1.csv: it lacks 'a' and adds 'b'"),
         ("", "2.csv has no header"),
     ],
@@ -116,7 +116,7 @@ def test_errors_name_the_file_and_the_cell(second, message):
 
 def test_a_fault_far_into_a_file_is_not_taken_for_its_end():
     Path("file.csv").write_text("a,y\n" + "1.25,2.5\n" * 600_000 + "1,2,3\n")
-    with pytest.raises(ValueError, match="Line: 600002"):
+    with pytest.raises(ValueError, match="line 600002 "):
         tb.Dataset.from_files("file.csv", "y")
 
 

@@ -10,8 +10,9 @@ from tallyboost.cli import errors, flags, outputs, reading
 from tallyboost.cli.writing import TableWriter
 from tallyboost.data.columns import Categories
 from tallyboost.data.files import sources
-from tallyboost.data.files.cells import Cells, ReadAs
+from tallyboost.data.files.cells import Cells
 from tallyboost.data.files.features import Features
+from tallyboost.data.files.parts import ReadAs
 from tallyboost.data.files.table import FileTable, open_table
 from tallyboost.data.table import Table
 from tallyboost.estimators.loading import load

@@ -18,8 +18,9 @@ from tallyboost.data.files import sources
 from tallyboost.data.files.batches import batch_maker, find_targets
 from tallyboost.data.files.cells import Cells
 from tallyboost.data.files.features import Features, guess_kinds
-from tallyboost.data.files.labels import settle_case
-from tallyboost.data.files.table import FileTable, listed, open_table
+from tallyboost.data.files.findings import listed
+from tallyboost.data.files.labels import with_findings
+from tallyboost.data.files.table import FileTable, open_table
 from tallyboost.model.schema import Kind
 
 
@@ -44,9 +45,8 @@ class _Layout:
         """`trained` is the training set's y, if these rows are for validation."""
         found = self.target_cells(table)
         batches = batch_maker(table, Features.of_kinds(table, self.features), found, self.target_kind)
-        examples = settle_case(
-            read_batches(batches, categorical, trained is None, limit), table, found[0], trained
-        )
+        examples = read_batches(batches, categorical, trained is None, limit)
+        examples = with_findings(examples, table, found, trained)
         outputs.tell_of(table)
         return examples
 
@@ -66,13 +66,12 @@ def run(arguments: argparse.Namespace) -> None:
         table = stack.enter_context(open_table(paths, threads, limit, options, arguments.target))
         layout = _guess_layout(table, arguments.target, task, categorical)
         sets = [layout.read(table, categorical, limit)]
-        conventions = table.conventions
         task = task or targets.guess_task(sets[0].target)
         flags.check(values, task)
         targets.check_domain(layout.target_cells(table), sets[0].target, task, values.get("loss"))
         if valid_paths:
             table = stack.enter_context(
-                open_table(valid_paths, threads, limit, options, layout.targets, conventions)
+                open_table(valid_paths, threads, limit, options, layout.targets, sets[0].conventions)
             )
             sets.append(layout.read(table, None, limit, sets[0].target))
             targets.check_domain(layout.target_cells(table), sets[1].target, task, values.get("loss"))
@@ -85,7 +84,6 @@ def run(arguments: argparse.Namespace) -> None:
         train, *valid = map(Unbinned, sets)
         estimator = flags.ESTIMATORS[task](**values)
         estimator.fit(train, eval_set=[(own,) for own in valid])
-        estimator._conventions = conventions
         estimator.save(arguments.output)
         scoring.print_scores(estimator, estimator.best_iteration_)
         print(

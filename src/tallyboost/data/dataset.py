@@ -16,6 +16,7 @@ from tallyboost.data.binning import BinnedTable
 from tallyboost.data.building import build, read_batches
 from tallyboost.data.describe import categorical_positions
 from tallyboost.data.examples import Examples
+from tallyboost.data.files.options import Options
 from tallyboost.data.text_labels import is_fixed_width_text
 from tallyboost.lazy import is_lazy
 
@@ -107,28 +108,27 @@ class Dataset:
         device: str = "auto",
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
+        **reading: Any,
     ) -> Self:
         """Bin Parquet or CSV files in batches: a path, a pattern's matches in sorted order, or a list.
 
         `target` names the column of `y`, or several, and `weight` that of the weights. The other columns are
         the features. Their types are those of `reference`, or else follow from all rows of all files.
         A target that `categorical_features` lists is read as labels, whatever they look like.
+
+        Where a CSV file can be read in two ways, an error or a warning names the keyword that settles it:
+        `header`, `skip_lines`, `separator`, `encoding`, `decimal`, `day_first`, `missing`, `not_missing`,
+        `keep_empty_rows`, `allow_ragged` or `merge_case`. `docs/files.md` describes them.
         """
-        from tallyboost.data.files.datasets import open_batches  # DuckDB is slow to import
+        from tallyboost.data.files.datasets import open_examples  # DuckDB is slow to import
 
         check_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
-        like = None if reference is None else (reference._table.schema, reference._examples.y)
-        opened = open_batches(path_or_glob, target, weight, categorical_features, like, n_jobs, memory_limit)
-        with opened as (make_batches, categorical_features):
-            return cls.from_batches(
-                make_batches,
-                max_bin=max_bin,
-                categorical_features=categorical_features,
-                reference=reference,
-                device=device,
-                n_jobs=n_jobs,
-                memory_limit=memory_limit,
-            )
+        options = Options.of(reading)
+        like = None if reference is None else (reference._table.schema, reference._examples)
+        with open_examples(
+            path_or_glob, target, weight, categorical_features, like, n_jobs, memory_limit, options
+        ) as (read, categorical):
+            return cls._built(read, max_bin, categorical, reference, device, n_jobs, memory_limit)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:

@@ -13,6 +13,7 @@ from tallyboost.collective import Collective, Shard
 from tallyboost.data.batches import Batches
 from tallyboost.data.binning import BinnedTable, Binner, beside_kept_columns
 from tallyboost.data.columns import ALL_ROWS
+from tallyboost.data.files.options import Conventions
 from tallyboost.data.learning import Learner
 from tallyboost.data.parts import Parts
 from tallyboost.data.table import Table, as_table
@@ -33,6 +34,8 @@ class Examples:
     prefix: str = ""
     copies: tuple[str, ...] = ()
     """Which of "y", "weight" and "margin" could not be read in place."""
+    conventions: Conventions | None = None
+    """How the files were read, if the rows came from files."""
     _binners: dict[Schema, Binner] = field(default_factory=dict, init=False, repr=False)
     """Held from one range of rows to the next."""
 
@@ -64,7 +67,7 @@ class Examples:
         )
         given = {"y": y, "weight": weight, "margin": margin}
         copies = (name for name, v in given.items() if v is not None and is_copy(getattr(own, name), v))
-        return replace(own, copies=tuple(copies))
+        return replace(own, copies=tuple(copies), conventions=held.conventions)
 
     @classmethod
     def of_parts(

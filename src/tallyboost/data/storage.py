@@ -17,6 +17,7 @@ from tallyboost.arrays import row_ranges
 from tallyboost.collective import Shard
 from tallyboost.data.binning import BinnedTable
 from tallyboost.data.examples import Examples
+from tallyboost.data.files.options import Conventions
 from tallyboost.data.table import MOST_ROWS
 from tallyboost.data.vectors import read_weight
 from tallyboost.files import replacing
@@ -85,6 +86,7 @@ def _encode(examples: Examples, max_bin: int) -> Iterator[bytes]:
             for name, v in vectors.items()
         },
         "labels": labels,
+        **(examples.conventions or Conventions()).entry(),
     }
     codes = [table.codes[column] for column in sorted(table.codes)]
     present = [vector for vector in vectors.values() if vector is not None]
@@ -112,6 +114,7 @@ def _decode(contents: np.ndarray, name: str) -> tuple[Examples, int]:
         table = _decode_table(header, arrays)
         y, weight, margin = (_decode_vector(header[key], arrays, n_rows) for key in ("y", "weight", "margin"))
         arrays.finish()
+        conventions = Conventions.restore(header)
         y = None if y is None else _checked_target(y, header["labels"])
         if weight is not None:
             require(
@@ -126,7 +129,7 @@ def _decode(contents: np.ndarray, name: str) -> tuple[Examples, int]:
             )
             require(np.isfinite(_extremes(margin)).all(), "its margins are not all finite")
     paging.release(contents)
-    return Examples(table, y, weight, margin, Shard.whole(n_rows)), max_bin
+    return Examples(table, y, weight, margin, Shard.whole(n_rows), conventions=conventions), max_bin
 
 
 def _decode_table(header: dict[str, Any], arrays: Arrays) -> BinnedTable:

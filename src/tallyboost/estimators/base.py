@@ -75,6 +75,7 @@ class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass
             {name: Examples.read(*entry) for name, entry in entries.items()},
             same_table,
         )
+        attributes["_conventions"] = train.conventions
         if "classes_" in attributes and is_fixed_width_text(y):
             attributes["classes_"] = attributes["classes_"].astype(str)
         with announcing(self.verbose), open_backend(self.device, self.n_jobs, train.gpu_array) as backend:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -25,14 +24,13 @@ def describe(estimator: Any) -> dict[str, Any]:
     values["callbacks"] = None  # they are code, and a fit can do without them
     params.check(estimator._declared, **values)
     classes = getattr(estimator, "classes_", None)
-    conventions = conventions_of(estimator)
     return {
         "task": "regression" if classes is None else "classification",
         "parameters": {name: _describe_parameter(value) for name, value in values.items()},
         "evals_result": _as_floats(estimator.evals_result_),
         "device": estimator.device_,
         "classes": None if classes is None else _describe_classes(classes),
-        **({} if conventions == Conventions() else {"reading": asdict(conventions)}),
+        **conventions_of(estimator).entry(),
     }
 
 
@@ -99,7 +97,7 @@ def restore(kinds: Mapping[str, type], model: Model, stored: dict[str, Any]) -> 
     params.check(estimator._declared, **values)
     estimator.model_, estimator.device_ = model, str(stored["device"])
     estimator.evals_result_ = _as_floats(stored["evals_result"])
-    estimator._conventions = Conventions.restore(stored.get("reading"))
+    estimator._conventions = Conventions.restore(stored)
     if stored["task"] == "regression":
         require(model.link != "softmax", "its task does not match its link")
     else:

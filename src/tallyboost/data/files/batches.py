@@ -8,6 +8,8 @@ import numpy as np
 from tallyboost.data.columns import Categories, Numbers, Values
 from tallyboost.data.files.cells import Cells
 from tallyboost.data.files.features import Features
+from tallyboost.data.files.forms import MISSING_AMONG_TEXT
+from tallyboost.data.files.parts import ReadAs
 from tallyboost.data.files.table import FileTable
 from tallyboost.data.table import Table
 from tallyboost.model.schema import Kind
@@ -34,7 +36,7 @@ def batch_maker(
     table: FileTable, features: Features, targets: Sequence[Cells], kind: Kind, weight: Cells | None = None
 ) -> MakeBatches:
     """`y` is `(rows,)` for one target, and else `(rows, targets)` with NaN for what is not known."""
-    weights: list[tuple[Cells, Kind]] = [(weight, "number")] if weight else []
+    weights: list[tuple[Cells, ReadAs]] = [(weight, "number")] if weight else []
     start = table.reader([*((cells, kind) for cells in targets), *weights, *features.wanted])
 
     def make_batches() -> Iterator[Batch]:
@@ -66,6 +68,10 @@ def _only_target(cells: Cells, column: Any, first_row: int, later: Iterator[list
     if (unusable := _unusable(column)).any():
         count = unusable.sum() + sum(_unusable(batch[0]).sum() for batch in later)
         needed = f"a target in every row: fill in or remove such rows ({count:,} in all)"
+        if isinstance(column, Categories):
+            part, row = cells.locate(first_row + int(unusable.argmax()))
+            if (word := part.cell(row)) and word in MISSING_AMONG_TEXT:
+                needed += f". If it is a label, pass {part.source.findings.options.spell(not_missing=word)}"
         refuse_first([cells], unusable, needed, first_row)
     return np.array(column.levels, object)[column.codes] if isinstance(column, Categories) else column.values
 

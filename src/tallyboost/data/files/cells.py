@@ -3,74 +3,26 @@
 Every cell is looked at, not a sample, and one that does not fit is an error that names it.
 """
 
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tallyboost.data.columns import TICKS_PER_SECOND, Categories, Times, Values
-from tallyboost.data.files import forms
-from tallyboost.data.files.forms import FORM_BITS, MISFITS, Form
-from tallyboost.data.files.sources import Source
+from tallyboost.data.files import forms, notation
+from tallyboost.data.files.forms import MISFITS, Form
+from tallyboost.data.files.parts import FLOAT_TYPES, NUMBER_TYPES, Part, ReadAs, count_forms
 from tallyboost.model.schema import Kind, Level
 
-ReadAs: TypeAlias = Kind | Literal["verbatim"]
-"""Verbatim is each cell's own text, in which no word means a missing value."""
-
-_INTEGER_TYPES = ("tinyint", "smallint", "integer", "bigint")
-_FLOAT_TYPES = ("float", "double")
-_NUMBER_TYPES = ("boolean", *_FLOAT_TYPES, *_INTEGER_TYPES, *(f"u{name}" for name in _INTEGER_TYPES))
 _WIDE_NUMBER_TYPES = ("decimal", "hugeint", "uhugeint")
 """These go by way of text, as DuckDB would round them to floats."""
-_TIME_TYPES = ("date", "timestamp", "interval")
 _NESTED_TYPES = ("list", "array", "struct", "tuple", "map", "union")
 _A_NUMBER = "a plain number such as 1234.5"
 _A_DATE = "a date such as 2024-12-31 or 2024-12-31 23:59:00"
 _KINDS_IN_WORDS = {"number": "numbers", "time": "dates or durations", "category": "text"}
-
-
-@dataclass(frozen=True)
-class Part:
-    """A column's cells in one file."""
-
-    source: Source
-    position: int
-
-    @property
-    def stored_as(self) -> str:
-        return self.source.types[self.position]
-
-    @property
-    def field(self) -> str:
-        return f"c{self.position}"
-
-    @property
-    def text(self) -> str:
-        return f"{self.field}::VARCHAR"
-
-    def stores(self, kind: ReadAs) -> bool:
-        """Tell whether it can be read as `kind` without a look at its text."""
-        if kind == "time":
-            return self.stored_as.startswith(_TIME_TYPES)
-        return kind != "number" or self.stored_as in _NUMBER_TYPES
-
-    def cast(self, type_name: str) -> str:
-        if self.stored_as in _NUMBER_TYPES and type_name != "TIMESTAMPTZ":
-            return f"{self.field}::{type_name}"
-        # Trimming is slow, and few cells need it.
-        casts = (f"try_cast({text} AS {type_name})" for text in (self.text, forms.trimmed(self.text)))
-        return f"coalesce({', '.join(casts)})"
-
-    def refusal(self, row: int, needed: str) -> ValueError:
-        text = self.source.cell(self.position, row)
-        found = repr(text[:60]) if text else "nothing"
-        return ValueError(f"{self.label} has {found} in data row {row + 1:,}, but needs {needed}")
-
-    @property
-    def label(self) -> str:
-        return f"{self.source.path}: column {self.source.names[self.position]!r}"
+_FEW = 0.02
+"""Up to this share, leading zeros among integers may be slips rather than the mark of a code."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +30,8 @@ class Reading:
     """The SQL for a column in each file, and what turns its result into values."""
 
     expressions: list[str]
-    finish: Callable[[Any, Source], Values] = lambda values, _: values
+    finish: Callable[[Any, int], Values] = lambda values, _: values
+    """Its second argument is the file's position."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +45,7 @@ class Cells:
         found = [([part], _stored_kind(part)) for part in self.parts if part.source.typed]
         found += [(untyped, _kind_of_text(untyped, remedy))] if untyped else []
         if len({kind for _, kind in found}) > 1:  # the type of a part without values says nothing
-            found = [(parts, kind) for parts, kind in found if _forms(parts)] or found[:1]
+            found = [(parts, kind) for parts, kind in found if count_forms(parts)] or found[:1]
         (first, *_), kind = found[0]
         for (part, *_), other in found:
             if other != kind:
@@ -107,57 +60,85 @@ class Cells:
         if all(part.source.typed for part in self.parts):
             kinds = [_stored_kind(part) for part in self.parts]
             others = [part for part, kind in zip(self.parts, kinds, strict=True) if kind != "number"]
-            return "category" if "number" not in kinds or _forms(others) else "number"
-        found = set(_forms(self.parts))
+            return "category" if "number" not in kinds or count_forms(others) else "number"
+        found = set(count_forms(self.parts))
         is_integer = found == {Form.INTEGER} and _integer_type(self.parts)
         return "number" if is_integer or found == {Form.BOOLEAN} else "category"
 
     def reading(self, kind: ReadAs) -> Reading:
         if kind == "number":
-            type_name = self._number_type()
-            return Reading([part.cast(type_name) for part in self.parts])
+            return Reading(self._numbers())
         if kind == "time":
             return self._times()
-        if kind in ("category", "verbatim"):
-            return Reading([part.text for part in self.parts], _tidied)
+        if kind == "category":
+            return Reading([part.text for part in self.parts], self._categories)
+        if kind == "verbatim":
+            return Reading([f"c{part.position}::VARCHAR" for part in self.parts], self._trimmed)
         return Reading(["NULL::FLOAT"] * len(self.parts))
 
-    def refusal(self, row: int, needed: str) -> ValueError:
+    def locate(self, row: int) -> tuple[Part, int]:
         """`row` counts through all files, which have been read up to there."""
         for part in self.parts:
             if part.source.n_rows is None or row < part.source.n_rows:
                 break
             row -= part.source.n_rows
-        return part.refusal(row, needed)
+        return part, row
 
     def describe(self, row: int) -> str:
-        return str(self.refusal(row, "")).removesuffix(", but needs ")
+        part, own = self.locate(row)
+        return part.describe(own)
 
-    def _number_type(self) -> str:
+    def refusal(self, row: int, needed: str) -> ValueError:
+        return ValueError(f"{self.describe(row)}, but needs {needed}")
+
+    def _numbers(self) -> list[str]:
         stored = {part.stored_as for part in self.parts}
         if len(stored) == 1 and self.parts[0].stores("number"):
-            return stored.pop()
-        others = [part for part in self.parts if part.stored_as not in _FLOAT_TYPES]
-        has_floats, found = len(others) < len(self.parts), set(_forms(others))
+            return [part.field for part in self.parts]
+        others = [part for part in self.parts if part.stored_as not in FLOAT_TYPES]
+        has_floats, found = len(others) < len(self.parts), set(count_forms(others))
         if found == {Form.BOOLEAN} and not has_floats:
-            return "BOOLEAN"
+            return [part.cast("BOOLEAN") for part in self.parts]
         _require(others, forms.NUMBERS, _A_NUMBER)
-        if has_floats or Form.DECIMAL in found:
-            return "DOUBLE"
+        floats = notation.numbers(self.parts)  # also for integers, which may be fractions in a later file
+        if has_floats or found & forms.FLOATS:
+            return floats
         if (type_name := _integer_type(others)) is None:
-            _require_fit(others, "BIGINT", "integers that fit 64 bits, unless it is read as categories")
-        return type_name or "BIGINT"
+            _refuse_wide_integer(others)
+        return [part.cast(type_name or "BIGINT") for part in self.parts]
 
     def _times(self) -> Reading:
-        texts = [part for part in self.parts if not part.stores("time")]
-        _require(texts, {Form.DATE}, _A_DATE)
-        _require_fit(texts, "TIMESTAMPTZ", _A_DATE)
+        _require([part for part in self.parts if not part.stores("time")], forms.DATES, _A_DATE)
         unit = "ns" if any(part.stored_as.endswith("_ns") for part in self.parts) else "us"
-        moments = [part.field if part.stores("time") else part.cast("TIMESTAMPTZ") for part in self.parts]
         return Reading(
-            [f"epoch_{unit}({moment})" for moment in moments],
-            lambda ticks, _: Times(ticks, TICKS_PER_SECOND[unit]),
+            notation.times(self.parts, unit), lambda ticks, _: Times(ticks, TICKS_PER_SECOND[unit])
         )
+
+    def _trimmed(self, column: Categories, file: int) -> Categories:
+        if self.parts[file].source.typed:
+            return column
+        return respelled(column, [level.strip(forms.SPACES) or None for level in column.levels])
+
+    def _categories(self, column: Categories, file: int) -> Categories:
+        source = self.parts[file].source
+        if source.typed:
+            return column
+        findings, levels = source.findings, list(map(tidied, column.levels))
+        missing = {""} | (forms.MISSING_AMONG_TEXT.intersection(levels) - findings.not_missing)
+        if "NA" in missing and _mostly([p for p in self.parts if not p.source.typed], {Form.CODE}):
+            missing.remove("NA")
+            findings.warn(
+                f"column {self.name!r} has codes of two capitals, so 'NA' is taken for one, as for Namibia. "
+                f"If it means a missing value, pass {findings.options.spell(missing='NA')}"
+            )
+        for word in sorted(missing - {""}):
+            findings.note(f"{word!r} among text is a missing value", self.name)
+        return respelled(column, [None if level in missing else level for level in levels])
+
+
+def tidied(text: str) -> str:
+    """Undo what saving may have done to a cell."""
+    return text.strip(forms.SPACES).replace("\r\n", "\n")
 
 
 def respelled(column: Categories, spellings: Sequence[Level | None]) -> Categories:
@@ -168,66 +149,70 @@ def respelled(column: Categories, spellings: Sequence[Level | None]) -> Categori
     return Categories(column.look_up(codes, -1), levels)
 
 
-def _tidied(column: Categories, source: Source) -> Categories:
-    if source.typed:
-        return column
-    return respelled(column, [level.strip(forms.SPACES) or None for level in column.levels])
-
-
 def _stored_kind(part: Part) -> Kind:
     if part.stored_as in _NESTED_TYPES:
         raise ValueError(f"{part.label} is a {part.stored_as}: flatten or remove it")
-    is_number = part.stored_as in (*_NUMBER_TYPES, *_WIDE_NUMBER_TYPES)
+    is_number = part.stored_as in (*NUMBER_TYPES, *_WIDE_NUMBER_TYPES)
     return "number" if is_number else "time" if part.stores("time") else "category"
 
 
 def _kind_of_text(parts: Sequence[Part], remedy: str) -> Kind:
-    counts = _forms(parts)
+    counts = count_forms(parts)
     found = set(counts)
-
-    def mostly(wanted: Collection[Form]) -> bool:
-        return 2 * sum(counts[form] for form in wanted) > counts.total()
 
     if not found:
         return "empty"
-    if Form.PADDED in found and Form.DECIMAL not in found:
+    if Form.PADDED in found and not found & forms.FLOATS:
+        if counts[Form.PADDED] <= max(_FEW * counts[Form.INTEGER], 1) < counts[Form.INTEGER]:
+            _warn_of_padding(parts)
         return "category"
     if found <= forms.NUMBERS or found == {Form.BOOLEAN}:
         return "number"
-    if found == {Form.DATE}:
+    if found <= forms.DATES:
         return "time"
-    if mostly({*forms.NUMBERS, Form.UNCLEAR_NUMBER}):
-        _require(parts, forms.NUMBERS, f"{_A_NUMBER}. Correct it, or {remedy}")
-    if mostly({Form.DATE, Form.UNCLEAR_DATE}):
-        _require(parts, {Form.DATE}, f"{_A_DATE}. Correct it, or {remedy}")
+    if _mostly(parts, {*forms.NUMBERS, Form.UNCLEAR_NUMBER}):
+        _require(parts, forms.NUMBERS, _A_NUMBER, remedy)
+    if _mostly(parts, {*forms.DATES, Form.UNCLEAR_DATE}):
+        _require(parts, forms.DATES, _A_DATE, remedy)
     return "category"
 
 
-def _forms(parts: Sequence[Part]) -> Counter[Form]:
-    """Count the values that are present, by form."""
-    counts: Counter[Form] = Counter()
-    for part in parts:
-        for code, (count, _) in part.source.census(part.position).items():
-            counts[Form(code & FORM_BITS)] += count
-    del counts[Form.MISSING]
-    return counts
+def _mostly(parts: Sequence[Part], wanted: Collection[Form]) -> bool:
+    counts = count_forms(parts)
+    return 2 * sum(counts[form] for form in wanted) > counts.total()
+
+
+def _warn_of_padding(parts: Sequence[Part]) -> None:
+    part, row = next((part, row) for part in parts if (row := part.first_of({Form.PADDED})) is not None)
+    part.source.findings.warn(
+        f"{part.describe(row)}, so it is read as categories. If it holds numbers, remove the leading zeros"
+    )
 
 
 def _integer_type(parts: Sequence[Part]) -> str | None:
     codes = [code for part in parts for code in part.source.census(part.position)]
-    return next((name for name in ("BIGINT", "UBIGINT") if not any(c & MISFITS[name] for c in codes)), None)
+    return next((name for name, bit in MISFITS.items() if not any(code & bit for code in codes)), None)
 
 
-def _require(parts: Sequence[Part], allowed: Collection[Form], needed: str) -> None:
-    _refuse_first(parts, lambda code: code & FORM_BITS not in (Form.MISSING, *allowed), needed)
-
-
-def _require_fit(parts: Sequence[Part], type_name: str, needed: str) -> None:
-    _refuse_first(parts, lambda code: bool(code & MISFITS[type_name]), needed)
-
-
-def _refuse_first(parts: Sequence[Part], is_stray: Callable[[int], bool], needed: str) -> None:
+def _refuse_wide_integer(parts: Sequence[Part]) -> None:
     for part in parts:
         census = part.source.census(part.position)
-        if strays := [first for code, (_, first) in census.items() if is_stray(code)]:
-            raise part.refusal(min(strays), needed)
+        if rows := [first for code, (_, first) in census.items() if code & MISFITS["BIGINT"]]:
+            raise part.refusal(min(rows), "integers that fit 64 bits, unless it is read as categories")
+
+
+def _require(parts: Sequence[Part], allowed: set[Form], needed: str, remedy: str = "") -> None:
+    strays = set(Form) - allowed - {Form.MISSING}
+    for part in parts:
+        if (row := part.first_of(strays)) is None:
+            continue
+        n_strays = sum(count for form, count in count_forms(parts).items() if form in strays)
+        others = f" ({n_strays:,} cells are not)" if n_strays > 1 else ""
+        if allowed == forms.DATES and row == part.first_of(forms.NUMBERS):
+            advice = "If that is a spreadsheet's serial number, format the column as dates and save it again"
+        elif row == part.first_of({Form.WORD, Form.CODE}) or n_strays == 1:
+            declaring = part.source.findings.options.spell(missing=part.cell(row)[:60])
+            advice = f"Correct it, or pass {declaring} if it means a missing value"
+        else:
+            advice = "Correct it"
+        raise part.refusal(row, f"{needed}{others}. {advice}" + (f", or {remedy}" if remedy else ""))

@@ -59,7 +59,5 @@ def location(path: Path) -> str:
 
 def _cause(error: Exception) -> str:
     """Leave out DuckDB's advice, which names options that we do not have."""
-    if "state machine reached an invalid state" in str(error):
-        return "it is not well-formed CSV. Look for mixed line ends (LF and CRLF) or a stray quote"
     cause = re.split(r"\n\s*(?:Possible |LINE \d|file = )", str(error))[0].split(" Error: ", 1)[-1]
     return "; ".join(line[:200] for line in cause.splitlines() if line.strip())

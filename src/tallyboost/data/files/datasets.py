@@ -1,35 +1,42 @@
-"""From the arguments of `Dataset.from_files` to those of `Dataset.from_batches`."""
+"""From the arguments of `Dataset.from_files` to checked rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
+from tallyboost.data.building import read_batches
 from tallyboost.data.describe import categorical_positions
+from tallyboost.data.examples import Examples
 from tallyboost.data.files import sources
-from tallyboost.data.files.batches import MakeBatches, batch_maker, find_targets, guess_target_kind
+from tallyboost.data.files.batches import batch_maker, find_targets, guess_target_kind
 from tallyboost.data.files.cells import Cells
 from tallyboost.data.files.features import Features, guess_kinds
+from tallyboost.data.files.labels import with_findings
+from tallyboost.data.files.options import Options
 from tallyboost.data.files.table import open_table
 from tallyboost.model.schema import Kind, Schema
 
 
 @contextmanager
-def open_batches(
+def open_examples(
     given: sources.Location | Iterable[sources.Location],
     target: str | Sequence[str] | None,
     weight: str | None,
     categorical_features: Sequence[str | int] | None,
-    like: tuple[Schema, np.ndarray | None] | None,
+    like: tuple[Schema, Examples] | None,
     n_jobs: int | None,
     memory_limit: int | str | None,
-) -> Iterator[tuple[MakeBatches, list[int]]]:
-    """Yield the batches, and their categorical columns. `like` is a reference's schema and `y`."""
-    schema, reference_y = like or (None, None)
+    options: Options,
+) -> Iterator[tuple[Callable[[], Examples], list[int]]]:
+    """Yield what reads the rows, and their categorical columns. `like` is a reference's schema and rows."""
+    schema, reference_y, trained = (like[0], like[1].y, like[1].conventions) if like else (None, None, None)
     target_names = _target_names(target)
     if not isinstance(weight, str | None):
         raise TypeError(f"weight must be the name of a column, not {type(weight).__name__}")
-    with open_table(sources.find(given), n_jobs, memory_limit) as table:
+    expected = target_names or (schema and schema.names) or ()
+    with open_table(sources.find(given), n_jobs, memory_limit, options, expected, trained) as table:
         targets = find_targets(table, target_names)
         weights = None if weight is None else table.find(weight)
         taken = [cells.name for cells in (*targets, weights) if cells]
@@ -44,7 +51,15 @@ def open_batches(
             features = Features.of_kinds(table, kinds)
         kind = _target_kind(targets, len(of_features) < len(entries), reference_y)
         positions = [position for position, name in enumerate(features.names) if name in categorical]
-        yield batch_maker(table, features, targets, kind, weights), positions
+        make_batches = batch_maker(table, features, targets, kind, weights)
+
+        def read() -> Examples:
+            examples = read_batches(make_batches, positions, like is None, memory_limit)
+            return with_findings(examples, table, targets, reference_y)
+
+        yield read, positions
+    for warning in table.warnings:
+        warnings.warn(warning, stacklevel=4)  # past contextlib, to the caller of `from_files`
 
 
 def _target_names(target: str | Sequence[str] | None) -> list[str]:

@@ -1,43 +1,164 @@
-"""How a CSV file is written, and so how DuckDB must read it."""
+"""What a CSV file's first rows tell: its separator, and where its table starts."""
 
-import csv
-import gzip
-from pathlib import Path
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median_low
 
-from tallyboost.data.files.database import location, quoted
+from tallyboost import limits
+from tallyboost.data.files.findings import Findings
+from tallyboost.data.files.forms import MISSING_AMONG_NUMBERS
+from tallyboost.data.files.text import Record, Text
 
 UNNAMED = "Unnamed: "
 """With its position, the name of a column whose header is blank, as in pandas."""
 
-_SEPARATORS = ",;\t|"
-_GZIP = b"\x1f\x8b"
+_SEPARATORS = "\t;|,"
+"""In a tie the comma loses, as it may be a decimal mark."""
+_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 300_000
+_NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[-+.,:/ \deETZ]*")
 
 
-def describe(path: Path, start: bytes) -> tuple[list[str], str]:
-    """Given a file's first bytes, return its columns' names, and SQL for their text as `c0`, `c1`, ..."""
-    zipped = start.startswith(_GZIP)
-    # DuckDB's sniffer is off: it takes every row above a ragged one for a title, and drops them all.
-    separator, names = max(
-        ((separator, _first_row(path, zipped, separator)) for separator in _SEPARATORS),
-        key=lambda candidate: len(candidate[1]),
-    )
-    if not names:
-        raise ValueError(f"{path} has no header: its first line must name the columns")
-    columns = ", ".join(f"c{position}: 'VARCHAR'" for position in range(len(names)))
-    # A smaller buffer_size would save memory, but DuckDB drops a last line that is longer than its buffer.
-    rows = f"""read_csv(
-        {location(path)}, delim = {quoted(separator)}, columns = {{{columns}}},
-        compression = '{"gzip" if zipped else "none"}', header = true, quote = '"', escape = '"',
-        auto_detect = false, strict_mode = true, hive_partitioning = false
-    )"""
-    return [name.strip() or f"{UNNAMED}{position}" for position, name in enumerate(names)], rows
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    first: Record
+    """The header, or else the first row of data."""
+    has_header: bool
+
+    @property
+    def names(self) -> list[str]:
+        if not self.has_header:
+            return [f"column{position + 1}" for position in range(len(self.first.cells))]
+        return [name.strip() or f"{UNNAMED}{position}" for position, name in enumerate(self.first.cells)]
 
 
-def _first_row(path: Path, zipped: bool, separator: str) -> list[str]:
+def folded(name: str) -> str:
+    """Return what is left of a name without its letter case, and the form of its accents and spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def sniff(text: Text, expected: Sequence[str], findings: Findings) -> Dialect:
+    """`expected` has names that the header should hold.
+
+    DuckDB's sniffer would take every row above a ragged one for a title, and drop them all.
+    """
+    options, wanted = findings.options, set(map(folded, expected))
+    skip, separators = options.skip_lines or 0, options.separator or _SEPARATORS
+    opening = next(text.records("\x1f", skip, strict=False), Record(0, []))
+    if stated := re.fullmatch(r'sep=([^"])\1*', "".join(opening.cells), re.ASCII | re.IGNORECASE):
+        skip, separators = skip + 1, options.separator or stated[1]  # Excel's convention
+    samples = {separator: _sample(text, separator, skip) for separator in separators}
+    separator = max(samples, key=lambda separator: _fit(samples[separator], wanted))
+    if not (rows := samples[separator]):
+        next(text.records(separator, skip), None)  # for the error that cut the sample short, if any
+        raise ValueError(f"{text.path} has no header and no rows" + (f" below line {skip}" if skip else ""))
+
+    is_named = any(_holds(row, wanted) for row in rows)
+    has_header = (findings.trained.header or is_named) if options.header is None else options.header
+    start = 0 if options.skip_lines is not None else _start(rows, wanted, has_header, findings)
+    first = rows[start]
+    limits.check(len(first.cells), limits.MOST_FILE_COLUMNS, str(text.path), "columns")
+    if (
+        has_header
+        and not options.header
+        and (position := _sign_of_data(rows[start:], wanted, findings)) is not None
+    ):
+        raise ValueError(
+            f"{text.path} seems to have no header: line {first.line} looks like data, with "
+            f"{first.cells[position].strip()[:60]!r} in column {position + 1}. "
+            f"Pass {options.spell(header=False)} to name the columns column1 to column{len(first.cells)}, "
+            f"or {options.spell(header=True)} if that line does name them"
+        )
+    if start:
+        findings.note(f"took what is above line {first.line} for a title", str(text.path))
+    if doubtful := [row for row in rows[:start] if not has_header or row.n_filled >= first.n_filled]:
+        findings.warn(
+            f"{text.path}: line {doubtful[0].line} is taken for a title, and not read. "
+            f"To start the table there, pass {options.spell(skip_lines=doubtful[0].line - 1)}"
+        )
+    return Dialect(separator, first, has_header)
+
+
+def _sample(text: Text, separator: str, skip: int) -> list[Record]:
+    rows: list[Record] = []
+    n_cells = 0
     try:
-        with (gzip.open if zipped else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
-            return next(csv.reader(file, delimiter=separator, skipinitialspace=True), [])
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is neither Parquet nor UTF-8 text: save it as CSV in UTF-8") from None
-    except csv.Error:  # a field without end: this is not the separator
-        return []
+        for record in text.records(separator, skip, strict=False):
+            rows += [record] if any(map(str.strip, record.cells)) else []
+            n_cells += len(record.cells) + sum(map(len, record.cells)) // 16
+            if len(rows) == _SAMPLE_ROWS or n_cells > _SAMPLE_CELLS:
+                break
+    except ValueError:  # with the right separator, reading the rows will meet it again
+        pass
+    return rows
+
+
+def _holds(row: Record, wanted: set[str]) -> bool:
+    return 2 * len(wanted.intersection(map(folded, row.cells))) > len(wanted)
+
+
+def _fit(rows: Sequence[Record], wanted: set[str]) -> tuple[int, ...]:
+    """Return how well a separator splits the sample. Greater is better."""
+    if not rows:
+        return ()
+    widths = Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda width: (widths[width], width))
+    header = next((row for row in rows if _holds(row, wanted)), None)
+    is_table = width > 1 or len((header or rows[0]).cells) > 1
+    # A lone name above 1,5 and 2,5 is one column, unless the comma also splits the name's line.
+    if (
+        header
+        and len(header.cells) == 1
+        and not any(len(row.cells) > 1 and _holds(row, wanted) for row in rows)
+    ):
+        is_table = False
+    return (
+        header is not None,
+        is_table,
+        widths[width],
+        width == len(rows[0].cells),
+        width * (header is not None),
+    )
+
+
+def _start(rows: Sequence[Record], wanted: set[str], has_header: bool, findings: Findings) -> int:
+    """Return the position of the first row that is no title."""
+    usual = median_low(row.n_filled for row in rows[len(rows) // 2 :])
+    if not has_header:
+        return next(i for i, row in enumerate(rows) if len(row.cells) > 1 or usual == 1)
+    wide = [i for i, row in enumerate(rows) if 2 * row.n_filled > usual and len(row.cells) >= usual]
+    named = [i for i, row in enumerate(rows) if _holds(row, wanted)]
+    for i in [i for i in named if i in wide][:1] + named[:1]:
+        if i <= wide[0] or _sign_of_data(rows[i:], set(), findings) is None:
+            return i
+    # A header that lacks a name is better called ragged than absent.
+    is_short = (
+        wide[0]
+        and rows[wide[0] - 1].n_filled > 1
+        and _sign_of_data(rows[wide[0] :], set(), findings) is not None
+    )
+    return wide[0] - 1 if is_short else wide[0]
+
+
+def _sign_of_data(rows: Sequence[Record], wanted: set[str], findings: Findings) -> int | None:
+    """Return the position of a cell that makes the first row look like the others, if it does."""
+    names = [cell.strip() for cell in rows[0].cells]
+    below = [row.cells for row in rows[1:] if len(row.cells) >= len(names) and row.cells != rows[0].cells]
+    missing, signs = findings.missing, []
+    for position, name in enumerate(names):
+        if _NUMBER_OR_DATE.fullmatch(name):
+            signs.append(position)
+        elif name.lower() not in MISSING_AMONG_NUMBERS and name not in missing:
+            cells = [cell for row in below if (cell := row[position].strip())]
+            if name in cells:
+                signs.append(position)
+            elif 2 * sum(1 for cell in cells if _NUMBER_OR_DATE.fullmatch(cell)) > len(cells):
+                return None  # a word above numbers
+    if _holds(rows[0], wanted) and (len(wanted) > 1 or wanted.isdisjoint(folded(names[i]) for i in signs)):
+        return None
+    # pandas numbers the columns of an array from 0.
+    is_numbered = [names[i] for i in signs] == list(map(str, range(len(signs)))) and len(signs) > 1
+    return signs[0] if signs and not is_numbered else None

@@ -1,15 +1,19 @@
 """The columns of some files that make up `X`."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tallyboost.data.columns import Categories, Values, storage
-from tallyboost.data.files.cells import Cells, respelled
-from tallyboost.data.files.dialect import UNNAMED
-from tallyboost.data.files.table import FileTable, listed
+from tallyboost.data.files.cells import Cells, respelled, tidied
+from tallyboost.data.files.dialect import UNNAMED, folded
+from tallyboost.data.files.findings import listed
+from tallyboost.data.files.forms import MISSING_AMONG_TEXT
+from tallyboost.data.files.parts import ReadAs
+from tallyboost.data.files.table import FileTable
 from tallyboost.data.table import Table
 from tallyboost.model.schema import Column, Kind, Level, Schema
 
@@ -17,9 +21,9 @@ from tallyboost.model.schema import Column, Kind, Level, Schema
 @dataclass
 class Features:
     names: tuple[str, ...]
-    wanted: list[tuple[Cells, Kind]]
-    spellings: dict[int, dict[str, Level]] = field(default_factory=dict)
-    """For columns of text that training has seen: the level that each text stands for."""
+    wanted: list[tuple[Cells, ReadAs]]
+    spellings: dict[int, dict[str, Level | None]] = field(default_factory=dict)
+    """For columns of text that training has seen: the level that each text stands for, if any."""
     n_unseen: Counter[int] = field(default_factory=Counter)
     """For those columns: how many of the cells read so far had any other text."""
     first_unseen: dict[int, str] = field(default_factory=dict)
@@ -32,14 +36,16 @@ class Features:
     def as_trained(cls, table: FileTable, schema: Schema, taken: Collection[str] = ()) -> "Features":
         """Without names in `schema`, they are the columns besides `taken`, in order."""
         names = schema.names or tuple(map(str, range(len(schema.columns))))
-        by_name = schema.names is not None or set(names) <= set(table.names)
-        found = table.select(names) if by_name else _by_position(table, len(names), taken)
+        if table.has_header:
+            by_name = schema.names is not None or set(names) <= set(table.names)
+        else:  # the numbers in their names shift where the target is left out
+            by_name = set(names) <= set(table.names) and len(table.names) - len(taken) != len(names)
+        found = table.select(names) if by_name else _by_position(table, names, taken)
         kinds = list(map(_kind_in_files, schema.columns))
         spellings = {
-            position: {str(level).strip(): level for level in column.levels}
-            | {str(level): level for level in column.levels}
+            position: _spellings(column, table.findings.missing)
             for position, column in enumerate(schema.columns)
-            if kinds[position] == "category"
+            if kinds[position] == "verbatim"
         }
         return cls(names, list(zip(found, kinds, strict=True)), spellings)
 
@@ -53,11 +59,13 @@ class Features:
         return Table(len(storage(columns[0])), len(columns), self.names, columns.__getitem__)
 
     def _as_levels(self, position: int, column: Categories) -> Categories:
-        known = respelled(column, list(map(self.spellings[position].get, column.levels)))
-        if len(unseen := np.flatnonzero((known.codes < 0) & (column.codes >= 0))):
+        spellings = self.spellings[position]
+        texts = [text if text in spellings else _plain(text) for text in column.levels]
+        is_unseen = np.array([text not in spellings for text in texts], bool)
+        if len(unseen := np.flatnonzero(column.look_up(is_unseen, False))):
             self.n_unseen[position] += len(unseen)
             self.first_unseen.setdefault(position, column.levels[column.codes[unseen[0]]])
-        return known
+        return respelled(column, list(map(spellings.get, texts)))
 
 
 def guess_kinds(
@@ -78,22 +86,35 @@ def guess_kinds(
     return kinds
 
 
-def _kind_in_files(column: Column) -> Kind:
-    is_numbered = column.kind == "category" and not any(isinstance(level, str) for level in column.levels)
-    return "number" if is_numbered else column.kind
+def _kind_in_files(column: Column) -> ReadAs:
+    if column.kind != "category":
+        return column.kind
+    return "verbatim" if any(isinstance(level, str) for level in column.levels) else "number"
 
 
-def _by_position(table: FileTable, n_columns: int, taken: Collection[str]) -> list[Cells]:
+def _spellings(column: Column, missing: Collection[str]) -> dict[str, Level | None]:
+    """Later entries win: a word such as NA is a category if it was one in training."""
+    return {
+        **dict.fromkeys(MISSING_AMONG_TEXT),
+        **{_plain(str(level)): level for level in column.levels},
+        **{str(level): level for level in column.levels},
+        **dict.fromkeys(missing),
+    }
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", tidied(text))
+
+
+def _by_position(table: FileTable, names: Sequence[str], taken: Collection[str]) -> list[Cells]:
     columns = [cells for cells in table.columns if cells.name not in taken]
-    if len(columns) != n_columns:
+    if len(columns) != len(names):
+        cause = "the model was trained without column names" if table.has_header else "the file has no header"
         raise ValueError(
-            f"the model was trained without column names, so it takes exactly {n_columns} columns, "
-            f"in order, but {table.path} has {len(columns)}: {listed([cells.name for cells in columns])}"
+            f"{cause}, so the model takes exactly {len(names)} columns, in order, "
+            f"but {table.path} has {len(columns)}: {listed([cells.name for cells in columns])}"
         )
-    # With no names to look for, a first row of data would pass for the header and get no prediction.
-    if numbers := table.numbers_in_header:
-        raise ValueError(
-            f"the first line of {table.path} holds the number {numbers[0]}, so it looks like data: "
-            "add a line above it that names the columns"
-        )
-    return columns
+    return [
+        replace(cells, parts=[replace(part, key=folded(name)) for part in cells.parts])
+        for cells, name in zip(columns, names, strict=True)
+    ]

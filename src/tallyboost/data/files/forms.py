@@ -1,61 +1,149 @@
 """What a cell of text looks like, and so what a column of them may be."""
 
 from collections.abc import Sequence
-from enum import IntEnum
+from enum import IntEnum, auto
+
+from tallyboost.data.files.database import quoted
 
 
 class Form(IntEnum):
     MISSING = 0
-    INTEGER = 1
-    DECIMAL = 2
-    PADDED = 3
+    INTEGER = auto()
+    PADDED = auto()
     """Digits after a leading zero, such as 007: a code, unless the column is known to hold numbers."""
-    BOOLEAN = 4
-    DATE = 5
-    UNCLEAR_NUMBER = 6
-    """Such as 1,234 or $5, which we do not guess at."""
-    UNCLEAR_DATE = 7
-    """Such as 01/02/2024."""
-    WORD = 8
+    POWER = auto()
+    """1e5 or inf, which have no decimal mark."""
+    POINT = auto()
+    """1.5"""
+    POINT_OR_THOUSANDS = auto()
+    """1.234"""
+    POINT_AND_THOUSANDS = auto()
+    """1,234.5 or 1,234,567"""
+    COMMA = auto()
+    """1,5 or 1.234,5 or 1.234.567"""
+    COMMA_OR_THOUSANDS = auto()
+    """1,234"""
+    SPACED = auto()
+    """1 234"""
+    UNCLEAR_NUMBER = auto()
+    """Such as $5, which we do not guess at."""
+    BOOLEAN = auto()
+    DATE = auto()
+    """2024-01-31, as DuckDB reads it unaided."""
+    SPELLED_DATE = auto()
+    """31 Jan 2024 or 01/01/2024"""
+    DAY_FIRST = auto()
+    MONTH_FIRST = auto()
+    DAY_OR_MONTH_FIRST = auto()
+    UNCLEAR_DATE = auto()
+    """2024-02-31"""
+    CODE = auto()
+    """Two capitals, among which NA may be Namibia."""
+    WORD = auto()
 
 
-NUMBERS = {Form.INTEGER, Form.DECIMAL, Form.PADDED}
+PLAIN_NUMBERS = {Form.INTEGER, Form.PADDED, Form.POWER, Form.POINT, Form.POINT_OR_THOUSANDS}
+NUMBERS = {*PLAIN_NUMBERS, Form.POINT_AND_THOUSANDS, Form.COMMA, Form.COMMA_OR_THOUSANDS, Form.SPACED}
+FLOATS = NUMBERS - {Form.INTEGER, Form.PADDED}
+MARKS = {".": {Form.POINT, Form.POINT_AND_THOUSANDS}, ",": {Form.COMMA}}
+"""The forms that prove each decimal mark."""
+DATES = {Form.DATE, Form.SPELLED_DATE, Form.DAY_FIRST, Form.MONTH_FIRST, Form.DAY_OR_MONTH_FIRST}
 
-FORM_BITS = 0x0F
-MISFITS = {"BIGINT": 0x10, "UBIGINT": 0x20, "TIMESTAMPTZ": 0x40}
-"""A cell's code is its form, plus one of these for each type that cannot hold the integer or the date."""
+FORM_BITS = 0x1F
+MISFITS = {"BIGINT": 0x20, "UBIGINT": 0x40}
+"""A cell's code is its form, plus one of these for each type that cannot hold the integer."""
 SPACES = " \t\r\n\N{NO-BREAK SPACE}"
 
-_MISSING = "'', '?', 'na', 'n/a', '#n/a', '<na>', 'nan', 'nat', 'null', 'none'"
+MISSING_AMONG_NUMBERS = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none")
+"""In any letter case, and among dates and booleans too."""
+MISSING_AMONG_TEXT = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
+"""Fewer, as None is an answer, Na an element and Nan a name."""
+
+_GAP = r"[\pZ'\x{2019}]"
+_EXPONENT = r"(e[+-]?\d+)?"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_TIME = r"([ t,]+\d+:.*)?"
-_PATTERNS = {  # the first that matches decides
+_WEEKDAY = "(mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+"
+_DAY = r"\d\d?(st|nd|rd|th)?"
+_TIME = r"[ t,]+(\d+:.*)"
+_ISO_DATE = rf"\d{{4}}[-/]\d\d?[-/]\d\d?({_TIME})?"
+_ANY_DATE = (
+    rf"({_WEEKDAY})?(\d\d?[-/.] ?\d\d?[-/.] ?(\d\d|\d{{4}})|\d{{4}}[-/. ](\d\d?[-/.]|{_MONTH}[-/. ])\d\d?"
+    rf"|({_DAY}\.?[-/ ]{_MONTH}|{_MONTH}\.?[-/ ]{_DAY})[-/., ]+\d{{2,4}})({_TIME})?"
+)
+
+
+def _grouped(thousands: str, mark: str) -> str:
+    """Return the pattern of a number with thousands separators that cannot be decimal marks."""
+    lead = r"[1-9]\d{0,2}"
+    return rf"{lead}(({thousands}|{_GAP})\d{{3}})+{mark}\d+|{lead}({thousands}\d{{3}}){{2,}}"
+
+
+_NUMBER_PATTERNS = {  # the first that matches decides
     Form.INTEGER: r"[+-]?(0|[1-9]\d*)|[+-]\d+",
     Form.PADDED: r"\d+",
-    Form.DECIMAL: r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)",
-    Form.BOOLEAN: "true|false",
-    Form.DATE: rf"\d{{4}}[-/]\d\d?[-/]\d\d?{_TIME}",
-    Form.UNCLEAR_DATE: (
-        rf"(\d\d?[-/.]\d\d?[-/.](\d\d|\d{{4}})|\d{{4}}\.\d\d?\.\d\d?"
-        rf"|(\d\d?\.?[- ]{_MONTH}|{_MONTH}\.? \d\d?)[-., ]+\d{{2,4}}){_TIME}"
-    ),
-    Form.UNCLEAR_NUMBER: (r"[-+(\x{2212}\p{Sc}\pZ]*[.,]?\d[\d.,'\x{2019}\pZ]*(e[+-]?\d+)?[-)%\p{Sc}\pZ]*"),
+    Form.COMMA_OR_THOUSANDS: r"[+-]?[1-9]\d{0,2},\d{3}",
+    Form.COMMA: rf"[+-]?(\d*,\d+{_EXPONENT}|{_grouped('[.]', ',')})",
+    Form.POINT_OR_THOUSANDS: r"[+-]?[1-9]\d{0,2}\.\d{3}",
+    Form.POINT: rf"[+-]?(\d+\.\d*|\.\d+){_EXPONENT}",
+    Form.POWER: r"[+-]?\d+e[+-]?\d+",
+    Form.POINT_AND_THOUSANDS: rf"[+-]?({_grouped(',', '[.]')})",
+    Form.SPACED: rf"[+-]?[1-9]\d{{0,2}}({_GAP}\d{{3}})+",
 }
+_UNCLEAR_NUMBER = rf"[-+(\x{{2212}}\p{{Sc}}\pZ]*[.,]?\d(\d|[.,]|{_GAP})*{_EXPONENT}[-)%\p{{Sc}}\pZ]*"
 
 
 def trimmed(text: str) -> str:
     return f"trim({text}, '{SPACES}')"
 
 
+def number(text: str, mark: str) -> str:
+    """Return the SQL for a number with that decimal mark, and any thousands separators."""
+    thousands = "," if mark == "." else "[.]"
+    digits = f"regexp_replace({text}, $${thousands}|{_GAP}$$, '', 'g')"
+    return f"try_cast(replace({digits}, ',', '.') AS DOUBLE)"
+
+
+def microseconds(text: str, day_first: bool) -> str:
+    """Return the SQL for a date in any of its spellings, counted from 1970. `text` is trimmed."""
+    date = f"lower({text})"
+    for pattern, replacement in {
+        rf"^{_WEEKDAY}|{_TIME}$": "",
+        r"(\d)(?:st|nd|rd|th)|([a-z]{3})[a-z]*": r"\1\2",
+        "[-/., ]+": "-",
+    }.items():
+        date = f"regexp_replace({date}, '{pattern}', '{replacement}', 'g')"
+    orders = ("%d-%m" if day_first else "%m-%d", "%d-%b", "%b-%d")
+    year_last = [f"{order}-{year}" for order in orders for year in ("%y", "%Y")]
+    day = f"""CASE WHEN regexp_matches({text}, '^(\\pL+[., ]+)?\\d{{4}}')
+        THEN try_strptime({date}, ['%Y-%m-%d', '%Y-%b-%d']) ELSE try_strptime({date}, {year_last}) END"""
+    time = f"regexp_extract({text}, '{_TIME}$', 1, 'i')"
+    clock = rf"regexp_replace({time}, '\pZ*[ap]\.?m\b\.?|\pZ+([+-])', '\1', 'gi')"
+    hours = rf"""CASE WHEN regexp_matches({time}, '^12:[\d:.]*\pZ*a\.?m\b', 'i') THEN -12
+        WHEN regexp_matches({time}, '^(0?\d|1[01]):[\d:.]*\pZ*p\.?m\b', 'i') THEN 12 ELSE 0 END"""
+    moment = f"try_cast(rtrim(strftime({day}, '%Y-%m-%d ') || {clock}) AS TIMESTAMPTZ)"
+    return f"(epoch_us({moment}) + {hours} * 3600000000)"
+
+
 def query(texts: Sequence[str], source: str) -> str:
     """Return the SQL for the codes of `texts`, which are SQL over `source`: one column, row after row."""
     # As one column, because planning these expressions takes about 10 ms each time they appear.
     # In layers, because DuckDB would work out a repeated expression again in each branch of a CASE.
+    readings = (
+        f"CASE WHEN rough = {Form.UNCLEAR_DATE:d} THEN {microseconds('trimmed', day_first)} END AS {name}"
+        for name, day_first in {"day_first": True, "month_first": False}.items()
+    )
     layers = [
         f"unnest([{', '.join(texts)}]) AS cell",
         f"cell, {_plain_code('cell')} AS plain",
         f"plain, CASE WHEN plain IS NULL THEN {trimmed('cell')} END AS trimmed",
-        f"coalesce(plain, {_code('trimmed')})::UTINYINT AS code",
+        f"trimmed, coalesce(plain, {_code('trimmed')}) AS rough",
+        f"rough, {', '.join(readings)}",
+        f"""CASE WHEN rough <> {Form.UNCLEAR_DATE:d} THEN rough
+            WHEN day_first = month_first THEN {Form.SPELLED_DATE:d}
+            WHEN day_first <> month_first THEN {Form.DAY_OR_MONTH_FIRST:d}
+            WHEN day_first IS NOT NULL THEN {Form.DAY_FIRST:d}
+            WHEN month_first IS NOT NULL THEN {Form.MONTH_FIRST:d}
+            ELSE rough END::UTINYINT AS code""",
     ]
     for layer in layers:
         source = f"(SELECT {layer} FROM {source})"
@@ -63,27 +151,42 @@ def query(texts: Sequence[str], source: str) -> str:
 
 
 def _plain_code(cell: str) -> str:
-    """Settle the commonest cells, numbers as programs write them, without a regular expression."""
+    """Settle the commonest cells, numbers as programs write them, without trimming or a chain of patterns."""
     return f"""CASE
         WHEN contains({cell}, '.') THEN
             CASE WHEN NOT contains({cell}, '_') AND NOT contains({cell}, '+')
-            AND isfinite(try_cast({cell} AS DOUBLE)) THEN {Form.DECIMAL:d} END
+            AND isfinite(try_cast({cell} AS DOUBLE)) THEN CASE
+                WHEN contains({cell}, ' ') THEN NULL
+                WHEN strlen({cell}) > 8 OR strlen({cell}) - instr({cell}, '.') <> 3 THEN {Form.POINT:d}
+                WHEN regexp_full_match({cell}, '{_NUMBER_PATTERNS[Form.POINT_OR_THOUSANDS]}')
+                THEN {Form.POINT_OR_THOUSANDS:d} ELSE {Form.POINT:d} END
+            END
         WHEN try_cast({cell} AS BIGINT)::VARCHAR = {cell} THEN
             {Form.INTEGER:d} + starts_with({cell}, '-')::INTEGER * {MISFITS["UBIGINT"]}
         END"""
 
 
 def _code(text: str) -> str:
-    def misfits(*types: str) -> str:
-        return "".join(
-            f" + (try_cast({text} AS {name}) IS NULL)::INTEGER * {MISFITS[name]}" for name in types
-        )
+    def matches(pattern: str, case: str = "i") -> str:
+        return f"regexp_full_match({text}, $${pattern}$$, '{case}')"
 
-    further = dict.fromkeys((Form.INTEGER, Form.PADDED), misfits("BIGINT", "UBIGINT"))
-    further[Form.DATE] = misfits("TIMESTAMPTZ")
-    cases = (
-        f"WHEN regexp_full_match({text}, $${pattern}$$, 'i') THEN {form:d}{further.get(form, '')}"
-        for form, pattern in _PATTERNS.items()
+    misfits = "".join(
+        f" + (try_cast({text} AS {name}) IS NULL)::INTEGER * {bit}" for name, bit in MISFITS.items()
     )
-    missing = f"WHEN {text} IS NULL OR lower({text}) IN ({_MISSING}) THEN {Form.MISSING:d}"
-    return f"CASE {missing} {' '.join(cases)} ELSE {Form.WORD:d} END"
+    numbers = (
+        f"WHEN {matches(pattern)} THEN {form:d}{'' if form in FLOATS else misfits}"
+        for form, pattern in _NUMBER_PATTERNS.items()
+    )
+    return f"""CASE
+        WHEN {text} IS NULL THEN {Form.MISSING:d}
+        WHEN NOT regexp_matches({text}, '\\d') THEN CASE
+            WHEN lower({text}) IN ({", ".join(map(quoted, MISSING_AMONG_NUMBERS))}) THEN {Form.MISSING:d}
+            WHEN {matches("true|false")} THEN {Form.BOOLEAN:d}
+            WHEN {matches("[+-]?inf(inity)?")} THEN {Form.POWER:d}
+            WHEN {matches("[A-Z]{2}", "c")} THEN {Form.CODE:d}
+            ELSE {Form.WORD:d} END
+        WHEN {matches(_ISO_DATE)} AND try_cast({text} AS TIMESTAMPTZ) IS NOT NULL THEN {Form.DATE:d}
+        WHEN {matches(_ANY_DATE)} THEN {Form.UNCLEAR_DATE:d}
+        WHEN NOT {matches(_UNCLEAR_NUMBER)} THEN {Form.WORD:d}
+        {" ".join(numbers)}
+        ELSE {Form.UNCLEAR_NUMBER:d} END"""

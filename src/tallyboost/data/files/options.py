@@ -1,8 +1,9 @@
 """What the user says about some files, and what training learned about its own. `docs/files.md` has both."""
 
 import io
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, asdict, dataclass, field, fields
 from typing import Any
 
 
@@ -12,22 +13,27 @@ class Conventions:
 
     header: bool = True
     missing: Sequence[str] = ()
+    not_missing: Sequence[str] = ()
     day_first: dict[str, bool] = field(default_factory=dict)
-    """By column, for dates such as 01/02/2024."""
+    """By a column's `folded` name, for dates such as 01/02/2024."""
     decimal: dict[str, str] = field(default_factory=dict)
-    """By column, for numbers that had a decimal comma or thousands separators."""
+    """Likewise, for numbers that had a decimal comma or thousands separators."""
+
+    def entry(self) -> dict[str, Any]:
+        """Return what the header of a model or dataset file gains: nothing, for plain files."""
+        return {} if self == Conventions() else {"reading": asdict(self)}
 
     @classmethod
-    def restore(cls, stored: Any) -> "Conventions | None":
-        """Undo `dataclasses.asdict`, trusting nothing."""
-        if stored is None:
+    def restore(cls, header: Mapping[str, Any]) -> "Conventions | None":
+        """Undo `entry`, trusting nothing."""
+        if (stored := header.get("reading")) is None:
             return None
-        header, missing = stored["header"], stored["missing"]
+        has_header, words = stored["header"], (stored["missing"], stored["not_missing"])
         day_first, decimal = dict(stored["day_first"]), dict(stored["decimal"])
-        switches = map(_is_switch, (header, *day_first.values()))
-        if not (_is_words(missing) and all(switches) and all(map(_is_mark, decimal.values()))):
+        switches = map(_is_switch, (has_header, *day_first.values()))
+        if not all((*map(_is_words, words), *switches, *map(_is_mark, decimal.values()))):
             raise ValueError("its notes on how to read files are not valid")
-        return cls(header, tuple(missing), day_first, decimal)
+        return cls(has_header, tuple(words[0]), tuple(words[1]), day_first, decimal)
 
 
 def _is_switch(value: Any) -> bool:
@@ -106,7 +112,7 @@ class Options:
     )
     missing: Sequence[str] = _words("A further word that stands for a missing value. May be repeated.")
     not_missing: Sequence[str] = _words(
-        "A word, such as NA, that is a value like any other. May be repeated."
+        "A word, such as NA, that is a category like any other. May be repeated."
     )
     keep_empty_rows: bool | None = _switch(
         "A row of bare separators is a row of missing values.",
@@ -149,17 +155,15 @@ class Options:
         return options
 
     def spell(self, **setting: Any) -> str:
-        """Return what the user would type to give one option a value. `...` stands for any."""
+        """Return what the user would type to give one option a value."""
         ((name, value),) = setting.items()
         option = self.declared()[name]
         if not self.as_flags:
-            return f"{name}={'...' if value is ... else repr([value] if option.default == () else value)}"
+            return f"{name}={[value] if option.default == () else value!r}"
         if isinstance(value, bool):
             return flag(name if value else option.metadata["off"][0])
-        typed = option.metadata["flag"]["metavar"] if value is ... else str(value)
-        return (
-            flag(name) + ("=" if typed.startswith("-") else " ") + (typed if typed.isalnum() else repr(typed))
-        )
+        gap = "=" if str(value).startswith("-") else " "
+        return flag(name) + gap + (str(value) if re.fullmatch(r"[\w.,-]+", str(value)) else f'"{value}"')
 
 
 def flag(name: str) -> str:

@@ -2,16 +2,22 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
+from tallyboost import limits
 from tallyboost.data.columns import Categories, Numbers, storage
-from tallyboost.data.files import database, dialect, forms, stream
+from tallyboost.data.files import database, forms, stream
 from tallyboost.data.files.database import Connection
+from tallyboost.data.files.findings import Findings
+from tallyboost.data.files.tidying import CsvFile
 
 Location: TypeAlias = str | os.PathLike[str]
 Census: TypeAlias = dict[int, tuple[int, int]]
@@ -42,38 +48,90 @@ def find(given: Location | Iterable[Location]) -> list[Path]:
 class Source:
     connection: Connection
     path: Path
-    rows: str
-    """SQL for the file's rows, whose columns are `c0`, `c1` and so on."""
+    findings: Findings
     names: list[str]
     types: Sequence[str]
     """DuckDB's name for each column's type."""
-    typed: bool
-    """Whether those types are the file's own. A CSV file has only text."""
+    csv: CsvFile | None = None
     n_rows: int | None = None
     """Known once the file has been read to its end."""
     _censuses: dict[int, Census] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, connection: Connection, path: Path) -> "Source":
+    def open(
+        cls,
+        connection: Connection,
+        path: Path,
+        expected: Sequence[str],
+        findings: Findings,
+        cleanup: ExitStack,
+    ) -> "Source":
         if path.exists() and not path.is_file():
             raise ValueError(f"cannot read {path}: it is a folder, a pipe or a device, not a file")
         with path.open("rb") as file:
             start = file.read(len(_PARQUET))
-        with database.explaining(f"read {path}"):
-            typed = start == _PARQUET
-            names, rows = _describe_parquet(connection, path) if typed else dialect.describe(path, start)
-            types = [stored.id for stored in connection.sql(f"FROM {rows}").types]
-            has_rows = connection.sql(f"SELECT 1 FROM {rows} LIMIT 1").fetchall()
-        return cls(connection, path, rows, names, types, typed, None if has_rows else 0)
+        if start == _PARQUET:
+            with database.explaining(f"read {path}"):
+                source = cls(connection, path, findings, *_describe_parquet(connection, path))
+                is_empty = not connection.sql(f"SELECT 1 FROM {source.rows} LIMIT 1").fetchall()
+        else:
+            csv = CsvFile.open(path, start, expected, findings, cleanup)
+            names = csv.dialect.names
+            source, is_empty = (
+                cls(connection, path, findings, names, ["varchar"] * len(names), csv),
+                csv.is_empty,
+            )
+        source.n_rows = 0 if is_empty else None
+        return source
+
+    @property
+    def typed(self) -> bool:
+        """Whether the types are the file's own. A CSV file has only text."""
+        return self.csv is None
+
+    @property
+    def rows(self) -> str:
+        """SQL for the file's rows, whose columns are `c0`, `c1` and so on."""
+        if self.csv:
+            return self.csv.rows
+        return f"{_parquet(self.path)} AS file({', '.join(f'c{i}' for i in range(len(self.names)))})"
+
+    @property
+    def decimal_marks(self) -> set[str]:
+        """Those that its surveyed columns of numbers show, or else the one that its format implies."""
+        marks = set()
+        for census in self._censuses.values():
+            found = {forms.Form(code & forms.FORM_BITS) for code in census} - {forms.Form.MISSING}
+            if found <= forms.NUMBERS:
+                marks |= {mark for mark, signs in forms.MARKS.items() if found & signs}
+        return marks or ({"."} if self.csv is None or self.csv.dialect.separator == "," else set())
+
+    def field(self, position: int) -> str:
+        """Return the SQL for a column, less the words that were declared missing."""
+        if not (words := sorted(self.findings.missing)):
+            return f"c{position}"
+        text = f"c{position}::VARCHAR"
+        is_missing = f"{forms.trimmed(text)} IN ({', '.join(map(database.quoted, words))})"
+        if numbers := [word for word in words if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", word)]:
+            written = "|".join(
+                re.escape(n).replace(r"\.", "[.,]") + ("0*" if "." in n else "([.,]0+)?") for n in numbers
+            )
+            is_missing += f" OR regexp_full_match({text}, ' *({written}) *')"  # -999 is also -999.0
+        return f"(CASE WHEN {is_missing} THEN NULL ELSE c{position} END)"
 
     def select(self, expressions: Sequence[str], n_outputs: int) -> Iterator[list[Numbers | Categories]]:
         listed = ", ".join(f"{expression} AS x{i}" for i, expression in enumerate(expressions))
-        return self._batches(f"SELECT {listed} FROM {self.rows}", len(expressions) + n_outputs)
+        return self._batches(lambda rows: f"SELECT {listed} FROM {rows}", len(expressions) + n_outputs)
 
-    def cell(self, position: int, row: int) -> str | None:
+    def cell(self, position: int, row: int) -> str:
+        if self.csv:
+            return self.csv.row(row).cells[position].strip(forms.SPACES)
         query = f"SELECT {forms.trimmed(f'c{position}::VARCHAR')} FROM {self.rows} LIMIT 1 OFFSET {row}"
         with database.explaining(f"read {self.path}"):
-            return self.connection.sql(query).fetchall()[0][0]
+            return self.connection.sql(query).fetchall()[0][0] or ""
+
+    def place(self, row: int, position: int) -> str:
+        return f"line {self.csv.row(row).line_of(position)}" if self.csv else f"row {row + 1:,}"
 
     def census(self, position: int) -> Census:
         self.survey([position])
@@ -83,7 +141,7 @@ class Source:
         """Take the census of many columns in one pass."""
         if not (wanted := sorted(set(positions) - self._censuses.keys())):
             return
-        query = forms.query([f"c{position}::VARCHAR" for position in wanted], self.rows)
+        query = partial(forms.query, [f"{self.field(position)}::VARCHAR" for position in wanted])
         censuses: list[Census] = [{} for _ in wanted]
         first_cell = 0
         for (codes,) in self._batches(query, width=1, results_per_row=len(wanted)):
@@ -92,13 +150,22 @@ class Source:
         self._censuses.update(zip(wanted, censuses, strict=True))
 
     def _batches(
-        self, query: str, width: int, results_per_row: int = 1
+        self, query: Callable[[str], str], width: int, results_per_row: int = 1
     ) -> Iterator[list[Numbers | Categories]]:
+        """`query` makes the SQL from that for the rows."""
         n_results = 0
-        with database.explaining(f"read {self.path}"), database.cursor(self.connection) as cursor:
-            for batch in stream.batches(cursor.sql(query), max(_BATCH_CELLS // width, _FEWEST_ROWS)):
-                n_results += len(storage(batch[0]))
-                yield batch
+        while True:
+            rest = query(self.rows) + (f" OFFSET {n_results}" if n_results else "")
+            try:
+                with database.explaining(f"read {self.path}"), database.cursor(self.connection) as cursor:
+                    for batch in stream.batches(cursor.sql(rest), max(_BATCH_CELLS // width, _FEWEST_ROWS)):
+                        n_results += len(storage(batch[0]))
+                        yield batch
+                break
+            except ValueError:
+                if self.csv is None or self.csv.copy:
+                    raise
+            self.csv.tidy()  # this names the fault or, if it is one such as mixed line ends, removes it
         n_rows = n_results // results_per_row
         if self.n_rows not in (None, n_rows):
             raise ValueError(
@@ -118,10 +185,16 @@ def _count(codes: np.ndarray, first_cell: int, censuses: Sequence[Census]) -> No
             census[code] = count + int(counts[code]), first
 
 
-def _describe_parquet(connection: Connection, path: Path) -> tuple[list[str], str]:
-    rows = f"read_parquet({database.location(path)}, hive_partitioning = false)"
-    names = connection.sql(f"FROM {rows}").columns
-    aliases = ", ".join(f"c{position}" for position in range(len(names)))
+def _parquet(path: Path) -> str:
+    return f"read_parquet({database.location(path)}, hive_partitioning = false)"
+
+
+def _describe_parquet(connection: Connection, path: Path) -> tuple[list[str], list[str]]:
+    """Return the columns' names and types."""
+    schema = f"SELECT name, num_children FROM parquet_schema({database.location(path)})"
+    (_, n_columns), *stored = connection.sql(schema).fetchall()
+    limits.check(n_columns, limits.MOST_FILE_COLUMNS, str(path), "columns")
+    rows = connection.sql(f"FROM {_parquet(path)}")
     # DuckDB renames the second of `a` and `A`. Unless columns nest, the file's schema lists the true names.
-    _root, *stored = connection.sql(f"SELECT name FROM parquet_schema({database.location(path)})").fetchall()
-    return [name for (name,) in stored] if len(stored) == len(names) else names, f"{rows} AS file({aliases})"
+    names = [name for name, _ in stored] if len(stored) == n_columns else rows.columns
+    return names, [own.id for own in rows.types]

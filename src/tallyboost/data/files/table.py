@@ -1,21 +1,22 @@
 """Files with the same columns, as one table: finding its columns by name, and reading them in batches."""
 
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from tallyboost import sizes
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.data.columns import Values
 from tallyboost.data.files import database
-from tallyboost.data.files.cells import Cells, Part, ReadAs
+from tallyboost.data.files.cells import Cells
+from tallyboost.data.files.dialect import folded
+from tallyboost.data.files.findings import Findings, listed
 from tallyboost.data.files.options import Conventions, Options
+from tallyboost.data.files.parts import Part, ReadAs
 from tallyboost.data.files.sources import Source
 
-_MOST_LISTED = 12
 _THREAD_BYTES, _COLUMN_BYTES = 48 << 20, 2 << 20
 """About what each of DuckDB's threads holds, and more for each column: wide tables get fewer threads."""
 _AMPLE_BYTES = 512 << 20
@@ -26,13 +27,24 @@ class FileTable:
     sources: list[Source]
     """The files that have rows."""
     columns: list[Cells]
-    options: Options
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    findings: Findings
+
+    @property
+    def notes(self) -> list[str]:
+        """What was understood of the files, in the passes so far."""
+        return self.findings.notes
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.findings.warnings
+
+    @property
+    def has_header(self) -> bool:
+        return self.sources[0].csv is None or self.sources[0].csv.dialect.has_header
 
     @property
     def conventions(self) -> Conventions:
-        return Conventions()
+        return self.findings.conventions(self.has_header)
 
     @property
     def path(self) -> Path:
@@ -43,26 +55,23 @@ class FileTable:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    @property
-    def numbers_in_header(self) -> list[str]:
-        """These suggest that a CSV file has no header, and that its first row was taken for one."""
-        names = [] if self.sources[0].typed else self.names
-        return [name for name in names if re.fullmatch(r"[-+]?\.?\d[-+.\deE]*", name)]
-
     def select(self, names: Sequence[str]) -> list[Cells]:
-        counts = Counter(self.names)
-        if absent := [name for name in names if not counts[name]]:
-            hint = "" if self.sources[0].typed else " (a CSV file's first line must name the columns)"
+        """Return the column of each name or, failing that, the only one that differs just in letter case."""
+        found = _matches(names, self.names)
+        if absent := [name for name, own in zip(names, found, strict=True) if not own]:
+            spell = self.findings.options.spell
+            hint = f". If that row is not the header, pass {spell(header=False)} or {spell(skip_lines=1)}"
+            hint = hint if self.has_header and not self.sources[0].typed and len(absent) == len(names) else ""
             raise ValueError(f"{self.path} has no column {listed(absent)}. It has {listed(self.names)}{hint}")
-        if repeated := [name for name in names if counts[name] > 1]:
-            raise ValueError(f"{self.path} has more than one column named {repeated[0]!r}: rename one")
-        by_name = dict(zip(self.names, self.columns, strict=True))
-        return [by_name[name] for name in names]
+        for name, own in zip(names, found, strict=True):
+            if len(alike := {self.columns[position].name for position in own}) > 1:
+                raise ValueError(f"{self.path} has columns {listed(sorted(alike))}: {name!r} could be either")
+            if len(own) > 1:
+                raise ValueError(f"{self.path} has more than one column named {name!r}: rename one")
+        return [self.columns[position] for (position,) in found]
 
     def find(self, name: str) -> Cells:
-        """Return the column of that name or, failing that, the only one that differs just in letter case."""
-        alike = [own for own in self.names if own.casefold() == name.casefold()]
-        return self.select(alike if len(alike) == 1 else [name])[0]
+        return self.select([name])[0]
 
     def survey(self) -> None:
         """Look at all columns of the CSV files at once, where guessing their kinds would take a pass each."""
@@ -85,7 +94,7 @@ class FileTable:
         def batches() -> Iterator[list[Values]]:
             for i, source in enumerate(self.sources):
                 for batch in source.select([reading.expressions[i] for reading in readings], n_outputs):
-                    yield [own.finish(column, source) for own, column in zip(readings, batch, strict=True)]
+                    yield [own.finish(column, i) for own, column in zip(readings, batch, strict=True)]
 
         return batches
 
@@ -99,9 +108,13 @@ def open_table(
     expected: Sequence[str] = (),
     trained: Conventions | None = None,
 ) -> Iterator[FileTable]:
+    """`expected` has the names that tell a CSV file's header from a title: the targets', or a model's."""
+    findings = Findings(options or Options(), trained or Conventions())
     room = min(sizes.parse(memory_limit) or _AMPLE_BYTES, _AMPLE_BYTES)
-    with database.connect(f"read {paths[0]}") as connection:
-        first, *others = sources = [Source.open(connection, path) for path in paths]
+    with ExitStack() as cleanup, database.connect(f"read {paths[0]}") as connection:
+        first, *others = sources = [
+            Source.open(connection, path, expected, findings, cleanup) for path in paths
+        ]
         positions = {source: _positions(source, first) for source in sources}
         if not (filled := [source for source in sources if source.n_rows != 0]):
             more = f", and neither have the {len(others):,} other files" if others else ""
@@ -110,25 +123,31 @@ def open_table(
         with database.explaining(f"read {first.path}"):
             connection.execute(f"SET threads = {max(n_threads, 1)}")
         columns = [
-            Cells(name, [Part(source, positions[source][column]) for source in filled])
+            Cells(name, [Part(source, positions[source][column], folded(name)) for source in filled])
             for column, name in enumerate(first.names)
         ]
-        yield FileTable(filled, columns, options or Options())
+        yield FileTable(filled, columns, findings)
 
 
 def _positions(source: Source, first: Source) -> Sequence[int]:
     """Return where `source` has each column of `first`."""
     if source.names == first.names:
         return range(len(first.names))
+    found = _matches(first.names, source.names)
+    positions = [own[0] for own in found if len(own) == 1]
+    if len(positions) == len(found) and sorted(positions) == list(range(len(source.names))):
+        return positions
     own, wanted = Counter(source.names), Counter(first.names)
-    if own != wanted:
-        differences = {"lacks": list(wanted - own), "adds": list(own - wanted)}
-        told = " and ".join(f"{verb} {listed(names)}" for verb, names in differences.items() if names)
-        raise ValueError(f"{source.path} has other columns than {first.path}: it {told}")
-    positions = {name: position for position, name in enumerate(source.names)}
-    return [positions[name] for name in first.names]
+    differences = {"lacks": list(wanted - own), "adds": list(own - wanted)}
+    told = " and ".join(f"{verb} {listed(names)}" for verb, names in differences.items() if names)
+    raise ValueError(f"{source.path} has other columns than {first.path}: it {told or 'repeats a name'}")
 
 
-def listed(items: Sequence[object]) -> str:
-    shown = ", ".join(repr(item)[:80] for item in items[:_MOST_LISTED])
-    return shown if len(items) <= _MOST_LISTED else f"{shown} and {len(items) - _MOST_LISTED:,} more"
+def _matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
+    """Return where `names` has each wanted name or, failing that, one like it that is not wanted itself."""
+    exact, alike, taken = defaultdict(list), defaultdict(list), set(wanted)
+    for position, name in enumerate(names):
+        exact[name].append(position)
+        if name not in taken:
+            alike[folded(name)].append(position)
+    return [exact[name] or alike[folded(name)] for name in wanted]
