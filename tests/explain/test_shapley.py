@@ -121,8 +121,8 @@ def test_any_weights_and_covers(many):
     assert_exact(holding(replace(model, covers=covers, tree_weights=weights)), X[:4])
 
 
-@pytest.mark.parametrize("parameters", [{"max_depth": 1}, {"min_split_loss": 1e9}])
-def test_stumps_and_single_leaves(parameters):
+@pytest.mark.parametrize("parameters", [{"max_depth": 1}, {"min_split_loss": 1e9}, {"drop_rate": 0.7}])
+def test_stumps_single_leaves_and_dropped_trees(parameters):
     X, y = make_problem("regression", 200)
     assert_exact(estimator("regression", **parameters).fit(X, y, base_margin=X[:, 0]), X[:4])
 

@@ -21,6 +21,7 @@ last axis of each slot's arrays, so that the inner loops vectorise.
 import numpy as np
 
 from tallyboost.backends.cpu.jit import helper, inline, kernel
+from tallyboost.model.ensemble import NO_OUTPUT
 
 POINTS_AT_ONCE = 4
 """Deep trees take several walks, so that scratch grows with the depth and not with its square."""
@@ -28,7 +29,7 @@ POINTS_AT_ONCE = 4
 
 def scratch_bytes(depth: int, n_outputs: int) -> int:
     """Return the most that `add_contributions` allocates for each row."""
-    return 8 * (2 * depth + 2) * (POINTS_AT_ONCE * (1 + n_outputs) + 5) + 32 * n_outputs
+    return 8 * (2 * depth + 2) * (POINTS_AT_ONCE * (1 + n_outputs) + 6) + 16 * n_outputs + 8
 
 
 @inline
@@ -63,7 +64,7 @@ def measure_trees(
                 continue
             depths[tree] = max(depths[tree], levels[node])
             for k, output in enumerate(tree_outputs[tree]):
-                if output >= 0:
+                if output != NO_OUTPUT:
                     expected[output] += chances[node] * (tree_weights[tree] * values[first + node, k])
 
 
@@ -128,6 +129,57 @@ def _ascend(
             sums[row] = left + right
 
 
+@helper
+def _walk(
+    tree: tuple[np.ndarray, np.ndarray, np.ndarray, float],
+    feature_columns: np.ndarray,
+    points: np.ndarray,
+    weights: np.ndarray,
+    targets: np.ndarray,
+    bins: np.ndarray,
+    scratch: tuple[np.ndarray, ...],
+    out: np.ndarray,
+) -> None:
+    """Go through one tree, depth first. Each of `targets` is a column of its values and a place in `out`."""
+    nodes, values, covers, tree_weight = tree
+    slot_nodes, parents, columns, earlier, shares, follows, chances, scores, credit = scratch
+    slot = 0
+    while True:
+        node, below = nodes[slot_nodes[slot]], (slot | 1) + 1
+        if node.child != slot_nodes[slot]:
+            columns[slot], last = feature_columns[node.feature], slot
+            while last and columns[parents[last]] != columns[slot]:
+                last = parents[last]
+            earlier[slot] = shares[last]
+            _route(node, bins, follows[last], follows[below:])
+            for side, share in enumerate(_shares(covers, node.child)):
+                child = below + side
+                slot_nodes[child], parents[child] = node.child + side, slot
+                shares[child] = earlier[slot] * share
+                sides = (follows[child], follows[child ^ 1])
+                _descend(points, earlier[slot], share, *sides, chances[slot], chances[child])
+            slot = below
+            continue
+
+        for k in range(len(targets)):
+            value = tree_weight * values[slot_nodes[slot], targets[k, 0]]
+            for q in range(len(points)):
+                source, target = chances[slot, q], scores[slot, k, q]
+                for row in range(len(bins)):
+                    target[row] = value * source[row]
+        while slot & 1:  # a right child finishes its parent
+            left, slot = slot - 1, parents[slot]
+            split = (points, weights, earlier[slot], shares[left:], follows[left:])
+            for k in range(len(targets)):
+                _ascend(*split, scores[left, k], scores[left + 1, k], scores[slot, k], credit)
+                totals = out[:, columns[slot], targets[k, 1]]
+                for row in range(len(bins)):
+                    totals[row] += credit[row]
+        if slot == 0:
+            return
+        slot += 1
+
+
 @kernel
 def add_contributions(
     tree_starts: np.ndarray,
@@ -151,54 +203,26 @@ def add_contributions(
     `rules` is `(trees, 2)`: the start and stop of each tree's own quadrature in `points` and `weights`.
     """
     n_rows, n_slots = len(bins), 2 * depth + 2
-    chances = np.ones((n_slots, POINTS_AT_ONCE, n_rows))
-    scores = np.empty((n_slots, len(outputs), POINTS_AT_ONCE, n_rows))
-    follows, shares = np.ones((n_slots, n_rows)), np.ones(n_slots)  # of the column that the parent tests
-    slot_nodes, parents = np.zeros(n_slots, np.int64), np.zeros(n_slots, np.int64)
-    columns, earlier = np.empty(n_slots, np.int64), np.empty(n_slots)  # of the slot's own split
-    leaf_columns, places = np.empty_like(outputs), np.empty_like(outputs)
-    credit = np.empty(n_rows)
-
-    for tree in range(len(tree_weights)):
-        first, n_found = tree_starts[tree], 0
+    scratch = (
+        np.zeros(n_slots, np.int64),  # each slot's node
+        np.zeros(n_slots, np.int64),  # its parent's slot
+        np.zeros(n_slots, np.int64),  # the column that it tests
+        np.ones(n_slots),  # that column's share before the test
+        np.ones(n_slots),  # the share of the column that its parent tests
+        np.ones((n_slots, n_rows)),  # whether each row follows that column's tests
+        np.ones((n_slots, POINTS_AT_ONCE, n_rows)),  # the chances of reaching it
+        np.empty((n_slots, len(outputs), POINTS_AT_ONCE, n_rows)),  # its leaves' values times their chances
+        np.empty(n_rows),
+    )
+    targets = np.empty((len(outputs), 2), np.int64)
+    for number, first in enumerate(tree_starts):
+        n_found, last = 0, rules[number, 1]
         for place, wanted in enumerate(outputs):
-            for k, output in enumerate(tree_outputs[tree]):
+            for k, output in enumerate(tree_outputs[number]):
                 if output == wanted:
-                    leaf_columns[n_found], places[n_found] = k, first_place + place
+                    targets[n_found, 0], targets[n_found, 1] = k, first_place + place
                     n_found += 1
-        for start in range(rules[tree, 0], rules[tree, 1] if n_found else 0, POINTS_AT_ONCE):
-            own_points, slot = points[start : min(start + POINTS_AT_ONCE, rules[tree, 1])], 0
-            while True:
-                node, below = nodes[first + slot_nodes[slot]], (slot | 1) + 1
-                if node.child != slot_nodes[slot]:
-                    columns[slot], last = feature_columns[node.feature], slot
-                    while last and columns[parents[last]] != columns[slot]:
-                        last = parents[last]
-                    earlier[slot] = shares[last]
-                    _route(node, bins, follows[last], follows[below:])
-                    for side, share in enumerate(_shares(covers, first + node.child)):
-                        child = below + side
-                        slot_nodes[child], parents[child] = node.child + side, slot
-                        shares[child] = earlier[slot] * share
-                        sides = (follows[child], follows[child ^ 1])
-                        _descend(own_points, earlier[slot], share, *sides, chances[slot], chances[child])
-                    slot = below
-                    continue
-
-                for k in range(n_found):
-                    value = tree_weights[tree] * values[first + slot_nodes[slot], leaf_columns[k]]
-                    for q in range(len(own_points)):
-                        source, target = chances[slot, q], scores[slot, k, q]
-                        for row in range(n_rows):
-                            target[row] = value * source[row]
-                while slot & 1:  # a right child finishes its parent
-                    left, slot = slot - 1, parents[slot]
-                    split = (own_points, weights[start:], earlier[slot], shares[left:], follows[left:])
-                    for k in range(n_found):
-                        _ascend(*split, scores[left, k], scores[left + 1, k], scores[slot, k], credit)
-                        totals = out[:, columns[slot], places[k]]
-                        for row in range(n_rows):
-                            totals[row] += credit[row]
-                if slot == 0:
-                    break
-                slot += 1
+        tree = (nodes[first:], values[first:], covers[first:], tree_weights[number])
+        for start in range(rules[number, 0], last if n_found else 0, POINTS_AT_ONCE):
+            some = points[start : min(start + POINTS_AT_ONCE, last)]
+            _walk(tree, feature_columns, some, weights[start:], targets[:n_found], bins, scratch, out)
