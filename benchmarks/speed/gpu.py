@@ -15,15 +15,18 @@ def name() -> str:
 
 
 def upload(rows: Rows) -> Rows:
+    return Rows(*map(upload_array, rows))
+
+
+def upload_array(array: Any) -> Any:
     """Not by `cupy.asarray`, which would first pin as much host memory, in XGBoost's time."""
     import cupy
 
-    if isinstance(rows.X, cupy.ndarray):
-        return rows
-    copies = Rows(*(cupy.empty(array.shape, array.dtype) for array in rows))
-    for copy, array in zip(copies, rows, strict=True):
-        copy.set(array)
-    return copies
+    if isinstance(array, cupy.ndarray):
+        return array
+    copy = cupy.empty(array.shape, array.dtype)
+    copy.set(array)
+    return copy
 
 
 def download(array: Any) -> np.ndarray:

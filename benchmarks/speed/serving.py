@@ -58,7 +58,7 @@ def _row_by_row(answer: Predict, job: Job) -> np.ndarray:
 
 def _through_the_gpu(answer: Predict, job: Job) -> np.ndarray:
     """Given host arrays, XGBoost would first build a DMatrix on the CPU."""
-    return gpu.download(answer(gpu.upload(job.train).X))
+    return gpu.download(answer(gpu.upload_array(job.train.X)))
 
 
 def _xgboost_on_one_thread(model: Any) -> Predict:

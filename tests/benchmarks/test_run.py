@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from sklearn.metrics import r2_score
 
 from benchmarks.__main__ import main
 from benchmarks.scoring import loss
-from benchmarks.speed import timing
+from benchmarks.speed import serving, timing
 from benchmarks.speed.contenders import BINNERS, TRAINERS, VARIANTS, Job, custom_r2
 from benchmarks.speed.data import generate
 from benchmarks.speed.search import SEARCHERS
@@ -98,3 +99,27 @@ def test_variants_are_timed_by_round(tmp_path: Path) -> None:
     (result,) = run_quickly(tmp_path, "--only", "tallyboost,tallyboost-rows-0.5", "sampling")["results"]
     assert [len(each["rounds"]) for each in result["contenders"].values()] == [20, 20]
     assert result["verdicts"][0]["value"].endswith("%")
+
+
+def test_every_route_answers_with_one_model_of_its_library() -> None:
+    for peer in ("xgboost", "lightgbm"):
+        pytest.importorskip(peer)
+    serving._train.cache_clear()
+    model = replace(ON_CPU["explain"].model.quick(), rows=2000, columns=10, max_depth=4)
+    workloads = [each for each in WORKLOADS if each.model and each.device == "cpu"]
+    options = {"repeats": 1, "threads": 1, "seed": 0, "caps": {}, "with_memory": False}
+    results = [timing.measure(replace(w, rows=50, columns=10, model=model), **options) for w in workloads]
+    assert serving._train.cache_info().misses == 3
+    for measurements in results:
+        for name, each in measurements.items():
+            assert each.loss == pytest.approx(results[0][name.partition("-")[0]].loss, rel=1e-5)
+            assert each.loss < 1.25  # y's variance
+            assert 14 < each.leaves_per_tree <= 16
+
+
+@pytest.mark.parametrize("name", SEARCHERS)
+def test_a_search_fits_each_candidate_with_its_own_settings(name: str) -> None:
+    pytest.importorskip(name.partition("-")[0])
+    rows = generate("regression", 2000, 4, seed=0)
+    models = SEARCHERS[name](Job(ON_CPU["search"].capped(2000, 2), rows, [], threads=1))
+    assert len({predict(rows.X).tobytes() for predict in models}) == 16

@@ -81,6 +81,12 @@ def test_probabilities(succeeds, y, labels):
     assert values == model.predict_proba(X).T.tolist()
 
 
+def test_an_only_class_is_certain(succeeds, model):
+    model.fit(X, ["a"] * 60).save("model")
+    succeeds("predict model new.csv --output out.csv --proba")
+    assert cells("out.csv")[1:] == [["probability_a", *["1.0"] * 60]]
+
+
 def test_a_model_without_names_does_not_take_the_id_for_a_feature(succeeds):
     model = tb.TallyRegressor(n_estimators=3).fit(X.to_numpy(), -X["x"])
     model.save("model")
