@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -67,6 +68,24 @@ def _start(command, **options):
     return subprocess.Popen(
         [sys.executable, "-m", "tallyboost", *command.split()], env=environment, **options
     )
+
+
+def test_a_killed_run_resumes(succeeds, fails):
+    command = f"{TRAIN} 300 --subsample 0.8 --valid data.csv --verbose 1"
+    succeeds(command)
+    unbroken = Path("model").read_bytes()
+    Path("model").unlink()
+    command += " --checkpoint progress --checkpoint-every 1"
+    with _start(command, stdout=subprocess.DEVNULL) as process:
+        while not Path("progress").exists() and process.poll() is None:
+            time.sleep(0.002)
+        process.kill()
+    assert not Path("model").exists()
+    kept = Path("progress").read_bytes()
+    assert "other parameters" in fails(f"{command} --max-depth 2")
+    assert Path("progress").read_bytes() == kept
+    assert "round 1/300" not in succeeds(f"{command} --checkpoint-every 200")
+    assert Path("model").read_bytes() == unbroken
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a closed pipe is another error there")

@@ -56,6 +56,15 @@ def _build_parser() -> argparse.ArgumentParser:
         action="store_true",
         help="Skip the second fit that gives a held-out score without --valid or early stopping.",
     )
+    train.add_argument(
+        "--checkpoint",
+        type=Path,
+        metavar="PATH",
+        help="Keep the fit's progress in this file. The same command, run again, goes on from there.",
+    )
+    train.add_argument(
+        "--checkpoint-every", type=_count, metavar="N", help="The rounds between checkpoints. By default 100."
+    )
     reading.add(train)
     flags.add(train)
 

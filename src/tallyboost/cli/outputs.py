@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+from tallyboost import files
 from tallyboost.cli.errors import warn
 from tallyboost.data.files.table import FileTable
 
@@ -11,13 +12,9 @@ def check_path(output: Path, *inputs: Path, flag: str = "--output") -> None:
     for path in inputs:
         if path.exists() and output.exists() and output.samefile(path):
             raise ValueError(f"{flag} {output} would overwrite the input {path}: choose another name")
-    folder = output.resolve().parent
-    if not folder.is_dir():
-        raise FileNotFoundError(f"cannot write {output}: the folder {folder} does not exist")
-    if output.exists() and not output.is_file():
-        raise OSError(f"cannot write {output}: it is a folder or a device, not a file")
+    files.check_writable(output)
     try:  # only a write shows that the disk is full
-        with tempfile.TemporaryFile(dir=folder) as probe:
+        with tempfile.TemporaryFile(dir=output.resolve().parent) as probe:
             probe.write(b"\0")
     except OSError as error:
         raise OSError(f"cannot write {output}: {error.strerror}") from None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost.backends import open_backend
+from tallyboost.callbacks import Checkpoint
 from tallyboost.cli import flags, outputs, reading, scoring, targets
 from tallyboost.cli.unbinned import Unbinned
 from tallyboost.data.building import read_batches
@@ -60,6 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     scores_second_fit = not (valid_paths or values.get("early_stopping_rounds") or arguments.no_score)
     _check(arguments, [*paths, *valid_paths], values, task)
+    callbacks = _checkpoints(arguments, [*paths, *valid_paths])
     threads, categorical = values.get("n_jobs"), values.get("categorical_features") or ()
     limit, options = values.get("memory_limit"), reading.given(arguments)
     with ExitStack() as stack:
@@ -82,8 +84,8 @@ def run(arguments: argparse.Namespace) -> None:
 
         _describe(task, layout, categorical, [own.target for own in sets])
         train, *valid = map(Unbinned, sets)
-        estimator = flags.ESTIMATORS[task](**values)
-        estimator.fit(train, eval_set=[(own,) for own in valid])
+        estimator = flags.ESTIMATORS[task](**values, callbacks=callbacks)
+        estimator.fit(train, eval_set=[(own,) for own in valid]).set_params(callbacks=None)
         estimator.save(arguments.output)
         scoring.print_scores(estimator, estimator.best_iteration_)
         print(
@@ -108,6 +110,18 @@ def _check(
         raise ValueError("with --no-score, --validation-fraction applies only with --early-stopping-rounds")
     with open_backend(values.get("device", "auto"), 1):
         pass
+
+
+def _checkpoints(arguments: argparse.Namespace, inputs: list[Path]) -> list[Checkpoint]:
+    path, every = arguments.checkpoint, arguments.checkpoint_every
+    if path is None:
+        if every:
+            raise ValueError("--checkpoint-every applies only with --checkpoint")
+        return []
+    outputs.check_path(path, *inputs, flag="--checkpoint")
+    if path.resolve() == arguments.output.resolve():
+        raise ValueError(f"--checkpoint and --output are both {path}: choose another name for one")
+    return [Checkpoint(path, every) if every else Checkpoint(path)]
 
 
 def _guess_layout(
