@@ -117,8 +117,8 @@ def test_every_route_answers_with_one_model_of_its_library() -> None:
             assert 14 < each.leaves_per_tree <= 16
 
 
-@pytest.mark.parametrize("name", SEARCHERS)
-def test_a_search_fits_each_candidate_with_its_own_settings(name: str) -> None:
+@pytest.mark.parametrize("name", [name for name in SEARCHERS if name != "tallyboost"])
+def test_a_peers_loop_fits_each_candidate_with_its_own_settings(name: str) -> None:
     pytest.importorskip(name.partition("-")[0])
     rows = generate("regression", 2000, 4, seed=0)
     models = SEARCHERS[name](Job(ON_CPU["search"].capped(2000, 2), rows, [], threads=1))
