@@ -45,6 +45,7 @@ class Times:
     ticks: Numbers
     """int64, since 1970 in UTC, or a duration."""
     per_second: int
+    is_duration: bool = False
 
 
 @dataclass
@@ -154,7 +155,7 @@ def from_array(array: Array) -> Values:
         unit = np.datetime_data(array.dtype)[0]
         unit = unit if unit in TICKS_PER_SECOND else "ns" if unit in ("ps", "fs", "as") else "s"
         ticks = array.astype(f"{kind}8[{unit}]", copy=False).view(np.int64)
-        return Times(Numbers(ticks, ticks == NOT_A_TIME), TICKS_PER_SECOND[unit])
+        return Times(Numbers(ticks, ticks == NOT_A_TIME), TICKS_PER_SECOND[unit], kind == "m")
     return from_objects(array.tolist())
 
 

@@ -35,7 +35,8 @@ def column_position(names: tuple[str, ...] | None, n_columns: int, column: str |
 def describe(sample: Ordered) -> Column:
     """Return a column of numbers or times, without cuts as yet."""
     if isinstance(sample, Times):
-        return Column("time", origin=_middle(sample.ticks.present()) // sample.per_second)
+        origin = _middle(sample.ticks.present()) // sample.per_second
+        return Column("time", origin=origin, is_duration=sample.is_duration)
     if _has_huge_integers(sample.values) and _has_huge_integers(present := sample.present()):
         return Column("number", origin=int(float(_middle(present))))
     return Column("number")

@@ -139,7 +139,7 @@ def _from_cudf(series: Any) -> Values:
         return Categories(codes, levels.to_arrow().to_pylist())
     if dtype.kind in "mM":
         unit = getattr(dtype, "unit", None) or np.datetime_data(dtype)[0]
-        return Times(_cudf_numbers(series.astype("int64")), TICKS_PER_SECOND[unit])
+        return Times(_cudf_numbers(series.astype("int64")), TICKS_PER_SECOND[unit], dtype.kind == "m")
     return _cudf_numbers(series)
 
 

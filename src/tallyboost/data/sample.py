@@ -114,7 +114,8 @@ def join(pieces: Sequence[Ordered]) -> Ordered:
                 for array, mask in zip(arrays, masks, strict=True)
             ]
         )
-    return Times(joined, per_second) if per_second else joined
+    is_duration = any(isinstance(piece, Times) and piece.is_duration for piece in pieces)
+    return Times(joined, per_second, is_duration) if per_second else joined
 
 
 def gather(

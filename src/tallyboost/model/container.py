@@ -145,6 +145,7 @@ def describe_schema(schema: Schema) -> dict[str, Any]:
         "names": schema.names,
         "columns": [
             {"kind": c.kind, "origin": c.origin, "levels": c.levels, "n_cuts": len(c.cuts)}
+            | ({"duration": True} if c.is_duration else {})
             for c in schema.columns
         ],
         "encodings": [encoding.column for encoding in schema.encodings],
@@ -171,9 +172,8 @@ def decode_schema(header: dict[str, Any], arrays: Arrays) -> Schema:
 
 
 def _decode_column(entry: dict[str, Any], arrays: Arrays) -> Column:
-    column = Column(
-        entry["kind"], arrays.take("<f8", entry["n_cuts"]), entry["origin"], tuple(entry["levels"])
-    )
+    cuts, is_duration = arrays.take("<f8", entry["n_cuts"]), entry.get("duration") is True
+    column = Column(entry["kind"], cuts, entry["origin"], tuple(entry["levels"]), is_duration)
     require(column.kind in get_args(Kind), f"the kind of column {column.kind!r} is unknown")
     require(type(column.origin) is int and abs(column.origin) <= 2**64, "a column's origin is out of range")
     require(

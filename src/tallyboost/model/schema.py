@@ -27,6 +27,8 @@ class Column:
     """Subtracted first from times (in seconds) and from integers too large for float64."""
     levels: tuple[Level, ...] = ()
     """A category's value is its position here."""
+    is_duration: bool = False
+    """Times are shown as durations and not as dates. It has no say in predictions."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cuts", read_only(self.cuts))
