@@ -1,8 +1,17 @@
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 
 import tallyboost as tb
+
+
+@pytest.fixture(autouse=True)
+def no_screen():
+    matplotlib.use("agg")
+    yield
+    pyplot.close("all")
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +27,7 @@ def mixed():
             "shop": rng.integers(0, 60, n_rows).astype(str),
             "opened": pd.Timestamp("2020-01-01") + pd.to_timedelta(steps[0], "D"),
             "tick": pd.Timestamp("2020-01-01") + pd.to_timedelta(steps[1] * 7, "ns"),
-            "wait": steps[2],
+            "wait": pd.to_timedelta(steps[2], "h"),
             "serial": 2**60 + steps[3],
             "note": np.where(rng.random(n_rows) < 0.5, np.nan, 1.0),
         }

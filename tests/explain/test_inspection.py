@@ -1,6 +1,5 @@
 """The tools of scikit-learn and of the shap package."""
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,13 +7,6 @@ from matplotlib import pyplot
 from sklearn.inspection import PartialDependenceDisplay, partial_dependence, permutation_importance
 
 from tests.problems import estimator, make_problem
-
-
-@pytest.fixture(autouse=True)
-def no_screen():
-    matplotlib.use("agg")
-    yield
-    pyplot.close("all")
 
 
 @pytest.fixture(scope="module", params=["regression", "binary", "multiclass"])

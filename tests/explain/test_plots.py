@@ -1,7 +1,6 @@
 import sys
 from itertools import combinations
 
-import matplotlib
 import numpy as np
 import pytest
 from matplotlib import pyplot
@@ -14,13 +13,6 @@ from tests.problems import estimator, make_outputs, make_problem
 
 PLOTS = [tb.plot_learning_curves, tb.plot_importance, tb.plot_tree]
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # as for a missing glyph or a collapsed layout
-
-
-@pytest.fixture(autouse=True)
-def no_screen():
-    matplotlib.use("agg")
-    yield
-    pyplot.close("all")
 
 
 def boxes_of(ax):
@@ -89,7 +81,7 @@ def test_trees_show_names_levels_and_units(mixed):
     words = "\n\n".join(text for tree in range(4) for text in boxes_of(tb.plot_tree(fitted, tree)))
     for expected in ["price in $ or $_{\n≤ ", "Größe der", "$5-$10, Oslo}", " more}", "note\nis missing"]:
         assert expected in words
-    for expected in ["opened\n≤ 2020-0", "serial\n≤ 11529215046068470"]:
+    for expected in ["opened\n≤ 2020-0", "wait\n≤ 3 days, ", "serial\n≤ 11529215046068470"]:
         assert expected in words
 
 

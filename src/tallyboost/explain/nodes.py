@@ -28,7 +28,7 @@ def _in_own_units(column: Column, cut: float) -> Any:
         return cut
     if column.kind != "time":
         return column.origin + math.floor(cut)
-    kind: Any = np.datetime64
+    kind: Any = np.timedelta64 if column.is_duration else np.datetime64
     ticks = math.floor(Decimal(repr(cut)) * _NANOSECONDS) + column.origin * _NANOSECONDS
     for unit in ("ns", "us", "ms"):  # the coarsest that is exact, or else the finest that has the range
         if ticks % 1000 and abs(ticks) <= _MOST_TICKS:
