@@ -24,6 +24,7 @@ def test_the_generated_pages_are_current(name):
         "docs/files.md",
         "docs/checkpoints.md",
         "docs/explaining.md",
+        "docs/deploying.md",
     ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):

@@ -108,6 +108,25 @@ def _build_parser() -> argparse.ArgumentParser:
     )
     flags.add(plan)
 
+    export = command("export", "Write a model for ONNX Runtime or XGBoost.", "MODEL --output FILE [options]")
+    export.add_argument("model", type=Path, metavar="MODEL", help="A saved model.")
+    export.add_argument(
+        "--output", required=True, type=Path, metavar="FILE", help="A .onnx, or XGBoost's .json or .ubj."
+    )
+    export.add_argument("--format", choices=("onnx", "xgboost"), help="By default, the suffix says.")
+    export.add_argument(
+        "--dtype",
+        choices=("float32", "float64"),
+        default="float32",
+        help="The type of an ONNX model's numbers. By default float32.",
+    )
+    export.add_argument(
+        "--no-recode",
+        dest="recode",
+        action="store_false",
+        help="Leave out the table with which XGBoost re-codes categories, which Treelite refuses.",
+    )
+
     command("doctor", "Check the installation, and print a report for a bug ticket.")
     return parser
 

@@ -1,0 +1,30 @@
+"""`tallyboost export`."""
+
+import argparse
+
+from tallyboost import files
+from tallyboost.cli import outputs
+from tallyboost.estimators.loading import load
+
+_FORMATS = {".onnx": "onnx", ".json": "xgboost", ".ubj": "xgboost"}
+
+
+def run(arguments: argparse.Namespace) -> None:
+    output = arguments.output
+    by_suffix = _FORMATS.get(output.suffix.lower())
+    if (form := arguments.format or by_suffix) is None:
+        raise ValueError(f"--output {output} must end in {' or '.join(_FORMATS)}, or else give --format")
+    if by_suffix not in (None, form):
+        raise ValueError(f"--output {output} is a name for {by_suffix}, but --format is {form}")
+    if form == "xgboost" and arguments.dtype != "float32":
+        raise ValueError(f"--dtype {arguments.dtype} is for ONNX: XGBoost works in float32")
+    if form == "onnx" and not arguments.recode:
+        raise ValueError("--no-recode is for XGBoost: an ONNX model takes the categories themselves")
+    outputs.check_path(output, arguments.model)
+    estimator = load(arguments.model)
+    if form == "xgboost":
+        estimator.to_xgboost(output, recode=arguments.recode)
+    else:
+        with files.replacing(output) as temporary:
+            temporary.write_bytes(estimator.to_onnx(dtype=arguments.dtype).SerializeToString())
+    print(f"wrote {output} for {'ONNX' if form == 'onnx' else 'XGBoost'}")

@@ -1,0 +1,70 @@
+"""A model's float64 cuts, as thresholds for inputs of another precision."""
+
+import warnings
+
+import numpy as np
+
+from tallyboost.model.schema import Column, Schema
+from tallyboost.model.splits import Splits
+
+_FEW_STEPS = 256
+"""Rounding moves about 0.2% of the rows of a bin that spans so many values of a type."""
+
+
+def label(schema: Schema, position: int) -> str:
+    return f"column {schema.names[position]!r}" if schema.names else f"column {position}"
+
+
+def thresholds_for(schema: Schema, splits: Splits, dtypes: list[np.dtype], remedy: str) -> np.ndarray:
+    """Return each node's largest input that goes left, where `dtypes` has each column's type of input.
+
+    Every input then goes the way that `predict` sends it. As in `Splits`, NaN means that none goes left.
+    """
+    thresholds = splits.thresholds.copy()
+    tested = np.flatnonzero(~np.isnan(thresholds) & (thresholds != np.inf))
+    tested = tested[np.argsort(splits.columns[tested], kind="stable")]
+    positions, starts = np.unique(splits.columns[tested], return_index=True)
+    for position, nodes in zip(positions.tolist(), np.split(tested, starts[1:]), strict=False):
+        column, dtype = schema.columns[position], dtypes[position]
+        rounded, used = _round_down(column, dtype), column.cuts.searchsorted(thresholds[nodes])
+        thresholds[nodes] = rounded[used]
+        _check_precision(column, rounded, used, label(schema, position), remedy)
+    return thresholds
+
+
+def _round_down(column: Column, dtype: np.dtype) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        nearest = (column.cuts + float(column.origin)).astype(dtype)
+        is_above = nearest.astype(np.float64) - float(column.origin) > column.cuts
+        return np.where(is_above, np.nextafter(nearest, dtype.type(-np.inf)), nearest)
+
+
+def _check_precision(column: Column, rounded: np.ndarray, used: np.ndarray, name: str, remedy: str) -> None:
+    """Training's values are gone, but each bin held some. So look at the bins beside the `used` cuts."""
+
+    def beside(bins: np.ndarray) -> np.ndarray:
+        """`bins` flags those between two cuts."""
+        padded = np.pad(bins, 1)
+        return padded[used] | padded[used + 1]
+
+    dtype, cuts = rounded.dtype, column.cuts[used] + float(column.origin)
+    advice = f": {remedy}" if dtype == np.float32 else ": subtract an offset from it before fitting"
+    is_empty = beside(rounded[1:] == rounded[:-1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        steps = (np.nextafter(rounded, dtype.type(np.inf)) - rounded).astype(np.float64)
+        excess = column.cuts - (rounded.astype(np.float64) - float(column.origin))
+        is_narrow = beside(np.diff(column.cuts) < _FEW_STEPS * steps[1:]) if len(steps) > 1 else steps > 1
+    # Data of this type needs no rounding. Its cuts are on or halfway between its values, or beside infinity.
+    is_own = (excess == 0) | (excess == steps / 2) | (np.abs(column.cuts) >= np.finfo(np.float64).max)
+    is_coarse = is_narrow & ~is_own[used]
+    if is_empty.any():
+        raise ValueError(
+            f"{name} has values near {cuts[is_empty][0]:.17g} that the model tells apart and {dtype} "
+            f"cannot{advice}"
+        )
+    if is_coarse.any():
+        warnings.warn(
+            f"{name} is split near {cuts[is_coarse][0]:.17g}, where rounding to {dtype} can move rows across "
+            f"the threshold{advice}",
+            stacklevel=5,
+        )

@@ -1,0 +1,111 @@
+"""A model as XGBoost's model file."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tallyboost import files
+from tallyboost.data.columns import canonical_level
+from tallyboost.export import ubjson
+from tallyboost.export.thresholds import label, thresholds_for
+from tallyboost.export.xgboost_categories import are_own_codes, check_numbers, ordered_levels, recoding_table
+from tallyboost.export.xgboost_trees import convert_trees, with_base_in_trees
+from tallyboost.model.ensemble import Model
+from tallyboost.model.schema import Schema
+from tallyboost.model.splits import NO_COLUMN, Splits
+
+_VERSION = [2, 0, 0]  # the oldest with these fields; later releases read the categories regardless
+_REMEDY = 'fit on it as float32, less an offset if need be, or export to ONNX with dtype="float64"'
+_NOT_IN_NAMES = re.compile(r"[][<\x00-\x1f]")
+
+
+def write_xgboost(
+    path: str | os.PathLike[str], model: Model, classes: np.ndarray | None, recode: bool
+) -> None:
+    """Write JSON if the name ends in .json, and else UBJSON, as XGBoost does."""
+    schema = model.schema
+    objective, base_score = _objective(model, classes is not None)
+    model = with_base_in_trees(model)
+    splits = Splits.of(schema, model.nodes)
+    for position in np.setdiff1d(splits.columns, NO_COLUMN).tolist():
+        if schema.columns[position].kind == "time":
+            raise ValueError(
+                f"{label(schema, position)} holds dates or durations, which XGBoost does not take: "
+                "fit on numbers such as days, or export to ONNX"
+            )
+        check_numbers(schema, position)
+    thresholds = thresholds_for(schema, splits, [np.dtype(np.float32)] * len(schema.columns), _REMEDY)
+    trees, n_outputs = convert_trees(model, splits, thresholds), model.n_outputs
+    ensemble = {
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
+        "iteration_indptr": list(range(0, len(trees) + 1, n_outputs)),
+        "tree_info": [number % n_outputs for number in range(len(trees))],
+        "trees": trees,
+    }
+    if recode and schema.names and (table := recoding_table(schema)):
+        ensemble["cats"] = table
+    names, is_multiclass = schema.names or (), model.link == "softmax"
+    learner = {
+        "attributes": _attributes(schema, classes),
+        "feature_names": [] if any(map(_NOT_IN_NAMES.search, names)) else list(names),
+        "feature_types": ["c" if column.kind == "category" else "float" for column in schema.columns],
+        "gradient_booster": {"model": ensemble, "name": "gbtree"},
+        "learner_model_param": {
+            "base_score": base_score,
+            "boost_from_average": "0",
+            "num_class": str(n_outputs if is_multiclass else 0),
+            "num_feature": str(len(schema.columns)),
+            "num_target": str(1 if is_multiclass else n_outputs),
+        },
+        "objective": objective,
+    }
+    document = {"learner": learner, "version": _VERSION}
+    with files.replacing(path) as temporary, open(temporary, "wb") as file:
+        if Path(path).suffix.lower() == ".json":  # XGBoost does not decode \u escapes
+            text = json.dumps(document, ensure_ascii=False, separators=(",", ":"), default=np.ndarray.tolist)
+            file.write(text.encode())
+        else:
+            file.writelines(ubjson.encode(document))
+
+
+def _objective(model: Model, is_classifier: bool) -> tuple[dict[str, Any], str]:
+    """Return an objective with the model's link, and the base score that is 0 before that link."""
+    plain = {"reg_loss_param": {"scale_pos_weight": "1"}}
+    match model.link:
+        case "sorted" if model.n_outputs > 1:
+            raise ValueError(
+                "XGBoost has no link like 'sorted', which keeps several quantiles in order: "
+                "export to ONNX, or fit a model for each quantile"
+            )
+        case "softmax" if model.n_outputs == 1:
+            raise ValueError("XGBoost has no link 'softmax' for a single class: export to ONNX")
+        case "softmax":
+            return {
+                "name": "multi:softprob",
+                "softmax_multiclass_param": {"num_class": str(model.n_outputs)},
+            }, "0"
+        case "logistic":
+            return {"name": "binary:logistic" if is_classifier else "reg:logistic", **plain}, "0.5"
+        case "log":
+            return {"name": "count:poisson", "poisson_regression_param": {"max_delta_step": "0.7"}}, "1"
+    return {"name": "reg:squarederror", **plain}, "0"
+
+
+def _attributes(schema: Schema, classes: np.ndarray | None) -> dict[str, str]:
+    """Return what a user of the file alone needs to code the inputs and name the outputs."""
+    categories = {
+        schema.names[position] if schema.names else position: ordered_levels(column)
+        for position, column in enumerate(schema.columns)
+        if not are_own_codes(column)
+    }
+    attributes: dict[str, Any] = {
+        "categories": categories,
+        "scikit_learn": {"_estimator_type": "regressor" if classes is None else "classifier"},
+    }
+    if classes is not None:
+        attributes["classes"] = list(map(canonical_level, classes))
+    return {name: json.dumps(value) for name, value in attributes.items()}

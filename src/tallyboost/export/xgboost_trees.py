@@ -1,0 +1,134 @@
+"""A model's trees in XGBoost's form.
+
+There a number goes left if it is below the threshold. A category goes left unless its code is listed, so the
+side of missing values is made the left one, and unseen codes follow them. Each tree has one output, because
+XGBoost explains no others.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tallyboost.export.xgboost_categories import codes_of
+from tallyboost.model.ensemble import NO_OUTPUT, TREE_NODE, Model, Tree, rounds_of
+from tallyboost.model.splits import Splits, level_bins, right_bins
+
+_NO_CHILD, _NO_PARENT = -1, 2**31 - 1
+_LARGE_BASE = 100
+
+
+def with_base_in_trees(model: Model) -> Model:
+    """XGBoost's own base score is one number before 3.1, and is stored after the link, which loses digits.
+
+    Ours joins the first round's leaves. If it would round away what later trees add, it is a last round.
+    """
+    rounds, base = rounds_of(model), model.base_score
+    if np.abs(base).max() > np.finfo(np.float32).max:
+        raise ValueError("the base score is beyond the range of XGBoost's float32: scale the target down")
+    rounds = [[replace(t, values=t.values * np.float32(t.weight), weight=1.0) for t in own] for own in rounds]
+    trees, reach = [tree for own in rounds for tree in own], np.zeros(len(base))
+    for tree in trees:
+        reach[tree.outputs] += np.abs(tree.values).max(axis=0)
+    if (np.abs(base) > _LARGE_BASE * reach)[reach > 0].any():
+        leaf = np.zeros(1, TREE_NODE)
+        trees.append(Tree(leaf, base[None], np.zeros(1), np.ones(1), 1.0, np.arange(len(base))))
+    else:
+        trees[: len(rounds[0])] = [replace(t, values=t.values + base[t.outputs]) for t in rounds[0]]
+    return Model.from_trees(model.schema, model.link, np.zeros(len(base)), trees)
+
+
+def convert_trees(model: Model, splits: Splits, thresholds: np.ndarray) -> list[dict[str, Any]]:
+    """Return a tree for each round and output, in that order. The model's trees must have a weight of 1."""
+    schema, is_leaf = model.schema, model.is_leaf
+    # No threshold is above infinity, so a split of missing values from the rest sends the rest right.
+    is_swapped = np.where(splits.by_level, splits.missing_right, thresholds == np.inf)
+    with np.errstate(over="ignore"):
+        conditions = np.nextafter(thresholds.astype(np.float32), np.float32(np.inf))
+    conditions[np.isnan(thresholds) | is_swapped] = -np.inf
+    conditions[splits.by_level] = 0
+    default_left = ((splits.missing_right == is_swapped) & ~is_leaf).astype(np.uint8)
+    listed = _listed_codes(model, splits)
+    # An encoding's split may send all levels one way, and XGBoost takes no empty list.
+    idle = {node for node, codes in listed.items() if not len(codes)}
+    roots = np.repeat(model.tree_starts[:-1], np.diff(model.tree_starts))
+    children = (roots + model.nodes["child"])[:, None] + np.column_stack([is_swapped, ~is_swapped])
+
+    trees: dict[int, dict[str, Any]] = {}
+    for number, round_number in enumerate(np.cumsum(model.tree_outputs[:, 0] == 0).tolist()):
+        nodes, covers = _breadth_first(model.tree_starts[number], children, is_leaf, idle, model.covers)
+        outputs = model.tree_outputs[number][model.tree_outputs[number] != NO_OUTPUT].tolist()
+        shared = {
+            "tree_param": {
+                "num_deleted": "0",
+                "num_feature": str(len(schema.columns)),
+                "num_nodes": str(len(nodes)),
+                "size_leaf_vector": "1",
+            },
+            **_family(is_leaf[nodes]),
+            **_categories(splits.by_level[nodes], [listed[n] for n in nodes[splits.by_level[nodes]]]),
+            "split_indices": splits.columns[nodes].clip(0).astype(np.int32),
+            "default_left": default_left[nodes],
+            "loss_changes": _float32(model.gains[nodes] / len(outputs)),
+            "sum_hessian": _float32(covers),
+        }
+        for output, values in zip(outputs, model.values[nodes].T, strict=False):
+            place = (round_number - 1) * model.n_outputs + output
+            own = {
+                "base_weights": values,
+                "split_conditions": np.where(is_leaf[nodes], values, conditions[nodes]),
+            }
+            trees[place] = {"id": place, **shared, **own}
+    return [trees[place] for place in range(len(trees))]
+
+
+def _listed_codes(model: Model, splits: Splits) -> dict[int, np.ndarray]:
+    """Return, for each node that tests a category, the codes that do not go the way of missing values."""
+    schema, listed = model.schema, {}
+    for feature in np.unique(model.nodes["feature"][splits.by_level]).tolist():
+        codes = codes_of(schema.columns[schema.feature_columns[feature]])
+        codes, bins = np.sort(codes), level_bins(schema, feature)[codes.argsort()]
+        for node in np.flatnonzero(splits.by_level & (model.nodes["feature"] == feature)).tolist():
+            listed[node] = codes[right_bins(model.nodes[node])[bins] != splits.missing_right[node]]
+    return listed
+
+
+def _breadth_first(
+    root: int, children: np.ndarray, is_leaf: np.ndarray, idle: set[int], covers: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a tree's nodes, less the idle ones, and covers that still add up to their parents'."""
+    nodes, shared = [root], [covers[root]]
+    for place, node in enumerate(nodes):
+        while node in idle:
+            nodes[place] = node = children[node, 0]
+        if not is_leaf[node]:
+            left, right = children[node].tolist()
+            scale = shared[place] / (covers[left] + covers[right] or 1)
+            nodes += left, right
+            shared += covers[left] * scale, covers[right] * scale
+    return np.array(nodes), np.array(shared)
+
+
+def _family(is_leaf: np.ndarray) -> dict[str, np.ndarray]:
+    """The nodes are breadth first."""
+    rights = 2 * np.cumsum(~is_leaf, dtype=np.int32)
+    return {
+        "parents": np.append(_NO_PARENT, np.flatnonzero(~is_leaf).repeat(2)).astype(np.int32),
+        "left_children": np.where(is_leaf, _NO_CHILD, rights - 1),
+        "right_children": np.where(is_leaf, _NO_CHILD, rights),
+    }
+
+
+def _categories(by_level: np.ndarray, lists: list[np.ndarray]) -> dict[str, np.ndarray]:
+    sizes = np.array(list(map(len, lists)), np.int64)
+    return {
+        "split_type": by_level.astype(np.uint8),
+        "categories": np.concatenate([np.empty(0, np.int32), *lists], dtype=np.int32),
+        "categories_nodes": np.flatnonzero(by_level).astype(np.int32),
+        "categories_segments": np.cumsum(sizes) - sizes,
+        "categories_sizes": sizes,
+    }
+
+
+def _float32(statistics: np.ndarray) -> np.ndarray:
+    return np.minimum(statistics, np.finfo(np.float32).max).astype(np.float32)
