@@ -10,6 +10,8 @@ from tallyboost.explain.plots import plot_importance, plot_learning_curves
 from tallyboost.explain.tree_plot import plot_tree
 from tallyboost.metrics.custom import Metric
 from tallyboost.model.ensemble import Model
+from tallyboost.search.many import fit_many
+from tallyboost.search.validation import cross_validate
 from tallyboost.version import __version__
 
 __all__ = [
@@ -20,6 +22,8 @@ __all__ = [
     "TallyRegressor",
     "__version__",
     "callbacks",
+    "cross_validate",
+    "fit_many",
     "grow_tree",
     "load",
     "losses",

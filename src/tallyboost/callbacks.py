@@ -2,5 +2,6 @@
 
 from tallyboost.training.callbacks import Callback, FitState
 from tallyboost.training.checkpoint import Checkpoint
+from tallyboost.training.pruning import OptunaPruning
 
-__all__ = ["Callback", "Checkpoint", "FitState"]
+__all__ = ["Callback", "Checkpoint", "FitState", "OptunaPruning"]

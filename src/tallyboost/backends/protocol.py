@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -12,6 +13,7 @@ from tallyboost.arrays import Array
 from tallyboost.backends import layout
 from tallyboost.backends.blocks import Ingest
 from tallyboost.backends.meter import Meter
+from tallyboost.backends.sharing import Share
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.collective import Shard
@@ -123,6 +125,7 @@ class Backend(ABC):
     def __init__(self, n_jobs: int | None) -> None:
         self.threads = ThreadPool(n_jobs)
         self.meter = Meter()
+        self.share = Share()
         self.page_bytes: int | None = None
         """If set, new bins are paged, and a CPU has only so many bytes of any mapped bins in memory."""
 
@@ -135,6 +138,13 @@ class Backend(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.threads.close()
+
+    def own_stream(self) -> AbstractContextManager[None]:
+        """Return a context whose work does not queue with that of other threads."""
+        return nullcontext()
+
+    def synchronize(self) -> None:  # noqa: B027  (a CPU queues nothing)
+        """Wait for the work that this thread has queued, so that others may use its results."""
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...

@@ -9,6 +9,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -25,11 +26,33 @@ def _usable_cores() -> int:
     return int(cpu_count())
 
 
+class Cancelled(BaseException):
+    """Ends a fit on another thread than the main one, as Ctrl-C would."""
+
+
+@dataclass
+class Quota:
+    """A pool's part of the cores. Any thread may change it at any time."""
+
+    n_threads: int = _MOST_THREADS
+    is_cancelled: bool = False
+
+    def check(self) -> None:
+        if self.is_cancelled:
+            raise Cancelled
+
+
 class ThreadPool:
     def __init__(self, n_jobs: int | None) -> None:
         n_jobs = -1 if n_jobs is None else int(n_jobs)
         self.size = min(n_jobs, _MOST_THREADS) if n_jobs > 0 else max(_usable_cores() + 1 + n_jobs, 1)
+        self.quota = Quota()
         self._workers: list[_Worker] = []
+
+    @property
+    def available(self) -> int:
+        """The threads to cut work up for. Buffers go by `size`, as this may grow meanwhile."""
+        return min(self.size, self.quota.n_threads)
 
     def run(
         self, work: Callable[[Item, int], object], items: Sequence[Item], most_threads: int = _MOST_THREADS
@@ -38,11 +61,13 @@ class ThreadPool:
 
         Ctrl-C is seen between items, so none should take more than a fraction of a second.
         """
-        n_helpers = min(self.size, len(items), most_threads) - 1
+        n_helpers = min(self.available, len(items), most_threads) - 1
+        if n_helpers < 1:
+            return _Batch(work, iter(items), self.quota).drain(0)
         while len(self._workers) < n_helpers:
             self._workers.append(_Worker(len(self._workers) + 1))
-        helpers = self._workers[: max(n_helpers, 0)]
-        batch = _Batch(work, iter(items))
+        helpers = self._workers[:n_helpers]
+        batch = _Batch(work, iter(items), self.quota)
         try:
             for helper in helpers:
                 helper.start(batch)
@@ -64,7 +89,7 @@ class ThreadPool:
         """Call `work` on every thread that the pool has started."""
         try:
             for worker in self._workers:
-                worker.start(_Batch(lambda *_: work(), iter([None])))
+                worker.start(_Batch(lambda *_: work(), iter([None]), Quota()))
             for worker in self._workers:
                 worker.wait()
         except BaseException:
@@ -82,15 +107,17 @@ class ThreadPool:
 
 
 class _Batch:
-    def __init__(self, work: Callable[[Any, int], object], items: Iterator[Any]) -> None:
+    def __init__(self, work: Callable[[Any, int], object], items: Iterator[Any], quota: Quota) -> None:
         self.work = work
         self.items = items
+        self.quota = quota
         self.error: BaseException | None = None
 
     def drain(self, thread: int) -> None:
         for item in self.items:
             if self.error is not None:
                 return
+            self.quota.check()
             self.work(item, thread)
 
 

@@ -135,7 +135,9 @@ class Examples:
         """Return the columns with their cuts and levels, over all workers. Binned rows have theirs."""
         if isinstance(self.table, BinnedTable):
             return self.table.schema
-        return Learner(self.table, weights, max_bin, categorical_features, backend, scratch).learn()
+        learner = Learner(self.table, weights, max_bin, categorical_features, backend, scratch)
+        inputs = (max_bin, categorical_features, weights.values, weights.most_repeats)
+        return backend.share.schema(learner.learn, inputs)
 
     def check_bins(self, schema: Schema) -> None:
         """Refuse rows that are binned already, unless with the bins of `schema`."""

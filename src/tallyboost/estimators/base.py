@@ -12,8 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from tallyboost import params
-from tallyboost.backends import open_backend
+from tallyboost import foreign, params
 from tallyboost.backends.notice import announcing
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples
@@ -30,11 +29,14 @@ from tallyboost.model.ensemble import Model
 from tallyboost.training.callbacks import FitState
 from tallyboost.training.fit import fit
 from tallyboost.training.memory_plan import MemoryPlan
+from tallyboost.training.seat import Seat
 from tallyboost.training.shapes import plan_without_data
 
 
 class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass=ABCMeta):
     _declared: ClassVar[type[params.Parameters]]
+    _seat = Seat()
+    """A search gives each of its estimators another, for the length of its fit."""
 
     model_: Model
     evals_result_: dict[str, dict[str, list[float]]]
@@ -47,6 +49,12 @@ class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass
     @abstractmethod
     def _task(self, train: Examples, evals: dict[str, Examples]) -> Task: ...
 
+    def set_params(self, **values: Any) -> Self:
+        """Set parameters by name, and return the estimator."""
+        foreign.check(values, self.get_params(deep=False), ValueError)
+        return super().set_params(**values)
+
+    @foreign.advising
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, eval_set: Any = None, base_margin: Any = None
     ) -> Self:
@@ -60,7 +68,7 @@ class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass
         params.check_for_fit(self._declared, self)
         if isinstance(X, Dataset):
             X._check_agrees(self.max_bin, self.categorical_features)
-        given, entries = (X, y, sample_weight, base_margin, ""), _eval_entries(eval_set)
+        given, entries = (X, y, sample_weight, base_margin, ""), eval_entries(eval_set)
         for _, own_y, *_, prefix in entries.values():
             _check_target_order(y, own_y, prefix)
         if is_on_cluster(X):
@@ -78,9 +86,9 @@ class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass
         attributes["_conventions"] = train.conventions
         if "classes_" in attributes and is_fixed_width_text(y):
             attributes["classes_"] = attributes["classes_"].astype(str)
-        with announcing(self.verbose), open_backend(self.device, self.n_jobs, train.gpu_array) as backend:
+        with announcing(self.verbose), self._seat.backend(self, X, entries, train.gpu_array) as backend:
             keep = partial(self._keep, {**attributes, "device_": backend.name})
-            fit(backend, self, loss, train, evals, keep, self._earlier)
+            fit(backend, self, loss, train, evals, keep, self._earlier, self._seat.watchers(self))
             del train, evals  # their labels and weights may be the fit's own
             backend.trim(self.memory_.total)
         return self
@@ -163,7 +171,7 @@ def _check_target_order(y: Any, other: Any, prefix: str) -> None:
         raise ValueError(f"{prefix}y has the training y's columns in another order: outputs go by position")
 
 
-def _eval_entries(eval_set: Any) -> dict[str, tuple[Any, ...]]:
+def eval_entries(eval_set: Any) -> dict[str, tuple[Any, ...]]:
     """Return each eval set's name, with its four parts and the prefix that names them in errors."""
     if eval_set is None:
         return {}

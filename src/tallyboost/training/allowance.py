@@ -35,7 +35,7 @@ class Allowance:
         resources = (backend.name, backend.threads.size, train.shard.team.size)
         shapes = shapes_of(sets, params, backend)
         named = sizes.parse(params.memory_limit)
-        self._limit = Limit(named or backend.free_bytes(), named is not None)
+        self._limit = Limit(backend.share.limit(named or backend.free_bytes()), named is not None)
         self._follow(Job(params, loss, metrics, *resources, train.layout[1], n_targets, *shapes), 0)
 
     def revise(self, schema: Schema, targets: Targets) -> None:
@@ -81,5 +81,6 @@ class Allowance:
 
     def _follow(self, job: Job, spent: int) -> None:
         self.choice = choose(job, self._limit, self._sets.train.shard.team, spent)
+        self._backend.share.expect(self.choice.budget.buffers)
         self._backend.page_bytes = self.choice.schedule.page_bytes
         self._backend.threads.size = self.choice.schedule.n_threads

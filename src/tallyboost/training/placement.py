@@ -1,6 +1,7 @@
 """Putting each set's features on the training device, or paging them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from tallyboost.model.schema import Schema, row_width
 from tallyboost.params import Parameters
 from tallyboost.training import warm_start
 from tallyboost.training.targets import Targets
+from tallyboost.weights import Weights
 
 
 def origin_of_bins(examples: Examples, backend: Backend) -> Literal["made", "mapped", "given"]:
@@ -35,22 +37,33 @@ class Placer:
         self, params: Parameters, train: Examples, targets: Targets, schema: Schema, n_encodings: int
     ) -> tuple[Schema, int, Array]:
         """Return the schema with this fit's encodings, how many older ones precede them, and the features."""
-        backend = self.backend
+        share, n_bytes = self.backend.share, train.shard.n_rows * row_width(schema.n_features + n_encodings)
         if not n_encodings:
-            return schema, 0, self.features(train, schema)
+            return share.training_bins(lambda: (schema, 0, self._bin(train, schema)), n_bytes, schema, ())
+        target, weights = targets.target[: targets.y.shape[1]], targets.weights
+        n_classes = targets.n_outputs if targets.loss.link is Link.SOFTMAX else None
+        options = (n_classes, params.random_state or 0, params.time_ordered)
+        encode = partial(self._encode, train, schema, n_encodings, target, weights, options)
+        inputs = (target, weights.values, weights.most_repeats, options)
+        return share.training_bins(encode, n_bytes, schema, inputs)
+
+    def features(self, examples: Examples, schema: Schema) -> Array:
+        """Return an eval set's."""
+        return self.backend.share.eval_bins(partial(self._bin, examples, schema), examples.prefix)
+
+    def _encode(
+        self,
+        train: Examples,
+        schema: Schema,
+        n_encodings: int,
+        target: np.ndarray,
+        weights: Weights,
+        options: tuple[int | None, int, bool],
+    ) -> tuple[Schema, int, Array]:
+        backend, room = self.backend, Room.of(self.scratch, 0, self.backend.on_gpu).host
         bins = backend.new_bins((train.shard.n_rows, row_width(schema.n_features + n_encodings)))
         codes = train.write_bins(schema, backend, bins, self.scratch)
-        encodings, encoded = encode_levels(
-            schema,
-            codes,
-            targets.target[: targets.y.shape[1]],
-            targets.weights,
-            targets.n_outputs if targets.loss.link is Link.SOFTMAX else None,
-            params.random_state or 0,
-            params.time_ordered,
-            backend.threads,
-            Room.of(self.scratch, 0, backend.on_gpu).host,
-        )
+        encodings, encoded = encode_levels(schema, codes, target, weights, *options, backend.threads, room)
         retired = warm_start.retired_encodings(schema.encodings, encodings)
         schema = replace(schema, encodings=retired + encodings)
         for rows, values in encoded:
@@ -60,7 +73,7 @@ class Placer:
                 paging.release(own[part])
         return schema, len(retired), bins
 
-    def features(self, examples: Examples, schema: Schema) -> Array:
+    def _bin(self, examples: Examples, schema: Schema) -> Array:
         if examples.binned and origin_of_bins(examples, self.backend) != "made":
             return examples.binned.bins
         bins = self.backend.new_bins((examples.shard.n_rows, row_width(schema.n_features)))

@@ -45,8 +45,8 @@ def _summary(state: FitState, start: tuple[float, int]) -> str:
 
 
 class ProgressLines(Callback):
-    def __init__(self, every: int) -> None:
-        self._every = every
+    def __init__(self, every: int, prefix: str = "") -> None:
+        self._every, self._prefix = every, prefix
         self._printed = -1
 
     def before_fit(self, state: FitState) -> None:
@@ -62,7 +62,8 @@ class ProgressLines(Callback):
 
     def _print(self, state: FitState) -> None:
         self._printed = state.iteration
-        print(_summary(state, self._start), flush=True)
+        # In one write, as fits on other threads may be printing too.
+        print(f"{self._prefix}{_summary(state, self._start)}\n", end="", flush=True)
 
 
 class NotebookBar(Callback):

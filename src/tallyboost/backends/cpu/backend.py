@@ -21,6 +21,7 @@ from tallyboost.metrics.terms import Term
 from tallyboost.model.ensemble import Model
 
 _LEAST_TOUCHED = 4 << 20
+_TILE_BYTES = 256 << 10
 
 
 class CpuBackend(Backend):
@@ -28,7 +29,15 @@ class CpuBackend(Backend):
     xp = np
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        array = aligned_zeros(shape, dtype)
+        return self._taken(aligned_zeros(shape, dtype))
+
+    def new_bins(self, shape: tuple[int, int]) -> np.ndarray:
+        """Shared bins may outlive the thread that made them, whose heap could then not be trimmed."""
+        if self.page_bytes or shape[0] * shape[1] < _LEAST_TOUCHED:
+            return super().new_bins(shape)
+        return self._taken(host.fresh_bytes(shape[0] * shape[1]).reshape(shape))
+
+    def _taken(self, array: np.ndarray) -> np.ndarray:
         if array.nbytes >= _LEAST_TOUCHED:  # so that it is ours now, and not first in some late, deep tree
             pages = array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE]
             self.threads.run(lambda task, _: pages[task].fill(0), tasks(self.threads, len(pages), 400))
@@ -76,7 +85,14 @@ class CpuBackend(Backend):
 
     def tree_kernels(self, work: Workspace, rows: Rows) -> CpuTreeKernels:
         sizes = (rows.bins.shape[1], self.threads.size, self.page_bytes)
-        return CpuTreeKernels(self.threads, work, rows, CpuBuffers(self.zeros, work.plan, *sizes))
+        columns = self.share.transposed(rows.bins, lambda: self._transposed(rows.bins))
+        return CpuTreeKernels(self.threads, work, rows, CpuBuffers(self.zeros, work.plan, *sizes), columns)
+
+    def _transposed(self, bins: np.ndarray) -> np.ndarray:
+        columns = self.new_bins((bins.shape[1], len(bins)))
+        tiles = row_ranges(len(bins), _TILE_BYTES // bins.shape[1])
+        self.threads.run(lambda rows, _: np.copyto(columns[:, rows], bins[rows].T), tiles)
+        return columns
 
     def forest_of_model(self, model: Model) -> WholeForest:
         return whole_forest(model)

@@ -13,6 +13,7 @@ from tallyboost.model.schema import BINS
 
 _TILE = 256
 _BLOCK = 16
+_LAST_BLOCK = 20  # a pass over the rows for only four features would take as long as one for eight
 _LEAST_PIECE_ROWS = 2048  # to pay for merging its spare
 ROOM = (1 << 31) - 1
 _LOW_HALF = 0xFFFFFFFF
@@ -58,13 +59,17 @@ def _add_tile(
     Memory delivers a scattered line in about the time that a block takes for one row, so misses that
     are spread out like this cost nothing.
     """
-    for first in range(0, n_features, _BLOCK):
+    for first in range(0, max(n_features - (_LAST_BLOCK - _BLOCK), 1), _BLOCK):
         rest = n_features - first
         pair_stride, byte = (
-            (np.uint64(8), np.uint64(rest - 1)) if rest <= _BLOCK else (np.uint64(0), np.uint64(0))
+            (np.uint64(8), np.uint64(rest - 1)) if rest <= _LAST_BLOCK else (np.uint64(0), np.uint64(0))
         )
         block_bins, block_cells = bins[first:], cells[first * BINS :]
-        if rest > 12:
+        if _BLOCK < rest <= _LAST_BLOCK:
+            _add_block(
+                5, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
+            )
+        elif rest > 12:
             _add_block(
                 4, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
             )

@@ -6,11 +6,15 @@ import mmap
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from tallyboost.arrays import aligned_zeros
 from tallyboost.backends.threads import ThreadPool
 
 # For each version of cgroups: its line in /proc/self/cgroup, its folder, and the names of the limit, the
@@ -58,21 +62,38 @@ def _room_in_cgroups(root: Path) -> Iterator[int]:
                         yield limit - int((folder / usage_name).read_text()) + sum(map(int, files))
 
 
+def fresh_bytes(size: int) -> np.ndarray:
+    """Return zeros that go straight back to the system when they are freed."""
+    if sys.platform != "linux":
+        return aligned_zeros((size,), np.uint8)
+    try:
+        mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"Unable to allocate {size:,} bytes.") from error
+    with suppress(OSError):  # as NumPy asks for its large arrays
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(size, np.uint8, mapping)
+
+
 def trim(threads: ThreadPool) -> None:
     """Hand the system the memory that glibc's malloc keeps from freed arrays of up to 32 MiB."""
     if libc := _glibc():
         threads.on_each_worker(_empty_own_heap)
+        if threading.current_thread() is not threading.main_thread():
+            _empty_own_heap()
         libc.malloc_trim(0)
 
 
 def _empty_own_heap() -> None:
     """`malloc_trim` spares the end of each thread's heap. So take that memory, and drop its pages."""
     libc, page = _glibc(), mmap.PAGESIZE
-    blocks = [(libc.malloc(size), size) for size in _HEAP_BLOCKS]
-    for address, size in blocks:
-        if address:
+    blocks = []
+    for size in _HEAP_BLOCKS:  # one by one, as malloc's note at a block's end may bring in a huge page
+        if address := libc.malloc(size):
             libc.madvise(address + -address % page, size - page, mmap.MADV_DONTNEED)
-            libc.free(address)
+            blocks.append(address)
+    for address in blocks:
+        libc.free(address)
 
 
 @functools.cache

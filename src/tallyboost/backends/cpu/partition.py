@@ -93,6 +93,7 @@ def partition(
     statuses: np.ndarray,
     nodes: np.ndarray,
     bins: np.ndarray,
+    by_column: bool,
     shard_rows: int,
     first_shard: int,
     last_shard: int,
@@ -101,7 +102,9 @@ def partition(
     right_rows: np.ndarray,
     new_node_rows: np.ndarray,
 ) -> None:
-    status, width = statuses[0], bins.shape[1]
+    """`bins` is `(rows, features)`, or with `by_column` its transpose."""
+    status = statuses[0]
+    width, column_step = (1, bins.shape[1]) if by_column else (bins.shape[1], 1)
     sides = np.empty(((status.n_nodes - status.first_new) // 2, BINS), np.uint8)
     for job in range(len(sides)):
         mask = nodes[nodes[status.first_new + 2 * job].parent].right_bins
@@ -114,12 +117,12 @@ def partition(
         # If most of a shard's cache lines are needed, the next shard's are fetched meanwhile, in order,
         # which memory does at twice the speed.
         sweep, stride = (shard + 1) * shard_rows * width, shard_rows * width // n_moving
-        stride = stride if stride <= _LONGEST_SWEEP_STRIDE else 0
+        stride = stride if stride <= _LONGEST_SWEEP_STRIDE and not by_column else 0
         for left in range(status.first_new, status.n_nodes, 2):
             parent = nodes[left].parent
             begin, end = ranges[parent, shard, 0], ranges[parent, shard, 1]
             column, goes_right = (
-                flattened(bins)[nodes[parent].feature :],
+                flattened(bins)[nodes[parent].feature * column_step :],
                 sides[(left - status.first_new) // 2],
             )
             middle = begin + _split_rows(

@@ -104,7 +104,11 @@ class CpuPairKernels:
         self._threads, self._work = threads, work
         self._weights = kernel_weights(rows.weight_values)
         self._most_repeats = rows.weights.most_repeats
-        self._tasks = tasks(threads, len(rows.bins), 2 * len(work.channels))
+        self._n_rows = len(rows.bins)
+
+    @property
+    def _tasks(self) -> list[slice]:
+        return tasks(self._threads, self._n_rows, 2 * len(self._work.channels))
 
     def count_sizes(self) -> np.ndarray:
         work, counts = self._work, np.zeros((self._threads.size, N_SIZES), np.int64)

@@ -22,10 +22,10 @@ _ALL_ONES = np.empty(0, np.float32)
 
 def tasks(threads: ThreadPool, n_units: int, unit_cost: float) -> list[slice]:
     """Cut `n_units` units of work into stretches that are worth a thread each."""
-    cost = int(n_units * unit_cost)
-    count = min(cost // _LEAST_TASK, most_tasks(threads.size))
-    if count > threads.size:
-        count -= count % threads.size
+    cost, n_threads = int(n_units * unit_cost), threads.available
+    count = min(cost // _LEAST_TASK, most_tasks(n_threads))
+    if count > n_threads:
+        count -= count % n_threads
     return row_ranges(n_units, -(-n_units // max(count, cost // _MOST_TASK + 1)))
 
 
@@ -39,11 +39,19 @@ def kernel_weights(weights: np.ndarray | None) -> np.ndarray:
 
 
 class CpuTreeKernels:
-    def __init__(self, threads: ThreadPool, work: Workspace, rows: Rows, buffers: CpuBuffers) -> None:
+    def __init__(
+        self,
+        threads: ThreadPool,
+        work: Workspace,
+        rows: Rows,
+        buffers: CpuBuffers,
+        columns: np.ndarray | None,
+    ) -> None:
+        """`columns` is the bins' transpose, if there is one. Partition then reads far fewer cache lines."""
         self._threads, self._work, self._buffers, self._bins = threads, work, buffers, read_only(rows.bins)
         self._weights = kernel_weights(rows.weight_values)
         self._pages = row_ranges(buffers.n_shards, buffers.page_shards)
-        self._sampling_tasks = tasks(threads, buffers.n_shards, buffers.shard_rows / 2)
+        self._split_on = (self._bins, False) if columns is None else (read_only(columns), True)
         self._builder: Any = wide_histogram if buffers.pairs_at_once > 1 else histogram
         self._packed_pairs = work.pairs.view(np.int64)[..., 0]
         # Only large nodes need it, and compiling it then would add to a large fit's peak memory.
@@ -56,7 +64,7 @@ class CpuTreeKernels:
         inputs = (work.settings, work.parts, key, self._weights, own.shard_rows)
         self._threads.run(
             lambda task, _: partition.sample_rows(*inputs, task.start, task.stop, own.row_order, own.ranges),
-            self._sampling_tasks,
+            tasks(self._threads, own.n_shards, own.shard_rows / 2),
         )
 
     def select(self) -> None:
@@ -67,7 +75,10 @@ class CpuTreeKernels:
         work, own = self._work, self._buffers
         if work.status["done"][0]:
             return
-        inputs, order = (work.status, work.nodes, self._bins, own.shard_rows), (own.row_order, own.ranges)
+        inputs, order = (
+            (work.status, work.nodes, *self._split_on, own.shard_rows),
+            (own.row_order, own.ranges),
+        )
         counts = np.zeros((len(own.right_rows), len(work.new_node_rows)), np.int64)
         shard_cost = _MOVE_COST * partition.count_moving(work.status, work.nodes, own.ranges) / own.n_shards
 
@@ -96,7 +107,7 @@ class CpuTreeKernels:
             own.ranges,
             shards.start,
             shards.stop,
-            own.n_shares,
+            min(own.n_shares, most_tasks(self._threads.available)),
             MOST_PIECE_ROWS,
             own.pieces,
             own.piece_rows,
@@ -127,17 +138,17 @@ class CpuTreeKernels:
 
     def _histogram_tasks(self, n_pieces: int, n_rows: int, units_per_piece: int) -> list[tuple[int, int]]:
         """Group units into tasks that shrink toward the end, so that the threads finish together."""
-        own = self._buffers
+        own, n_threads = self._buffers, self._threads.available
         per_row, per_unit = 0.5 * own.span, self._mean_bins * own.span * own.pairs_at_once
         remaining = units_per_piece * (n_rows * per_row + n_pieces * per_unit)
-        if remaining < 2 * _LEAST_TASK:
+        if remaining < (2 * _LEAST_TASK if n_threads > 1 else _MOST_TASK):
             return [(0, n_pieces * units_per_piece)]
         order = np.argsort(-own.piece_rows[:n_pieces])
         own.pieces[:n_pieces] = own.pieces[order]
         ends = np.repeat(own.piece_rows[order] * per_row + per_unit, units_per_piece).cumsum()
         groups, start, spent = [], 0, 0.0
         while start < len(ends):
-            size = min(max((remaining - spent) / (2 * self._threads.size), _LEAST_TASK), _MOST_TASK)
+            size = min(max((remaining - spent) / (2 * n_threads), _LEAST_TASK), _MOST_TASK)
             stop = max(int(ends.searchsorted(spent + size, "right")), start + 1)
             groups.append((start, stop))
             start, spent = stop, ends[stop - 1]

@@ -155,11 +155,12 @@ def _search(
             scores[i] = scores[i] if smaller(count, left_h[n - 1] - count) >= least_rows else 0.0
         top_bits = 0  # as integers, so that the search for the largest vectorises
         for i in range(n):
-            scores[i] = scores[i] if smaller(weights[i], total_weight - weights[i]) >= least_weight else 0.0
-            top_bits = max(top_bits, float64_bits(scores[i]))
-        top, position = float64_from_bits(top_bits), 0
-        while position < n - 1 and scores[np.uint64(position)] != top:
-            position += 1
+            is_allowed = smaller(weights[i], total_weight - weights[i]) >= least_weight
+            bits = float64_bits(scores[i]) & -np.int64(is_allowed)  # a choice would become a branch
+            scores[i], top_bits = float64_from_bits(bits), max(top_bits, bits)
+        top, position = float64_from_bits(top_bits), n - 1
+        for i in range(n):
+            position = min(position, i if scores[i] == top else BINS)
         if top > best or (top == best and position < best_position):
             best, best_position, best_side = top, position, side
     gain, weight = best - parent_score, scratch[_WEIGHT + best_side, best_position]

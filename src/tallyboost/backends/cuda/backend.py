@@ -1,6 +1,7 @@
 """The CUDA back end. All its work goes on the caller's current stream."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import cupy
@@ -43,6 +44,17 @@ class CudaBackend(Backend):
     def __exit__(self, *exception: object) -> None:
         self._entered.pop().__exit__(*exception)
         super().__exit__(*exception)
+
+    @contextmanager
+    def own_stream(self) -> Iterator[None]:
+        try:
+            with cupy.cuda.Stream(non_blocking=True):
+                yield
+        finally:
+            self._trim()  # CuPy keeps a stream's freed blocks for that stream alone
+
+    def synchronize(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         dtype = np.dtype(dtype)

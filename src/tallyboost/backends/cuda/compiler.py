@@ -9,6 +9,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,14 @@ from tallyboost.files import replacing
 KERNELS = Path(__file__).with_name("kernels")
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--generate-line-info")
 
+_loading = threading.Lock()  # else fits that start together would each compile every file
+
 
 @functools.cache
 def kernel(stem: str, name: str, device: int) -> Any:
     """Return kernel `name` of `stem`.cu for `device`, which must be the current one."""
-    return _module(stem, device).get_function(name)
+    with _loading:
+        return _module(stem, device).get_function(name)
 
 
 @functools.cache

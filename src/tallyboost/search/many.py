@@ -1,0 +1,103 @@
+"""Many candidates on the same rows."""
+
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from sklearn.base import clone
+
+from tallyboost import foreign, params
+from tallyboost.estimators.base import TallyEstimator, eval_entries
+from tallyboost.lazy import is_on_cluster
+from tallyboost.search.members import Member, naming
+from tallyboost.search.scheduler import fit_all
+from tallyboost.search.shelf import Shelf
+from tallyboost.search.watching import separate_checkpoints
+from tallyboost.training.pruning import OptunaPruning
+
+Estimator = TypeVar("Estimator", bound=TallyEstimator)
+
+
+@foreign.advising
+def fit_many(
+    estimator: Estimator,
+    candidates: Iterable[Mapping[str, Any]],
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    eval_set: Any = None,
+    base_margin: Any = None,
+) -> list[Estimator]:
+    """Return a fitted copy of `estimator` for each dict of parameters in `candidates`, in their order.
+
+    Each is the model that the candidate would give alone. The data, which is that of `fit`, is binned once
+    for all candidates that have the same bins. Together they keep to `n_jobs` and `memory_limit`.
+
+    All candidates are checked before any is trained. A later error, or Ctrl-C, ends them all: the exception's
+    `estimators` then lists those that had finished, with None for the others.
+    """
+    check_template(estimator)
+    eval_entries(eval_set)
+    arguments = {"y": y, "sample_weight": sample_weight, "eval_set": eval_set, "base_margin": base_margin}
+    listed, shelf, copies, members = _listed(candidates), Shelf(), [], []
+    uses = Counter(id(callback) for candidate in listed for callback in _callbacks_in(candidate))
+    for position, candidate in enumerate(listed):
+        settings = ", ".join(f"{name}={reprlib.repr(value)}" for name, value in candidate.items())
+        with naming(name := f"candidate {position} ({settings})"):
+            copies.append(_configured(estimator, candidate, uses))
+        members.append(Member(name, copies[-1], lambda: (X, arguments), shelf))
+    separate_checkpoints(copies)
+    try:
+        if is_on_cluster(X):
+            _fit_in_turn(members, X, arguments)
+        else:
+            fit_all(members)
+    except BaseException as error:
+        vars(error)["estimators"] = [member.estimator if member.is_fitted else None for member in members]
+        raise
+    return copies
+
+
+def check_template(estimator: Any) -> None:
+    if not isinstance(estimator, TallyEstimator):
+        raise TypeError(f"estimator must be one of tallyboost's, such as TallyRegressor(), not {estimator!r}")
+
+
+def _listed(candidates: Any) -> list[Mapping[str, Any]]:
+    shape = "dicts of parameters, as in [{'max_depth': 4}, {'max_depth': 8}]"
+    if isinstance(candidates, Mapping):
+        raise TypeError(f"candidates must list {shape}: for a grid, use scikit-learn's ParameterGrid")
+    if not isinstance(candidates, Iterable):
+        raise TypeError(f"candidates must list {shape}, but it is {reprlib.repr(candidates)}")
+    listed = list(candidates)
+    for position, candidate in enumerate(listed):
+        if not isinstance(candidate, Mapping) or not all(isinstance(name, str) for name in candidate):
+            raise TypeError(f"candidates must list {shape}, but candidate {position} is {candidate!r}")
+    return listed
+
+
+def _callbacks_in(candidate: Mapping[str, Any]) -> Iterable[Any]:
+    callbacks = candidate.get("callbacks")
+    return callbacks if isinstance(callbacks, list | tuple) else ()
+
+
+def _configured(estimator: Estimator, candidate: Mapping[str, Any], uses: Counter[int]) -> Estimator:
+    """Whatever may hold state is copied, but for a callback that is this candidate's alone."""
+    values = {name: clone(value, safe=False) for name, value in candidate.items() if name != "callbacks"}
+    if "callbacks" in candidate:
+        own = [each if uses[id(each)] == 1 else clone(each, safe=False) for each in _callbacks_in(candidate)]
+        values["callbacks"] = own or clone(candidate["callbacks"], safe=False)
+    copy = clone(estimator).set_params(**values)
+    params.check_for_fit(copy._declared, copy)
+    if copy.callbacks is not None and any(isinstance(each, OptunaPruning) for each in copy.callbacks):
+        raise ValueError("OptunaPruning judges one candidate for each trial: use it in fit or cross_validate")
+    return copy
+
+
+def _fit_in_turn(members: list[Member], X: Any, arguments: dict[str, Any]) -> None:
+    """Each fit takes the whole cluster."""
+    for member in members:
+        with naming(member.name):
+            member.estimator.fit(X, **arguments)
+        member.is_fitted = True

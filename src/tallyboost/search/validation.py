@@ -1,0 +1,132 @@
+"""Cross-validation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import check_scoring
+
+from tallyboost import foreign, params
+from tallyboost.arrays import to_host
+from tallyboost.data.dataset import Dataset
+from tallyboost.data.examples import Examples
+from tallyboost.estimators.base import TallyEstimator
+from tallyboost.search.folds import Fold, folds_of, indexable, row_bytes, take_rows
+from tallyboost.search.many import check_template
+from tallyboost.search.members import Member, naming
+from tallyboost.search.scheduler import fit_all
+from tallyboost.search.shelf import Shelf
+from tallyboost.search.watching import separate_checkpoints
+from tallyboost.training.pruning import OptunaPruning
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """What `cross_validate` returns."""
+
+    scores: np.ndarray
+    """One for each fold, on its held-out rows. Greater is better."""
+    oof_predictions: np.ndarray = field(repr=False)
+    """For each row, the mean over the folds that held it out, or NaN. A classifier's are probabilities."""
+    estimators: list[Any] = field(repr=False)
+    """One for each fold."""
+    classes: np.ndarray | None = field(repr=False)
+    """The label of each column of a classifier's `oof_predictions`."""
+
+
+@foreign.advising
+def cross_validate(
+    estimator: TallyEstimator,
+    X: Any,
+    y: Any,
+    cv: Any = 5,
+    groups: Any = None,
+    sample_weight: Any = None,
+    *,
+    scoring: str | Callable[..., float] | None = None,
+) -> CrossValidation:
+    """Fit a copy of `estimator` on each fold's training rows, and score it on the others.
+
+    `cv` is a scikit-learn splitter, pairs of training and held-out row numbers, or a number of folds, which
+    are stratified for classes and not shuffled. No fold may divide one of `groups`. `scoring` is one of
+    scikit-learn's scorers, or its name; None means the estimator's `score`. `sample_weight` weighs both.
+
+    A fold's fit sees nothing of its held-out rows: early stopping sets some training rows aside.
+    Together the folds keep to `n_jobs` and `memory_limit`.
+    """
+    check_template(estimator)
+    params.check_for_fit(estimator._declared, estimator)
+    if isinstance(X, Dataset):
+        raise TypeError("cross_validate needs the raw table: a Dataset's bins come from held-out rows too")
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise TypeError(f"scoring must be one of scikit-learn's scorers, its name, or None, not {scoring!r}")
+    scorer = None if scoring is None else check_scoring(estimator, scoring)
+    whole = Examples.read(X, y, sample_weight)
+    _, prepared, _, attributes = clone(estimator)._prepare(whole, {}, set())
+    has_classes = is_classifier(estimator) and prepared.target.ndim == 1 and prepared.target.dtype.kind == "i"
+    folds = folds_of(cv, X, whole.target, groups, has_classes)
+    X, y = indexable(X, "X"), y if isinstance(y, np.ndarray) and y.dtype.kind in "US" else whole.target
+
+    def read(rows: np.ndarray) -> tuple[Any, dict[str, Any]]:
+        return take_rows(X, rows), {"y": y[rows], "sample_weight": take_rows(whole.weight, rows)}
+
+    estimators, members = [_copy_for(estimator, number) for number in range(len(folds))], []
+    separate_checkpoints(estimators)
+    for number, (train, _) in enumerate(folds):
+        copied = int(len(train) * row_bytes(X, whole.layout[1]))
+        members.append(Member(f"fold {number}", estimators[number], partial(read, train), Shelf(), copied))
+    fit_all(members)
+
+    scores, classes = [], attributes.get("classes_")
+    for member, (_, test) in zip(members, folds, strict=True):
+        with naming(member.name):
+            scores.append(_score(member.estimator, scorer, *read(test)))
+    predictions = _out_of_fold(estimators, folds, X, len(y), classes)
+    return CrossValidation(np.array(scores, np.float64), predictions, estimators, classes)
+
+
+def _copy_for(estimator: TallyEstimator, fold: int) -> TallyEstimator:
+    """A trial takes one value for each round, so only the first fold reports to it."""
+    copy = clone(estimator)
+    if fold and copy.callbacks is not None:
+        copy.callbacks = [each for each in copy.callbacks if not isinstance(each, OptunaPruning)]
+    return copy
+
+
+def _score(estimator: Any, scorer: Callable[..., float] | None, X: Any, vectors: dict[str, Any]) -> float:
+    y, weights = (
+        vectors["y"],
+        {} if (weight := vectors["sample_weight"]) is None else {"sample_weight": weight},
+    )
+    if scorer is None:
+        return estimator.score(X, y, **weights)
+    return scorer(estimator, to_host(X), y, **weights)
+
+
+def _out_of_fold(
+    estimators: list[Any], folds: list[Fold], X: Any, n_rows: int, classes: np.ndarray | None
+) -> np.ndarray:
+    sums, counts = None, np.zeros(n_rows)
+    for estimator, (_, test) in zip(estimators, folds, strict=True):
+        rows = np.unique(test)
+        predictions = _predictions(estimator, take_rows(X, rows), classes)
+        if sums is None:
+            sums = np.zeros((n_rows, *predictions.shape[1:]))
+        sums[rows] += predictions
+        counts[rows] += 1
+    assert sums is not None
+    return (sums.T / np.where(counts > 0, counts, np.nan)).T
+
+
+def _predictions(estimator: Any, X: Any, classes: np.ndarray | None) -> np.ndarray:
+    if classes is None:
+        return to_host(estimator.predict(X))
+    own = to_host(estimator.predict_proba(X))
+    if len(estimator.classes_) == 1:  # it has a second column, for no class
+        own = np.ones((len(own), 1))
+    probabilities = np.zeros((len(own), len(classes)))  # a class that the fold never saw has none
+    probabilities[:, classes.searchsorted(estimator.classes_)] = own
+    return probabilities
