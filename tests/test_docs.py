@@ -25,6 +25,7 @@ def test_the_generated_pages_are_current(name):
         "docs/checkpoints.md",
         "docs/explaining.md",
         "docs/deploying.md",
+        "docs/tuning.md",
     ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 from scipy import sparse
 
 import tallyboost as tb
+from tests.emulator.swap import use_modules
 
 
 def mostly_zeros(seed, n_rows):
@@ -51,15 +52,12 @@ def test_threads_that_start_together_compile_each_file_once(cupy, tmp_path, monk
     assert len(compiled) == len(set(compiled)) > 0
 
 
-def fingerprint_in_process(seed, device, is_emulated):
-    from tests.emulator.swap import use_modules
-
+def fingerprints_in_process(seed, is_emulated):
     with use_modules(emulated=is_emulated):
-        return fingerprint(seed, device)
+        return [fingerprint(seed, device) for device in ("cuda", "cpu")]
 
 
-def test_fits_in_processes_keep_their_fingerprints(device, tmp_path):
-    alone = [fingerprint(seed) for seed in range(2)]
-    is_emulated = device == "cuda" and "emulator" in importlib.import_module("cupy").__file__
+def test_fits_in_processes_keep_their_fingerprints(cupy, tmp_path):
+    alone, is_emulated = [[fingerprint(seed)] * 2 for seed in range(2)], "emulator" in cupy.__file__
     with ProcessPoolExecutor(2, env={"TALLYBOOST_CACHE_DIR": str(tmp_path)}) as pool:
-        assert list(pool.map(fingerprint_in_process, range(2), [device] * 2, [is_emulated] * 2)) == alone
+        assert list(pool.map(fingerprints_in_process, range(2), [is_emulated] * 2)) == alone

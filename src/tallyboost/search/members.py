@@ -61,7 +61,7 @@ class Member(Seat):
     @property
     def shared_bytes(self) -> int:
         """What the group holds: the bins in this member's plan, and any copy of them."""
-        return self._bins_bytes + (self.group.transposed_bytes if self.group else 0)
+        return self._bins_bytes + (group.transposed_bytes if (group := self.group) else 0)
 
     @property
     def _bins_bytes(self) -> int:
@@ -98,7 +98,7 @@ class Member(Seat):
             if not self.is_rehearsed:
                 self.resources = Resources(backend.name, backend.threads.size, params.memory_limit)
                 self.shared_names = ["bins", *(f"{name} bins" for name in evals)] * is_shared
-                backend.synchronize()  # the caller may still be writing the input
+            backend.synchronize()  # the input may still be being written, on the stream that is current now
             with backend.own_stream() if self.is_rehearsed else nullcontext():
                 try:
                     yield backend
@@ -172,8 +172,8 @@ def naming(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if error.args == (str(error),):
-            error.args = (f"{name}: {error}",)
+        if len(error.args) == 1 and isinstance(message := error.args[0], str) and message == str(error):
+            error.args = (f"{name}: {message}",)
         else:
             error.add_note(f"Raised by {name}.")
         raise

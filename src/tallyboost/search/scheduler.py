@@ -19,8 +19,12 @@ def fit_all(members: Sequence[Member]) -> None:
     for member in members:
         with naming(member.name):
             member.fit()
-    for resources, queue in _queues([member for member in members if not member.is_fitted]).items():
-        _Crew(resources, min(member.limit for member in queue)).run(queue)
+    try:
+        for resources, queue in _queues([member for member in members if not member.is_fitted]).items():
+            _Crew(resources, min(member.limit for member in queue)).run(queue)
+    finally:
+        for member in members:  # a notebook holds the last exception, which holds these
+            member.group = None
 
 
 def _queues(members: Sequence[Member]) -> dict[Resources, deque[Member]]:
