@@ -74,7 +74,7 @@ def check_chunks(device, task, table, spare, as_input=lambda array: array):
                 assert meter.peak <= allowed
                 assert_array_equal(to_host(result), stage)
             del result, results
-            assert meter.live <= (64 << 10 if device == "cpu" else 0)
+            assert meter.live <= (64 << 10 if device == "cpu" else trees)
 
 
 @pytest.mark.parametrize("task", TASKS)

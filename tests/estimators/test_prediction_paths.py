@@ -103,7 +103,7 @@ def test_every_path_gives_the_bits_of_a_plain_walk(seed):
 
 def test_a_gpu_gives_them_too(cupy):
     rng = np.random.default_rng(0)
-    for n_columns, groups in ((5, GROUPS[0]), (19, GROUPS[5]), (200, GROUPS[3])):
+    for n_columns, groups in ((5, GROUPS[0]), (192, GROUPS[5]), (193, GROUPS[3])):
         model = random_model(rng, n_columns, groups, 5)
         X = random_rows(rng, model, 300)
         assert_array_equal(estimator_of(model, device="cuda").predict(X), walked(model, X)[0])
@@ -188,3 +188,17 @@ def test_few_rows_take_a_gpu_only_if_it_is_named(fitted, emulator):
     assert not emulator.counters.launches
     assert_array_equal(estimator.set_params(device="cuda").predict(X[:3]), expected)
     assert emulator.counters.launches
+
+
+def test_a_gpu_keeps_the_trees_of_the_last_model_while_that_lives(emulator):
+    rng = np.random.default_rng(0)
+    first, second = (estimator_of(random_model(rng, 2, GROUPS[0], 9), device="cuda") for _ in range(2))
+    uploads, X = [], random_rows(rng, first.model_, 5)
+    for estimator in (first, first, second, first):
+        emulator.reset()
+        assert_array_equal(estimator.predict(X), walked(estimator.model_, X)[0])
+        uploads.append(emulator.counters.bytes_to_device > estimator.model_.nodes.nbytes)
+    assert uploads == [True, False, True, True]
+    size, live = first.model_.nodes.nbytes, emulator.counters.live_bytes
+    del first, estimator
+    assert emulator.counters.live_bytes <= live - size

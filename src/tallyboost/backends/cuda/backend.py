@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import cupy
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from tallyboost.arrays import Array, beside, on_gpu
 from tallyboost.backends.cuda.buffers import CudaBuffers
-from tallyboost.backends.cuda.geometry import BLOCK
+from tallyboost.backends.cuda.geometry import BLOCK, PLAIN_SHARED_BYTES
 from tallyboost.backends.cuda.ingest import CudaIngest
 from tallyboost.backends.cuda.launch import Launcher
 from tallyboost.backends.cuda.passes import CudaLossKernels, CudaPairKernels
@@ -19,10 +20,15 @@ from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
-from tallyboost.model.ensemble import Tree, join_trees
+from tallyboost.model.ensemble import Model, Tree, join_trees
 from tallyboost.sizes import MemoryLimitError, describe
 
 _DRIVER_BYTES = 128 << 20  # for kernels that are yet to load, and for rounding each allocation up
+_MOST_KEPT_BYTES = 256 << 20
+_LEAST_TREES_IN_SHARED = 8  # copying a row to shared memory costs about as much as three trees' reads of it
+
+_last_upload: WeakKeyDictionary[Model, dict[tuple[int, int], Forest]] = WeakKeyDictionary()
+"""The trees of the last model to predict, by device and stream, as CuPy reuses memory in stream order."""
 
 
 class CudaBackend(Backend):
@@ -118,6 +124,15 @@ class CudaBackend(Backend):
         pieces = (packed[end - part.nbytes : end] for part, end in zip(parts, ends, strict=True))
         return Forest(*(piece.view(p.dtype).reshape(p.shape) for piece, p in zip(pieces, parts, strict=True)))
 
+    def forest_of_model(self, model: Model) -> Forest:
+        place = (self._index, cupy.cuda.get_current_stream().ptr)
+        if (forest := _last_upload.get(model, {}).get(place)) is None:
+            _last_upload.clear()
+            forest = super().forest_of_model(model)
+            if model.nodes.nbytes + model.values.nbytes <= _MOST_KEPT_BYTES:
+                _last_upload[model] = {place: forest}
+        return forest
+
     def ingest(self) -> CudaIngest:
         return CudaIngest(self._launcher, self.asarray, self.threads)
 
@@ -137,8 +152,12 @@ class CudaBackend(Backend):
 
     def add_trees(self, forest: Forest, bins: Array, scores: Array) -> None:
         if len(forest.weights):
-            rest = (forest.weights, forest.values, forest.outputs, np.int32(forest.outputs.shape[1]), scores)
-            self._launcher.bind("predict.add_trees", -(-len(bins) // BLOCK), *_walk(forest, bins), *rest)()
+            leaves = (forest.weights, forest.values, forest.outputs, np.int32(forest.outputs.shape[1]))
+            tile_bytes = BLOCK * bins.shape[1]
+            in_shared = len(forest.weights) >= _LEAST_TREES_IN_SHARED and tile_bytes <= PLAIN_SHARED_BYTES
+            arguments = (*_walk(forest, bins), *leaves, np.int32(in_shared), scores)
+            grid = -(-len(bins) // BLOCK)
+            self._launcher.bind("predict.add_trees", grid, *arguments, shared_bytes=in_shared * tile_bytes)()
 
     def find_leaves(self, forest: Forest, bins: Array) -> Array:
         leaves = self.meter.add(cupy.empty((len(bins), len(forest.weights)), np.int32))

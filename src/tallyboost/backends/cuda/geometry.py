@@ -14,4 +14,7 @@ HISTOGRAM_BLOCK = 1024
 BINNING_BYTES = 128
 """A block bins the columns in this many bytes of a row: their cuts take 32 KiB of shared memory."""
 
+PLAIN_SHARED_BYTES = 48 << 10
+"""What a block may take without its kernel's limit being raised."""
+
 HEAP_ENTRY_BYTES = 16

@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from tallyboost.backends.cuda import compiler
-from tallyboost.backends.cuda.geometry import BLOCK
+from tallyboost.backends.cuda.geometry import BLOCK, PLAIN_SHARED_BYTES
 
 _NULL = np.uint64(0)
 _BLOCKS_PER_MULTIPROCESSOR = 8
@@ -32,7 +32,7 @@ class Launcher:
         if 0 in grid_shape:  # a worker without rows; CuPy would launch one block
             return lambda: None
         kernel = compiler.kernel(*name.split("."), self._device)
-        if shared_bytes:
+        if shared_bytes > PLAIN_SHARED_BYTES:  # lowering the limit could fail another thread's launch
             kernel.max_dynamic_shared_size_bytes = shared_bytes
         arguments = tuple(_NULL if argument is None else argument for argument in arguments)
         return functools.partial(kernel, grid_shape, (block,), arguments, shared_mem=shared_bytes)

@@ -4,25 +4,39 @@
 #include "common.cuh"
 #include "portable.cuh"
 
-__device__ u32 walk(const TreeNode* __restrict__ tree, const u8* __restrict__ row_bins) {
+// `bin_of(feature)` reads this thread's row.
+template <class Bin>
+__device__ u32 walk(const TreeNode* __restrict__ tree, Bin bin_of) {
   for (u32 position = 0;;) {
     const TreeNode& node = tree[position];
     if (node.child == position) return position;
-    position = node.child + bit_of(node.right_bins, row_bins[node.feature]);
+    position = node.child + bit_of(node.right_bins, bin_of(node.feature));
   }
 }
 
+// In global memory a warp's rows lie in up to 32 cache lines, and each step reads them all. So if `in_shared`,
+// a thread first copies its row to shared memory, (width / 4, BLOCK) words, where it has a bank to itself.
+// No thread reads another's words, so there is no barrier.
 extern "C" __global__ void __launch_bounds__(BLOCK)
 add_trees(const i64* __restrict__ tree_starts, int n_trees, const TreeNode* __restrict__ nodes,
           const u8* __restrict__ bins, int n_rows, int width, const float* __restrict__ tree_weights,
           const float* __restrict__ values, const int* __restrict__ tree_outputs, int n_values,
-          float* __restrict__ scores) {
+          int in_shared, float* __restrict__ scores) {
+  extern __shared__ u32 words[];
   constexpr int AT_ONCE = 8;  // outputs whose loads are in flight together
   const i64 row = (i64)blockIdx.x * BLOCK + threadIdx.x;
   if (row >= n_rows) return;
+  const u8* row_bins = bins + row * width;
+  if (in_shared) {
+    for (int word = 0; word < width / 4; ++word) words[word * BLOCK + threadIdx.x] = ((const u32*)row_bins)[word];
+  }
+  const auto shared_bin = [&](u32 feature) { return words[feature / 4 * BLOCK + threadIdx.x] >> feature % 4 * 8 & 255; };
+  const auto global_bin = [&](u32 feature) { return row_bins[feature]; };
   float first_score = scores[row];  // usually the only one, so it stays in a register
   for (int t = 0; t < n_trees; ++t) {
-    const float* leaf = values + (tree_starts[t] + walk(nodes + tree_starts[t], bins + row * width)) * n_values;
+    const TreeNode* tree = nodes + tree_starts[t];
+    const u32 position = in_shared ? walk(tree, shared_bin) : walk(tree, global_bin);
+    const float* leaf = values + (tree_starts[t] + position) * n_values;
     const int* outputs = tree_outputs + (i64)t * n_values;
     if (outputs[0] == 0) first_score += tree_weights[t] * leaf[0];
     for (int first = outputs[0] == 0; first < n_values; first += AT_ONCE) {
@@ -47,7 +61,8 @@ find_leaves(const i64* __restrict__ tree_starts, int n_trees, const TreeNode* __
             const u8* __restrict__ bins, int n_rows, int width, int* __restrict__ leaves) {
   const i64 row = blockIdx.x * BLOCK + threadIdx.x;
   if (row >= n_rows) return;
-  for (int t = 0; t < n_trees; ++t) leaves[row * n_trees + t] = walk(nodes + tree_starts[t], bins + row * width);
+  const auto bin_of = [&](u32 feature) { return bins[row * width + feature]; };
+  for (int t = 0; t < n_trees; ++t) leaves[row * n_trees + t] = walk(nodes + tree_starts[t], bin_of);
 }
 
 // raw and out (rows, outputs)
