@@ -38,6 +38,8 @@ def library_of(data: object) -> str:
 
 def open_frame(data: Any) -> tuple[list[Any], int, Callable[[int], Source]] | None:
     """Return a frame's column labels, its length and an opener of columns; None for any other object."""
+    if isinstance(data, np.ndarray):  # Narwhals takes long to rule out every library
+        return None
     if library := library_of(data):
         if getattr(data, "ndim", 0) != 2:
             return None
