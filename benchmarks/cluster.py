@@ -10,7 +10,8 @@ from distributed import Client, LocalCluster, wait
 
 import tallyboost as tb
 from benchmarks.speed.data import generate
-from benchmarks.speed.workloads import MAX_BIN, WORKLOADS, Workload
+from benchmarks.speed.workload import MAX_BIN, Workload
+from benchmarks.speed.workloads import WORKLOADS
 from benchmarks.text import format_table
 from tallyboost.distributed.team import Team
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.speed.data import Rows
 from benchmarks.speed.gpu import upload
-from benchmarks.speed.workloads import MAX_BIN, Workload
+from benchmarks.speed.workload import MAX_BIN, Workload
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Job:
     train: Rows
     evals: list[Rows]  # one or none
     threads: int
-    seed: int = 0  # of the table
+    weight: np.ndarray | None = None  # of the training rows
 
 
 Predict = Callable[[np.ndarray], np.ndarray]  # rows to values, or to probabilities
@@ -58,7 +58,7 @@ def fit_tallyboost(job: Job, **overrides: Any) -> Predict:
 
 
 def _fit_estimator(model: Any, job: Job) -> Predict:
-    model.fit(*job.train, eval_set=[tuple(rows) for rows in job.evals] or None)
+    model.fit(*job.train, sample_weight=job.weight, eval_set=[tuple(rows) for rows in job.evals] or None)
     return model.predict_proba if job.workload.task == "binary" else model.predict
 
 
@@ -78,17 +78,17 @@ def fit_tallyboost_with_custom_metric(job: Job, **overrides: Any) -> Predict:
 
 
 def custom_r2(y: Any, prediction: Any, weight: None) -> Any:
-    """Array operators only, so that it runs on NumPy and CuPy. No workload has weights."""
+    """Array operators only, so that it runs on NumPy and CuPy. Its workloads have no weights."""
     return 1 - ((y - prediction) ** 2).sum() / ((y - y.mean()) ** 2).sum()
 
 
 def bin_xgboost(job: Job, rows: Rows | None = None, reference: Any = None) -> Any:
     import xgboost
 
-    rows = rows or job.train
+    rows, weight = (rows, None) if rows else (job.train, job.weight)
     if job.workload.device == "cuda":
         rows = upload(rows)  # given host arrays, XGBoost would bin them on the CPU
-    return xgboost.QuantileDMatrix(*rows, max_bin=MAX_BIN, ref=reference, nthread=job.threads)
+    return xgboost.QuantileDMatrix(*rows, weight=weight, max_bin=MAX_BIN, ref=reference, nthread=job.threads)
 
 
 def xgboost_parameters(job: Job) -> dict[str, Any]:
@@ -136,7 +136,7 @@ def fit_lightgbm(job: Job, quantized: bool = False) -> Predict:
     workload, parameters = job.workload, lightgbm_parameters(job, quantized)
     if workload.outputs > 1:
         return _fit_lightgbm_per_output(job, parameters)
-    train = lightgbm.Dataset(*job.train)
+    train = lightgbm.Dataset(*job.train, weight=job.weight)
     evals = [train.create_valid(*rows) for rows in job.evals]
     # Keeping the booster skips a round trip through text.
     return lightgbm.train(parameters, train, workload.rounds, evals, keep_training_booster=True).predict
@@ -203,7 +203,7 @@ def fit_py_boost(job: Job, sketched: bool = False) -> Predict:
         es=0,
         verbose=-workload.rounds,  # not positive, so silent; not 0, which it would divide by
     )
-    model.fit(*job.train, eval_sets=[rows._asdict() for rows in job.evals])
+    model.fit(*job.train, sample_weight=job.weight, eval_sets=[rows._asdict() for rows in job.evals])
     return model.predict if workload.outputs > 1 else lambda X: model.predict(X)[:, 0]
 
 
@@ -212,6 +212,8 @@ BINNERS: dict[str, Callable[[Job], Any]] = {"tallyboost": bin_tallyboost, "xgboo
 TRAINERS: dict[str, Callable[[Job], Predict]] = {
     "tallyboost": fit_tallyboost,
     "tallyboost-longer": fit_tallyboost_longer,
+    "tallyboost-tenth": fit_tallyboost,  # these two differ by `Workload.given_to`
+    "tallyboost-one-thread": fit_tallyboost,
     "xgboost": fit_xgboost,
     "xgboost-vector-leaf": partial(fit_xgboost, multi_strategy="multi_output_tree"),
     "lightgbm": fit_lightgbm,

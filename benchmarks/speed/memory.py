@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import re
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,21 +15,33 @@ from benchmarks.speed import gpu
 _SAMPLE_SECONDS = 0.001
 
 
-def resident_growth(work: Callable[[], object]) -> int:
-    """Return the peak resident bytes during `work`, less those before it. It needs Linux."""
+def release(device: str) -> None:
+    """Hand back freed memory, which a run could otherwise use unseen and unpaid for."""
     gc.collect()
-    with suppress(AttributeError):  # glibc keeps freed memory, which `work` could then use unseen
-        ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # lowers the peak to what is resident now
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # only glibc has it
+            ctypes.CDLL(None).malloc_trim(0)
+    if device == "cuda":
+        gpu.release_memory()
+
+
+def resident_growth() -> Callable[[], int] | None:
+    """Return a function that gives the peak resident bytes since this call, less those at it.
+
+    Linux keeps the peak anyway, so this costs a timed run nothing. Elsewhere the result is None.
+    """
+    release("cpu")
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # lowers the peak to what is resident now
+    except OSError:
+        return None
     before = _peak_resident()
-    work()
-    return _peak_resident() - before
+    return lambda: _peak_resident() - before
 
 
 def device_growth(work: Callable[[], object]) -> int:
     """Return the most bytes in use on the GPU during `work`, less those before. A brief peak can slip by."""
-    gc.collect()
-    gpu.release_memory()
+    release("cuda")
     before, done = gpu.used_bytes(), threading.Event()
 
     def watch() -> int:

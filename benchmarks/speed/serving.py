@@ -1,10 +1,10 @@
 """How each library predicts and explains with a model of its own, which is trained once and not timed.
 
-A route turns a fitted estimator into a function of rows. Those can be pickled, for the memory's process.
+A route turns a fitted estimator into a function of rows.
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,14 @@ from benchmarks.speed import gpu
 from benchmarks.speed.contenders import Job, Predict
 from benchmarks.speed.data import generate
 from benchmarks.speed.estimators import ESTIMATORS
-from benchmarks.speed.workloads import Workload
+from benchmarks.speed.workload import Workload
 
 Route = Callable[[Any], Predict]
 
 
-def contender(name: str, job: Job) -> Callable[[Job], Any]:
+def contender(name: str, job: Job, model: Any) -> Callable[[Job], Any]:
     routes = EXPLAINERS if job.workload.name == "explain" else PREDICTORS
-    answer = routes[name](_model(name, job))
+    answer = routes[name](model)
     if job.workload.row_by_row:
         return partial(_row_by_row, answer)
     if name == "xgboost" and job.workload.device == "cuda" and not job.workload.cupy_input:
@@ -28,20 +28,11 @@ def contender(name: str, job: Job) -> Callable[[Job], Any]:
     return partial(_at_once, answer)
 
 
-def leaves_per_tree(name: str, job: Job) -> float:
-    return _LEAVES[_library(name)](_model(name, job)) / job.workload.model.rounds
+def leaves(library: str, model: Any) -> int:
+    return _LEAVES[library](model)
 
 
-def _library(name: str) -> str:
-    return name.partition("-")[0]
-
-
-def _model(name: str, job: Job) -> Any:
-    return _train(_library(name), job.workload.model, job.threads, job.seed)
-
-
-@cache
-def _train(library: str, workload: Workload, threads: int, seed: int) -> Any:
+def train(library: str, workload: Workload, threads: int, seed: int) -> Any:
     """All allow a leaf the same few rows, or the trees would differ in size."""
     rows = generate(workload.task, workload.rows, workload.columns, seed, threads)
     estimator = ESTIMATORS[library](Job(workload, rows, [], threads))

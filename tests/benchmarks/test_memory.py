@@ -14,7 +14,9 @@ def test_neither_an_earlier_peak_nor_freed_memory_hides_growth() -> None:
 
     np.ones(1 << 24)
     pins = work()[::64]  # so that the heap cannot shrink by itself
-    assert 28 << 20 < memory.resident_growth(work) < 40 << 20
+    growth = memory.resident_growth()
+    work()
+    assert 28 << 20 < growth() < 40 << 20
     del pins
 
 

@@ -2,38 +2,65 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+import joblib
+import pandas as pd
 import pytest
-from sklearn.metrics import r2_score
 
 from benchmarks.__main__ import main
-from benchmarks.scoring import loss
-from benchmarks.speed import serving, timing
-from benchmarks.speed.contenders import BINNERS, TRAINERS, VARIANTS, Job, custom_r2
-from benchmarks.speed.data import generate
-from benchmarks.speed.search import SEARCHERS
-from benchmarks.speed.serving import EXPLAINERS, PREDICTORS
-from benchmarks.speed.workloads import WORKLOADS, Workload
+from benchmarks.speed import commands, results, serving, trial
+from benchmarks.speed.measurement import Measurements
+from benchmarks.speed.tables import Tables
+from benchmarks.speed.timing import Timer
+from benchmarks.speed.workload import Workload
+from benchmarks.speed.workloads import WORKLOADS
 
-ON_CPU = {workload.name: workload for workload in WORKLOADS if workload.device == "cpu"}
-OUTPUTS, LEAFWISE = ON_CPU["outputs"], ON_CPU["leafwise"]
+pytestmark = pytest.mark.usefixtures("in_this_process", "results_file")
 
-
-def run_quickly(folder: Path, *arguments: str) -> dict[str, Any]:
-    output = folder / "results.json"
-    main(["run", "--quick", "--repeats", "2", "--threads", "1", "--output", str(output), *arguments])
-    return json.loads(output.read_text())
+ON_CPU = {workload.label: workload for workload in WORKLOADS if workload.device == "cpu"}
 
 
-@pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.title)
-def test_quick_shrinks_the_work_and_keeps_its_kind(workload: Workload) -> None:
-    quick = workload.quick()
-    assert quick.rows <= workload.rows / 10
-    assert quick.rounds <= min(workload.rounds, 10)
-    known = {"binning": BINNERS, "search": SEARCHERS, "predict": PREDICTORS, "explain": EXPLAINERS}
-    assert set(quick.contenders) <= set(known.get(quick.name, TRAINERS))
-    assert set(quick.variants) <= set(VARIANTS)
+def run_quickly(folder: Path, *arguments: str, status: int = 0) -> list[results.Entry]:
+    output = folder / "quick.json"
+    assert main(["run", "--quick", "--repeats=2", "--threads=1", f"--output={output}", *arguments]) == status
+    return results.read(output)
+
+
+def measure(folder: Path, workload: Workload) -> Measurements:
+    return Timer(Tables(folder, seed=0), repeats=1, threads=1).measure(workload)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_quick_shrinks_every_workload(device: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    wholes = {each.label: each for each in WORKLOADS if each.device == device}
+    measured: dict[str, Workload] = {}
+    monkeypatch.setattr(commands, "_find_gpu", lambda: ("a GPU", None))
+    monkeypatch.setattr(commands.revisions, "commit", lambda: None)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr(Timer, "measure", lambda _, each: measured.update({each.label: each}) or {})
+    main(["run", "--quick", "--device", device, *(each.name for each in wholes.values())])
+    assert set(measured) == {label for label, whole in wholes.items() if not whole.cold}
+    for label, quick in measured.items():
+        assert quick.contenders == wholes[label].contenders
+        for small, whole in filter(all, [(quick, wholes[label]), (quick.model, wholes[label].model)]):
+            assert small.rows <= min(whole.rows / 10, 10_000)
+            assert small.rounds <= min(whole.rounds / 4, 5)
+
+
+def test_only_a_whole_run_on_the_usual_data_writes_the_results(
+    results_file: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(commands, "WORKLOADS", [replace(ON_CPU["binning"], rows=500, columns=5)])
+    for option in ("--quick", "--seed=1"):
+        main(["run", "--only=tallyboost", option])
+        with pytest.raises(SystemExit, match="takes no figures"):
+            main(["run", option, f"--output={results_file}"])
+    assert not results_file.exists()
+    main(["run", "--only=tallyboost"])
+    ((run,),) = (entry.runs for entry in results.read(results_file))
+    assert len(run.contenders["tallyboost"].runs) == 3
+    assert {"python", "tallyboost"} <= set(run.versions)
+    assert run.hardware["cores"] == joblib.cpu_count()
 
 
 def test_a_missing_peer_is_reported_and_stops_no_other(
@@ -41,85 +68,116 @@ def test_a_missing_peer_is_reported_and_stops_no_other(
 ) -> None:
     pytest.importorskip("lightgbm")
     monkeypatch.setitem(sys.modules, "xgboost", None)
-    document = run_quickly(tmp_path, "--only", "xgboost,lightgbm", "binary")
-    contenders = document["results"][0]["contenders"]
-    assert contenders["xgboost"]["not_run"].startswith("ModuleNotFoundError")
-    assert len(contenders["lightgbm"]["runs"]) == 2
-    assert contenders["lightgbm"]["loss"] < 0.69
-    assert "lightgbm" in document["versions"]
-    assert contenders["xgboost"]["peak_bytes"] is None
-    printed = capsys.readouterr().out
-    assert "xgboost not run" in printed
-    if sys.platform == "linux":
-        assert contenders["lightgbm"]["bytes_per_cell"] > 1  # its bins alone
-        assert "bytes a cell" in printed
+    (entry,) = run_quickly(tmp_path, "--only", "tallyboost,xgboost,lightgbm", "binary")
+    ours, xgboost, lightgbm = entry.figures.values()
+    assert xgboost.not_run.startswith("ModuleNotFoundError")
+    assert len(lightgbm.runs) == 2
+    assert lightgbm.time_ratio == pytest.approx(lightgbm.seconds / ours.seconds, rel=1e-5)
+    assert lightgbm.loss == pytest.approx(ours.loss, rel=0.05)
+    assert (lightgbm.peak_bytes is not None) == (sys.platform == "linux")
+    assert entry.verdicts[1].status in ("incomplete", "missed")
+    assert "lightgbm" in entry.runs[0].versions
+    assert "xgboost not run" in capsys.readouterr().out
 
 
-def test_a_missing_gpu_is_reported(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_a_failure_of_our_own_fails_the_command(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(trial, "seconds", lambda _: 1 / 0)
+    (entry,) = run_quickly(tmp_path, "--only=tallyboost", "binary", status=1)
+    assert entry.figures["tallyboost"].not_run.startswith("ZeroDivisionError")
+
+
+def test_a_missing_gpu_is_reported(
+    tmp_path: Path, results_file: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
     monkeypatch.setitem(sys.modules, "cupy", None)
-    (result,) = run_quickly(tmp_path, "--device", "cuda", "dense")["results"]
-    assert all(each["not_run"].startswith("no GPU") for each in result["contenders"].values())
-    assert {verdict["status"] for verdict in result["verdicts"]} == {"not run"}
+    (entry,) = run_quickly(tmp_path, "--device", "cuda", "dense")
+    assert all(each.not_run.startswith("no GPU") for each in entry.figures.values())
+    assert {verdict.status for verdict in entry.verdicts} == {"not run"}
+    assert main(["run", "--device", "cuda", "dense"]) == 0
+    assert not results_file.exists()
 
 
-@pytest.mark.parametrize("option", ["--only=xgb", "--skip=xgb", "--cap=xgb=5"])
-def test_an_unknown_contender_is_refused(option: str) -> None:
-    with pytest.raises(SystemExit, match="Unknown contender 'xgb'"):
+@pytest.mark.cuda
+def test_a_gpus_memory_is_measured_in_a_further_run(tmp_path: Path) -> None:
+    tiny = replace(ON_CPU["dense"], device="cuda", rows=200, columns=5, rounds=1, max_depth=1)
+    tiny = tiny.only(["tallyboost"])
+    on_gpu, on_cpu = (measure(tmp_path, replace(tiny, device=each))["tallyboost"] for each in ("cuda", "cpu"))
+    assert on_gpu.peak_bytes > 0
+    assert (on_gpu.fingerprint, len(on_gpu.runs)) == (on_cpu.fingerprint, 1)
+
+
+@pytest.mark.parametrize("option", ["--only=xgb", "--skip=xgb", "--cap=xgb=5", "xgb"])
+def test_an_unknown_name_is_refused(option: str) -> None:
+    with pytest.raises(SystemExit, match=r"Unknown (contender|cpu workload) 'xgb'"):
         main(["run", option])
 
 
-def test_skipping_and_capping(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(timing, "_time", lambda name, job: (7 + 2 * job.workload.rounds, None))
-    options = ("--only", "xgboost,catboost", "--skip", "catboost", "--cap", "xgboost=3", "--no-memory")
-    (result,) = run_quickly(tmp_path, *options, "binary")["results"]
-    assert list(result["contenders"]) == ["xgboost"]
-    capped = result["contenders"]["xgboost"]
-    assert (capped["seconds"], capped["capped_at"], capped["loss"]) == (7 + 2 * 10, 3, None)
+def test_runs_are_interleaved_and_can_be_capped(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    order = []
+
+    def seconds(each: trial.Trial) -> float:
+        order.append(f"{each.contender[0]}{each.workload.rounds}")
+        return 7 + 2 * each.workload.rounds
+
+    monkeypatch.setattr(trial, "seconds", seconds)
+    options = ("--only=xgboost,lightgbm,catboost", "--skip=catboost", "--cap=xgboost=4", "--cap=lightgbm=2")
+    (entry,) = run_quickly(tmp_path, *options, "binary")
+    assert order == ["x3", "l3", *["x1", "x4", "l1", "l2"] * 2]
+    capped = entry.figures["xgboost"]
+    assert (capped.seconds, capped.capped_at, capped.loss) == (7 + 2 * 5, 4, None)
 
 
-@pytest.mark.parametrize("name", OUTPUTS.contenders)
-def test_every_contender_learns_every_output(name: str) -> None:
-    pytest.importorskip(name.partition("-")[0])
-    X, y = rows = generate("regression", 1000, 10, seed=0, n_outputs=3)
-    prediction = TRAINERS[name](Job(OUTPUTS.quick(), rows, [], threads=1))(X)
-    assert prediction.shape == y.shape
-    assert all(
-        loss("regression", *pair) < 0.9 * pair[0].var() for pair in zip(y.T, prediction.T, strict=True)
-    )
+def test_variants_are_compared_by_their_median_pair_of_rounds(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    metrics = replace(ON_CPU["leafwise, metrics"], rows=500, columns=5, rounds=2)
+    assert [bool(each.time_ratio) for each in measure(tmp_path, metrics).values()] == [False, True, True]
+    rounds = {"tallyboost-no-eval": [1, 2, 3, 1], "tallyboost": [1.05, 2.1, 3.15, 9]}  # drift, and one stall
+    monkeypatch.setattr(trial, "rounds_in_turns", lambda _: rounds)
+    assert measure(tmp_path, metrics)["tallyboost"].time_ratio == pytest.approx(1.05)
 
 
-@pytest.mark.parametrize("name", VARIANTS)
-def test_every_variant_runs(name: str) -> None:
-    rows = generate("regression", 1000, 10, seed=0)
-    prediction = VARIANTS[name](Job(LEAFWISE.quick(), rows, [rows], threads=1))(rows.X)
-    assert custom_r2(rows.y, prediction, None) == pytest.approx(r2_score(rows.y, prediction), abs=1e-5)
+def test_growth_changes_one_thing_at_a_time(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    def size(each: trial.Trial) -> float:
+        (job,) = trial._prepare(each)[0].args
+        assert job.train.X.flags.c_contiguous
+        return job.train.X.size * job.train.y[0].size / job.threads
+
+    monkeypatch.setattr(trial, "seconds", lambda _: 1)
+    monkeypatch.setattr(trial, "examine", lambda each: trial.Measurement(size(each), runs=[size(each)]))
+    cases = [replace(each, rows=100) for each in ON_CPU.values() if each.name == "growth"]
+    assert [list(measure(tmp_path, each).values())[1].time_ratio for each in cases] == [0.1, 0.1, 0.1, 2]
 
 
-def test_variants_are_timed_by_round(tmp_path: Path) -> None:
-    (result,) = run_quickly(tmp_path, "--only", "tallyboost,tallyboost-rows-0.5", "sampling")["results"]
-    assert [len(each["rounds"]) for each in result["contenders"].values()] == [20, 20]
-    assert result["verdicts"][0]["value"].endswith("%")
+def test_small_takes_real_tables_if_given_and_says_which(
+    tmp_path: Path, capsys: pytest.CaptureFixture[str]
+) -> None:
+    frame = pd.DataFrame({"word": ["a", "b", None, "c"] * 250, "y": [1.0, 2.0, 3.0, 4.0] * 250})
+    frame.to_parquet(tmp_path / "text.parquet")
+    frame.assign(word=0.5).to_parquet(tmp_path / "numbers.parquet")
+    described = {name: {"task": "regression", "target": ["y"]} for name in ("text", "numbers")}
+    (tmp_path / "datasets.json").write_text(json.dumps(described))
+    (entry,) = run_quickly(tmp_path, "small", "--only=tallyboost", f"--tables={tmp_path}")
+    assert entry.label == "small, text"
+    assert entry.figures["tallyboost"].loss < 0.6 * frame.y.var()
+    assert f"real tables from {tmp_path}: text." in capsys.readouterr().out
+    with pytest.raises(SystemExit, match=r"datasets\.json"):
+        main(["run", "small", f"--tables={tmp_path / 'absent'}"])
 
 
-def test_every_route_answers_with_one_model_of_its_library() -> None:
+def test_every_route_answers_with_one_model_of_its_library(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
     for peer in ("xgboost", "lightgbm"):
         pytest.importorskip(peer)
-    serving._train.cache_clear()
-    model = replace(ON_CPU["explain"].model.quick(), rows=2000, columns=10, max_depth=4)
-    workloads = [each for each in WORKLOADS if each.model and each.device == "cpu"]
-    options = {"repeats": 1, "threads": 1, "seed": 0, "caps": {}, "with_memory": False}
-    results = [timing.measure(replace(w, rows=50, columns=10, model=model), **options) for w in workloads]
-    assert serving._train.cache_info().misses == 3
-    for measurements in results:
+    trained, train = [], serving.train
+    monkeypatch.setattr(serving, "train", lambda *settings: trained.append(settings[0]) or train(*settings))
+    model = replace(ON_CPU["explain"].model, rows=2000, columns=10, rounds=10, max_depth=4)
+    workloads = [replace(each, rows=50, columns=10, model=model) for each in ON_CPU.values() if each.model]
+    found = [measure(tmp_path, workload) for workload in workloads]
+    assert trained == ["tallyboost", "xgboost", "lightgbm"]
+    for measurements in found:
         for name, each in measurements.items():
-            assert each.loss == pytest.approx(results[0][name.partition("-")[0]].loss, rel=1e-5)
+            assert each.loss == pytest.approx(found[0][name.partition("-")[0]].loss, rel=1e-5)
             assert each.loss < 1.25  # y's variance
             assert 14 < each.leaves_per_tree <= 16
-
-
-@pytest.mark.parametrize("name", [name for name in SEARCHERS if name != "tallyboost"])
-def test_a_peers_loop_fits_each_candidate_with_its_own_settings(name: str) -> None:
-    pytest.importorskip(name.partition("-")[0])
-    rows = generate("regression", 2000, 4, seed=0)
-    models = SEARCHERS[name](Job(ON_CPU["search"].capped(2000, 2), rows, [], threads=1))
-    assert len({predict(rows.X).tobytes() for predict in models}) == 16

@@ -1,23 +1,20 @@
 import pytest
 
-from benchmarks.speed.targets import (
-    BytesPerCell,
-    LeastMemory,
-    LossGap,
-    Measurement,
-    Measurements,
-    MetricCost,
-    RoundShare,
-    Speedup,
-)
+from benchmarks.speed.measurement import Measurement, Measurements
+from benchmarks.speed.targets import BytesPerCell, Growth, LeastMemory, LossGap, RoundCost, Seconds, Speedup
 
 
-def timed(seconds: dict[str, float]) -> Measurements:
-    return {name: Measurement([value]) for name, value in seconds.items()}
+def one_run(field: str, values: dict[str, float | None]) -> Measurements:
+    found = {name: Measurement(**{field: value}) for name, value in values.items()}
+    for each in found.values():
+        each.set_beside(found.get("tallyboost", Measurement()))
+    return found
 
 
 def test_one_slow_run_moves_the_spread_but_not_the_time() -> None:
-    measurement = Measurement([2.0, 9.0, 1.0])
+    measurement = Measurement()
+    for seconds in (2.0, 9.0, 1.0):
+        measurement.add_run(seconds)
     assert (measurement.seconds, measurement.spread) == (2.0, 4.0)
 
 
@@ -33,31 +30,28 @@ def test_one_slow_run_moves_the_spread_but_not_the_time() -> None:
     ],
 )
 def test_speedup_is_over_the_fastest_named_peer(seconds: dict[str, float], status: str) -> None:
-    assert Speedup(2, ("xgboost", "lightgbm")).judge(timed(seconds)).status == status
+    assert Speedup(2, ("xgboost", "lightgbm")).judge(one_run("seconds", seconds)).status == status
 
 
-@pytest.mark.parametrize(("ours", "status"), [(0.9, "met"), (1.009, "met"), (1.011, "missed")])
-def test_loss_is_held_to_the_best_peer(ours: float, status: str) -> None:
-    losses = {"tallyboost": ours, "xgboost": 1.2, "catboost": 1.0, "lightgbm-quantized": 0.5}
-    assert LossGap().judge({name: Measurement([1], loss) for name, loss in losses.items()}).status == status
+@pytest.mark.parametrize(
+    ("ours", "xgboost", "status"),
+    [(0.9, 1.2, "met"), (1.009, 1.2, "met"), (1.011, 1.2, "missed"), (1, None, "incomplete")],
+)
+def test_loss_is_held_to_the_best_peer(ours: float, xgboost: float | None, status: str) -> None:
+    losses = {"tallyboost": ours, "xgboost": xgboost, "catboost": 1.0, "lightgbm-quantized": 0.5}
+    assert LossGap().judge(one_run("loss", losses)).status == status
 
 
-@pytest.mark.parametrize(("under", "status"), [(0.1, "met"), (0.03, "missed"), (None, "")])
-def test_metric_cost(under: float | None, status: str) -> None:
-    rounds = {"tallyboost": [1.05, 2.1, 3.15, 9], "tallyboost-no-eval": [1, 2, 3, 1]}  # drift, and one stall
-    verdict = MetricCost(under).judge({name: Measurement(rounds=each) for name, each in rounds.items()})
+@pytest.mark.parametrize(("under", "status"), [(0.1, "met"), (0.03, "missed")])
+def test_round_cost(under: float, status: str) -> None:
+    verdict = RoundCost("tallyboost", under).judge({"tallyboost": Measurement(time_ratio=1.05)})
     assert (verdict.value, verdict.status) == ("+5.0%", status)
 
 
-def test_round_share() -> None:
-    measurements = {"tallyboost": Measurement(rounds=[2, 4]), "sampled": Measurement(rounds=[1, 2])}
-    assert RoundShare("sampled").judge(measurements).value == "50%"
-    assert RoundShare("absent").judge(measurements).status == "not run"
-
-
-def test_a_capped_peer_leaves_the_loss_check_incomplete() -> None:
-    measurements = {name: Measurement([1], loss=1) for name in ("tallyboost", "xgboost")}
-    assert LossGap().judge(measurements | {"catboost": Measurement([1], capped_at=5)}).status == "incomplete"
+@pytest.mark.parametrize(("ours", "status"), [(11.9, "met"), (12.1, "missed"), (None, "not run")])
+def test_growth_and_seconds(ours: float | None, status: str) -> None:
+    found = one_run("seconds", {"tallyboost": ours, "tallyboost-tenth": 1})
+    assert Growth(12).judge(found).status == Seconds(12).judge(found).status == status
 
 
 @pytest.mark.parametrize(("ours", "status"), [(1.5, "met"), (1.51, "missed"), (None, "not run")])
