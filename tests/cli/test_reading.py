@@ -165,6 +165,25 @@ def test_a_file_without_a_header(succeeds, fails):
     succeeds(f"{command} --no-header")
     for contents in ("a, 1, x\nb, 0, x\n", "1, x\n0, ?\n", "column3,column2\nx,1\nx,0\n"):
         assert predictions(succeeds, contents)[0] == ["b", "a"]
+    Path("new.csv").write_text("7, 1, x\n")
+    assert "'column2' could be a feature" in fails("predict model new.csv --id column2 --output out.csv")
+
+
+def test_advice_can_be_pasted_into_a_shell(fails):
+    Path("file.csv").write_text("a,y\n1,1\n2,1\n#DIV/0!,1\n")
+    assert "--missing '#DIV/0!' " in fails("train file.csv --target y --output model")
+
+
+def test_an_ignored_column_shifts_no_other(succeeds, fails):
+    Path("file.csv").write_text("".join(f"0,{'ab'[i % 2]},{i % 2},{i}\n" for i in range(99)))
+    printed = succeeds(
+        "train file.csv --no-header --target column2 --ignore column4 --output model --no-score"
+    )
+    assert "number columns (2): 'column1', 'column3'\n" in printed
+    for contents, flags in {"0,?,1,0\n": "", "0,1\n": "", "0,1,0\n": "--ignore column3"}.items():
+        assert predictions(succeeds, contents, flags)[0] == ["b"]
+    assert "takes exactly 2 columns" in fails("predict model new.csv --output out.csv")
+    assert "column that is needed" in fails("predict model file.csv --ignore column3 --output out.csv")
 
 
 @pytest.mark.parametrize(

@@ -146,6 +146,9 @@ def test_an_open_question_names_the_place_and_the_option_that_settles_it(content
         (["é", "\udce9"], {}, "line 3 is not valid UTF-8"),
         (['"x', "z"], {}, "line 2 has a quote that is not closed"),
         ([1], {"decimal": ";"}, "decimal=';' is not valid"),
+        ([1], {"ignore": "y"}, "ignore=['y'] leaves out a column that is needed"),
+        ([1], {"ignore": "b"}, "has no column 'b'"),
+        ([1], {"ignore": "a"}, "no column besides the target 'y', but for those that are ignored"),
         ([1], {"header": 0}, "header=0 is not valid"),
         ([1], {"encoding": "zip"}, "encoding='zip' is not valid"),
         ([1], {"missing": "x", "not_missing": "x"}, "contradicts"),
@@ -161,7 +164,11 @@ def test_contradictions_are_refused(cells, options, message):
     ("contents", "options", "expected"),
     [
         ("a;y\n1,234;0,5\n2;1\n", {}, [1.234, 2]),
-        ("a;y\n1.234;1\n2;1\n", {}, [1.234, 2]),
+        ("a,y\n1.234,1\n2,1\n", {}, [1.234, 2]),
+        ("a;y\n1.234;0.5\n2;1\n", {}, [1.234, 2]),
+        ("a;y\n007;1\n123 456;1\n", {}, ["007", "123 456"]),
+        ("x,X,x,a,y\n1,1,1,3,1\n2,oops,$2,4,1\n", {"ignore": ["x", "X"]}, [3, 4]),
+        ("ID,a,y\n1,3,1\n2,4,1\n", {"ignore": "id"}, [3, 4]),
         ("a;y\n-999,0;1\n-999;1\n-9990;1\n", {"missing": "-999"}, [np.nan, np.nan, -9990]),
         ("a,y\nNone,1\n?,1\nNA,1\nx,1\n", {"not_missing": "?"}, ["None", "?", None, "x"]),
         ("2024,y\n3,1\n4,1\n", {}, [3, 4]),
@@ -181,12 +188,28 @@ def test_what_a_file_or_an_option_settles(contents, options, expected):
     [
         (["DE", "NA"], r"missing=\['NA'\]", ["DE", "NA"]),
         ([1, 2, "03"], "'03' in line 4, so it is read as categories", ["1", "2", "03"]),
+        (["1.234", 987], "'1.234' in line 2, .* decimal=',' if it separates thousands", [1.234, 987]),
+        (["1.5", "-", "-"], r"'-' in line 3, and too few numbers .* missing=\['-'\]", ["1.5", "-", "-"]),
+        (["never", "2024-01-01"], "'never' in line 2, and too few dates", ["never", "2024-01-01"]),
         (["x", "Total"], "line 3 starts with 'Total'", ["x", "Total"]),
     ],
 )
 def test_a_doubtful_choice_gets_a_warning(cells, message, expected):
     with pytest.warns(UserWarning, match=message):
         assert_read_as(one_column(*cells), a=expected)
+
+
+@pytest.mark.parametrize(
+    ("contents", "target", "message"),
+    [
+        ("a,spam\nu,spam\nv,ham\n", "spam", "as having a header, but line 1 looks like data, with 'spam'"),
+        ("a,2020\nu,2\nv,5\n", "2020", "as having a header, but line 1 looks like data, with '2020'"),
+        ("Title\na,b\nu,1\nv,2\n", None, "line 1 is taken for a title"),
+    ],
+)
+def test_a_doubtful_header_gets_a_warning(contents, target, message):
+    with pytest.warns(UserWarning, match=message):
+        assert load(contents, target)._table.schema.columns[0].levels == ("u", "v")
 
 
 def test_a_target_that_could_be_either_of_two_columns_is_refused():
@@ -215,6 +238,14 @@ def test_one_file_settles_the_others_and_a_reference_later_ones():
     train.save("train")
     again = tb.Dataset.from_files("2.csv", "y", reference=tb.Dataset.open("train"))
     assert again._table.bins.tolist() == train._table.bins[1:].tolist()
+
+
+def test_points_that_may_separate_thousands_prove_no_decimal_mark():
+    with pytest.warns(UserWarning, match="'1.000,5' in line 2, so it is read with a decimal comma, unlike"):
+        train = load("a;b;c;y\n1,000.5;1.000,5;0.5;1\n1;1;1;1\n5000;5000;5000;1\n")
+    later = load("a;b;c;y\n1,234;1.234;0,5;1\n", reference=train)
+    expected = load("a,b,c,y\n1.234,1234,0.5,1\n", reference=train)
+    assert later._table.bins.tolist() == expected._table.bins.tolist()
 
 
 def test_what_turns_up_late_in_a_large_file(monkeypatch):

@@ -7,7 +7,9 @@ from tallyboost.data.files.options import Options, flag
 
 
 def add(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
-    group = parser.add_argument_group("reading CSV", "Needed only where a file leaves it open.")
+    group = parser.add_argument_group(
+        "reading files", "Most are needed only where a CSV file leaves it open."
+    )
     for name, option in Options.declared().items():
         if name in without:
             continue

@@ -132,8 +132,7 @@ def _guess_layout(
     names, target_kind = [cells.name for cells in found], targets.guess_kind(found, task)
     if both := [name for name in names if name in categorical]:
         raise ValueError(f"--categorical-features lists the target {both[0]!r}: use --task classification")
-    features = guess_kinds(table, names, categorical, "list the column in --categorical-features")
-    return _Layout(names, target_kind, features)
+    return _Layout(names, target_kind, guess_kinds(table, names, categorical))
 
 
 def _describe(task: str, layout: _Layout, categorical: Sequence[str], ys: list[np.ndarray]) -> None:

@@ -113,7 +113,8 @@ class Dataset:
         """Bin Parquet or CSV files in batches: a path, a pattern's matches in sorted order, or a list.
 
         `target` names the column of `y`, or several, and `weight` that of the weights. The other columns are
-        the features. Their types are those of `reference`, or else follow from all rows of all files.
+        the features, but for those that `ignore` lists. Their types are those of `reference`, or else follow
+        from all rows of all files.
         A target that `categorical_features` lists is read as labels, whatever they look like.
 
         Where a CSV file can be read in two ways, an error or a warning names the keyword that settles it:

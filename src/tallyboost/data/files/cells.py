@@ -23,6 +23,9 @@ _A_DATE = "a date such as 2024-12-31 or 2024-12-31 23:59:00"
 _KINDS_IN_WORDS = {"number": "numbers", "time": "dates or durations", "category": "text"}
 _FEW = 0.02
 """Up to this share, leading zeros among integers may be slips rather than the mark of a code."""
+_SOME = 0.1
+"""From this share, fractions or dates among words may be a column's values, and the words its gaps."""
+_FRACTIONS = forms.FLOATS - {Form.SPACED}
 
 
 @dataclass(frozen=True)
@@ -162,7 +165,7 @@ def _kind_of_text(parts: Sequence[Part], remedy: str) -> Kind:
 
     if not found:
         return "empty"
-    if Form.PADDED in found and not found & forms.FLOATS:
+    if Form.PADDED in found and not found & _FRACTIONS:
         if counts[Form.PADDED] <= max(_FEW * counts[Form.INTEGER], 1) < counts[Form.INTEGER]:
             _warn_of_padding(parts)
         return "category"
@@ -174,6 +177,9 @@ def _kind_of_text(parts: Sequence[Part], remedy: str) -> Kind:
         _require(parts, forms.NUMBERS, _A_NUMBER, remedy)
     if _mostly(parts, {*forms.DATES, Form.UNCLEAR_DATE}):
         _require(parts, forms.DATES, _A_DATE, remedy)
+    for things, wanted in {"numbers": _FRACTIONS, "dates": forms.DATES}.items():
+        if Form.WORD in found and sum(counts[form] for form in wanted) >= _SOME * counts.total():
+            _warn_of_words(parts, things)
     return "category"
 
 
@@ -182,8 +188,21 @@ def _mostly(parts: Sequence[Part], wanted: Collection[Form]) -> bool:
     return 2 * sum(counts[form] for form in wanted) > counts.total()
 
 
+def _first(parts: Sequence[Part], form: Form) -> tuple[Part, int]:
+    return next((part, row) for part in parts if (row := part.first_of({form})) is not None)
+
+
+def _warn_of_words(parts: Sequence[Part], things: str) -> None:
+    part, row = _first(parts, Form.WORD)
+    declaring = part.source.findings.options.spell(missing=part.cell(row)[:60])
+    part.source.findings.warn(
+        f"{part.describe(row)}, and too few {things} to be read as anything but categories. "
+        f"If that word means a missing value, pass {declaring}"
+    )
+
+
 def _warn_of_padding(parts: Sequence[Part]) -> None:
-    part, row = next((part, row) for part in parts if (row := part.first_of({Form.PADDED})) is not None)
+    part, row = _first(parts, Form.PADDED)
     part.source.findings.warn(
         f"{part.describe(row)}, so it is read as categories. If it holds numbers, remove the leading zeros"
     )

@@ -44,11 +44,11 @@ def open_examples(
         of_features = [entry for entry in entries if entry not in [cells.name for cells in targets]]
         if schema:
             features = Features.as_trained(table, schema, taken)
-        names = features.names if schema else tuple(name for name in table.names if name not in taken)
+        others = {*taken, *table.ignored(needed=taken)}
+        names = features.names if schema else tuple(name for name in table.names if name not in others)
         categorical = {names[i] for i in categorical_positions(names, len(names), of_features)}
         if not schema:
-            kinds = guess_kinds(table, taken, categorical, "list the column in categorical_features")
-            features = Features.of_kinds(table, kinds)
+            features = Features.of_kinds(table, guess_kinds(table, taken, categorical))
         kind = _target_kind(targets, len(of_features) < len(entries), reference_y)
         positions = [position for position, name in enumerate(features.names) if name in categorical]
         make_batches = batch_maker(table, features, targets, kind, weights)

@@ -17,8 +17,11 @@ UNNAMED = "Unnamed: "
 
 _SEPARATORS = "\t;|,"
 """In a tie the comma loses, as it may be a decimal mark."""
-_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 300_000
+_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 50_000
+_FEWEST_ROWS = 4
 _NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[-+.,:/ \deETZ]*")
+_FRACTION = re.compile(r"[-+]?(?![1-9]\d{0,2}\.\d{3}$)\d*\.\d+")
+"""One whose point cannot separate thousands."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Dialect:
     first: Record
     """The header, or else the first row of data."""
     has_header: bool
+    doubts_points: bool
+    """Where commas do not separate the cells, 1.234 may be 1234, unless some number is like 1.5."""
 
     @property
     def names(self) -> list[str]:
@@ -61,25 +66,36 @@ def sniff(text: Text, expected: Sequence[str], findings: Findings) -> Dialect:
     start = 0 if options.skip_lines is not None else _start(rows, wanted, has_header, findings)
     first = rows[start]
     limits.check(len(first.cells), limits.MOST_FILE_COLUMNS, str(text.path), "columns")
-    if (
-        has_header
-        and not options.header
-        and (position := _sign_of_data(rows[start:], wanted, findings)) is not None
-    ):
-        raise ValueError(
-            f"{text.path} seems to have no header: line {first.line} looks like data, with "
-            f"{first.cells[position].strip()[:60]!r} in column {position + 1}. "
-            f"Pass {options.spell(header=False)} to name the columns column1 to column{len(first.cells)}, "
-            f"or {options.spell(header=True)} if that line does name them"
-        )
+    if has_header and not options.header:
+        _check_header(text, rows[start:], wanted, findings)
     if start:
         findings.note(f"took what is above line {first.line} for a title", str(text.path))
-    if doubtful := [row for row in rows[:start] if not has_header or row.n_filled >= first.n_filled]:
+    is_sure = has_header and _holds(first, wanted)
+    if doubtful := [row for row in rows[:start] if not is_sure or row.n_filled >= first.n_filled]:
         findings.warn(
             f"{text.path}: line {doubtful[0].line} is taken for a title, and not read. "
             f"To start the table there, pass {options.spell(skip_lines=doubtful[0].line - 1)}"
         )
-    return Dialect(separator, first, has_header)
+    cells = (cell.strip() for row in rows[start + has_header :] for cell in row.cells)
+    return Dialect(
+        separator, first, has_header, separator != "," and not any(map(_FRACTION.fullmatch, cells))
+    )
+
+
+def _check_header(text: Text, rows: Sequence[Record], wanted: set[str], findings: Findings) -> None:
+    """Refuse a first row that looks like data. If it has the wanted names all the same, only warn."""
+    first, spell = rows[0], findings.options.spell
+    if not (signs := _signs_of_data(rows, findings)):
+        return
+    doubt = (
+        f"line {first.line} looks like data, with {first.cells[signs[0]].strip()[:60]!r} in column "
+        f"{signs[0] + 1}. Pass {spell(header=False)} to name the columns column1 to "
+        f"column{len(first.cells)}, or {spell(header=True)} if that line does name them"
+    )
+    if not _holds(first, wanted):
+        raise ValueError(f"{text.path} seems to have no header: {doubt}")
+    if len(wanted) == 1 and any(folded(first.cells[position]) in wanted for position in signs):
+        findings.warn(f"{text.path} is read as having a header, but {doubt}")
 
 
 def _sample(text: Text, separator: str, skip: int) -> list[Record]:
@@ -89,7 +105,7 @@ def _sample(text: Text, separator: str, skip: int) -> list[Record]:
         for record in text.records(separator, skip, strict=False):
             rows += [record] if any(map(str.strip, record.cells)) else []
             n_cells += len(record.cells) + sum(map(len, record.cells)) // 16
-            if len(rows) == _SAMPLE_ROWS or n_cells > _SAMPLE_CELLS:
+            if len(rows) == _SAMPLE_ROWS or (n_cells > _SAMPLE_CELLS and len(rows) >= _FEWEST_ROWS):
                 break
     except ValueError:  # with the right separator, reading the rows will meet it again
         pass
@@ -97,7 +113,7 @@ def _sample(text: Text, separator: str, skip: int) -> list[Record]:
 
 
 def _holds(row: Record, wanted: set[str]) -> bool:
-    return 2 * len(wanted.intersection(map(folded, row.cells))) > len(wanted)
+    return bool(wanted) and 2 * len(wanted.intersection(map(folded, row.cells))) > len(wanted)
 
 
 def _fit(rows: Sequence[Record], wanted: set[str]) -> tuple[int, ...]:
@@ -132,19 +148,15 @@ def _start(rows: Sequence[Record], wanted: set[str], has_header: bool, findings:
     wide = [i for i, row in enumerate(rows) if 2 * row.n_filled > usual and len(row.cells) >= usual]
     named = [i for i, row in enumerate(rows) if _holds(row, wanted)]
     for i in [i for i in named if i in wide][:1] + named[:1]:
-        if i <= wide[0] or _sign_of_data(rows[i:], set(), findings) is None:
+        if i <= wide[0] or not _signs_of_data(rows[i:], findings):
             return i
     # A header that lacks a name is better called ragged than absent.
-    is_short = (
-        wide[0]
-        and rows[wide[0] - 1].n_filled > 1
-        and _sign_of_data(rows[wide[0] :], set(), findings) is not None
-    )
+    is_short = wide[0] and rows[wide[0] - 1].n_filled > 1 and _signs_of_data(rows[wide[0] :], findings)
     return wide[0] - 1 if is_short else wide[0]
 
 
-def _sign_of_data(rows: Sequence[Record], wanted: set[str], findings: Findings) -> int | None:
-    """Return the position of a cell that makes the first row look like the others, if it does."""
+def _signs_of_data(rows: Sequence[Record], findings: Findings) -> list[int]:
+    """Return the positions of the cells that make the first row look like the others, if it does."""
     names = [cell.strip() for cell in rows[0].cells]
     below = [row.cells for row in rows[1:] if len(row.cells) >= len(names) and row.cells != rows[0].cells]
     missing, signs = findings.missing, []
@@ -156,9 +168,7 @@ def _sign_of_data(rows: Sequence[Record], wanted: set[str], findings: Findings) 
             if name in cells:
                 signs.append(position)
             elif 2 * sum(1 for cell in cells if _NUMBER_OR_DATE.fullmatch(cell)) > len(cells):
-                return None  # a word above numbers
-    if _holds(rows[0], wanted) and (len(wanted) > 1 or wanted.isdisjoint(folded(names[i]) for i in signs)):
-        return None
+                return []  # a word above numbers
     # pandas numbers the columns of an array from 0.
     is_numbered = [names[i] for i in signs] == list(map(str, range(len(signs)))) and len(signs) > 1
-    return signs[0] if signs and not is_numbered else None
+    return [] if is_numbered else signs

@@ -36,11 +36,13 @@ class Features:
     def as_trained(cls, table: FileTable, schema: Schema, taken: Collection[str] = ()) -> "Features":
         """Without names in `schema`, they are the columns besides `taken`, in order."""
         names = schema.names or tuple(map(str, range(len(schema.columns))))
+        taken = {*taken, *table.ignored()}
         if table.has_header:
             by_name = schema.names is not None or set(names) <= set(table.names)
-        else:  # the numbers in their names shift where the target is left out
-            by_name = set(names) <= set(table.names) and len(table.names) - len(taken) != len(names)
+        else:
+            by_name = _is_numbered_as_in_training(table, names, taken)
         found = table.select(names) if by_name else _by_position(table, names, taken)
+        table.ignored(needed=[cells.name for cells in found])
         kinds = list(map(_kind_in_files, schema.columns))
         spellings = {
             position: _spellings(column, table.findings.missing)
@@ -68,21 +70,21 @@ class Features:
         return respelled(column, list(map(spellings.get, texts)))
 
 
-def guess_kinds(
-    table: FileTable, taken: Collection[str], categorical: Collection[str], remedy: str
-) -> dict[str, Kind]:
-    """Return how to read each column besides `taken`. `remedy` is for a column of mixed cells."""
-    table.select([*table.names, *categorical])
+def guess_kinds(table: FileTable, taken: Collection[str], categorical: Collection[str]) -> dict[str, Kind]:
+    """Return how to read each column that is neither `taken` nor ignored."""
+    remedy = f"list the column in {table.findings.options.listing}"
+    others = {*taken, *table.ignored(needed=[*taken, *categorical])}
+    table.select(list(categorical))
     table.survey()
     kinds = {
         cells.name: cells.kind_of_labels() if cells.name in categorical else cells.guess_kind(remedy)
-        for cells in table.columns
-        if cells.name not in taken
+        for cells in table.select([name for name in table.names if name not in others])
     }
     # A separator at the end of each line makes a column that later files should not have to hold.
     kinds = {name: kind for name, kind in kinds.items() if kind != "empty" or not name.startswith(UNNAMED)}
     if not kinds:
-        raise ValueError(f"{table.path} has no column besides the target {listed(list(taken))}")
+        ignored = ", but for those that are ignored" if len(others) > len(taken) else ""
+        raise ValueError(f"{table.path} has no column besides the target {listed(list(taken))}{ignored}")
     return kinds
 
 
@@ -104,6 +106,19 @@ def _spellings(column: Column, missing: Collection[str]) -> dict[str, Level | No
 
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFC", tidied(text))
+
+
+def _is_numbered_as_in_training(table: FileTable, names: Sequence[str], taken: set[str]) -> bool:
+    """Without a header, the numbers in the columns' names shift where the target, say, is left out."""
+    width = len(table.names)
+    if width not in (table.findings.trained.n_columns, len(names)) or not set(names) <= set(table.names):
+        return False
+    if (both := taken.intersection(names)) and width - len(taken) == len(names):
+        raise ValueError(
+            f"{table.path} has no header, so {min(both)!r} could be a feature, as in training, or a further "
+            f"column beside the features. Add a header that names them: {listed(names)}"
+        )
+    return True
 
 
 def _by_position(table: FileTable, names: Sequence[str], taken: Collection[str]) -> list[Cells]:

@@ -32,12 +32,12 @@ class Findings:
     def notes(self) -> list[str]:
         return [f"{what}: {listed(list(where))}" for what, where in self._notes.items()]
 
-    def conventions(self, header: bool) -> Conventions:
+    def conventions(self, header: bool, n_columns: int) -> Conventions:
         """A column on which the files differ is left open."""
         words = tuple(sorted(self.missing)), tuple(sorted(self.not_missing))
         day_first = {name: min(found) for name, found in self.day_first.items() if len(found) == 1}
         decimal = {name: min(found) for name, found in self.decimal.items() if len(found) == 1}
-        return Conventions(header, *words, day_first, decimal)
+        return Conventions(header, *words, day_first, decimal, None if header else n_columns)
 
     def note(self, what: str, where: str) -> None:
         """Record what was understood of a file or a column."""

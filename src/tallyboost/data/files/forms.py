@@ -118,49 +118,53 @@ def microseconds(text: str, day_first: bool) -> str:
         THEN try_strptime({date}, ['%Y-%m-%d', '%Y-%b-%d']) ELSE try_strptime({date}, {year_last}) END"""
     time = f"regexp_extract({text}, '{_TIME}$', 1, 'i')"
     clock = rf"regexp_replace({time}, '\pZ*[ap]\.?m\b\.?|\pZ+([+-])', '\1', 'gi')"
+    clock = rf"regexp_replace({clock}, '^(\d+:\d+)([^:\d])', '\1:00\2')"  # older DuckDBs need the seconds
     hours = rf"""CASE WHEN regexp_matches({time}, '^12:[\d:.]*\pZ*a\.?m\b', 'i') THEN -12
         WHEN regexp_matches({time}, '^(0?\d|1[01]):[\d:.]*\pZ*p\.?m\b', 'i') THEN 12 ELSE 0 END"""
     moment = f"try_cast(rtrim(strftime({day}, '%Y-%m-%d ') || {clock}) AS TIMESTAMPTZ)"
     return f"(epoch_us({moment}) + {hours} * 3600000000)"
 
 
-def query(texts: Sequence[str], source: str) -> str:
-    """Return the SQL for the codes of `texts`, which are SQL over `source`: one column, row after row."""
+def query(texts: Sequence[str], closely: bool, source: str) -> str:
+    """Return the SQL for the codes of `texts`, which are SQL over `source`: one column, row after row.
+
+    Unless it looks `closely`, which few files need, 1.234 is a POINT and any date but a DATE is unclear.
+    """
     # As one column, because planning these expressions takes about 10 ms each time they appear.
     # In layers, because DuckDB would work out a repeated expression again in each branch of a CASE.
-    readings = (
-        f"CASE WHEN rough = {Form.UNCLEAR_DATE:d} THEN {microseconds('trimmed', day_first)} END AS {name}"
-        for name, day_first in {"day_first": True, "month_first": False}.items()
-    )
-    layers = [
-        f"unnest([{', '.join(texts)}]) AS cell",
-        f"cell, {_plain_code('cell')} AS plain",
-        f"plain, CASE WHEN plain IS NULL THEN {trimmed('cell')} END AS trimmed",
-        f"trimmed, coalesce(plain, {_code('trimmed')}) AS rough",
-        f"rough, {', '.join(readings)}",
-        f"""CASE WHEN rough <> {Form.UNCLEAR_DATE:d} THEN rough
-            WHEN day_first = month_first THEN {Form.SPELLED_DATE:d}
-            WHEN day_first <> month_first THEN {Form.DAY_OR_MONTH_FIRST:d}
-            WHEN day_first IS NOT NULL THEN {Form.DAY_FIRST:d}
-            WHEN month_first IS NOT NULL THEN {Form.MONTH_FIRST:d}
-            ELSE rough END::UTINYINT AS code""",
-    ]
+    layers = [f"unnest([{', '.join(texts)}]) AS cell"]
+    if closely:
+        readings = (
+            f"CASE WHEN rough = {Form.UNCLEAR_DATE:d} THEN {microseconds('trimmed', day_first)} END AS {name}"
+            for name, day_first in {"day_first": True, "month_first": False}.items()
+        )
+        layers += [
+            f"{trimmed('cell')} AS trimmed",
+            f"trimmed, {_code('trimmed')} AS rough",
+            f"rough, {', '.join(readings)}",
+            f"""CASE WHEN day_first = month_first THEN {Form.SPELLED_DATE:d}
+                WHEN day_first <> month_first THEN {Form.DAY_OR_MONTH_FIRST:d}
+                WHEN day_first IS NOT NULL THEN {Form.DAY_FIRST:d}
+                WHEN month_first IS NOT NULL THEN {Form.MONTH_FIRST:d}
+                ELSE rough END::UTINYINT AS code""",
+        ]
+    else:
+        layers += [
+            f"cell, {_plain_code('cell')} AS plain",
+            f"plain, CASE WHEN plain IS NULL THEN {trimmed('cell')} END AS trimmed",
+            f"coalesce(plain, {_code('trimmed')})::UTINYINT AS code",
+        ]
     for layer in layers:
         source = f"(SELECT {layer} FROM {source})"
     return f"FROM {source}"
 
 
 def _plain_code(cell: str) -> str:
-    """Settle the commonest cells, numbers as programs write them, without trimming or a chain of patterns."""
+    """Settle the commonest cells, numbers as programs write them, without a regular expression."""
     return f"""CASE
         WHEN contains({cell}, '.') THEN
             CASE WHEN NOT contains({cell}, '_') AND NOT contains({cell}, '+')
-            AND isfinite(try_cast({cell} AS DOUBLE)) THEN CASE
-                WHEN contains({cell}, ' ') THEN NULL
-                WHEN strlen({cell}) > 8 OR strlen({cell}) - instr({cell}, '.') <> 3 THEN {Form.POINT:d}
-                WHEN regexp_full_match({cell}, '{_NUMBER_PATTERNS[Form.POINT_OR_THOUSANDS]}')
-                THEN {Form.POINT_OR_THOUSANDS:d} ELSE {Form.POINT:d} END
-            END
+            AND isfinite(try_cast({cell} AS DOUBLE)) THEN {Form.POINT:d} END
         WHEN try_cast({cell} AS BIGINT)::VARCHAR = {cell} THEN
             {Form.INTEGER:d} + starts_with({cell}, '-')::INTEGER * {MISFITS["UBIGINT"]}
         END"""

@@ -22,6 +22,9 @@ _FIRST = {True: "day", False: "month"}
 def numbers(parts: Sequence[Part]) -> list[str]:
     """Return the SQL for each part's cells as floats."""
     texts = [part for part in parts if part.stored_as == "varchar"]
+    if any(map(_may_have_decimal_comma, texts)):
+        for part in texts:
+            part.source.look_closely(Form.POINT)
     proven = _unanimous(_proofs(part, MARKS) for part in texts)
     return [_number(part, proven) if part.stored_as == "varchar" else part.cast("DOUBLE") for part in parts]
 
@@ -32,6 +35,14 @@ def times(parts: Sequence[Part], unit: str) -> list[str]:
     return [
         f"epoch_{unit}({part.field})" if part.stores("time") else _time(part, proven, unit) for part in parts
     ]
+
+
+def _may_have_decimal_comma(part: Part) -> bool:
+    source, findings = part.source, part.source.findings
+    is_told = "," in (findings.options.decimal, findings.trained.decimal.get(part.key))
+    return (
+        is_told or source.doubts_points or bool(source.number_forms & {Form.COMMA, Form.COMMA_OR_THOUSANDS})
+    )
 
 
 def _number(part: Part, proven: str | None) -> str:
@@ -46,6 +57,11 @@ def _number(part: Part, proven: str | None) -> str:
         )
     elif own and trained not in (None, mark):
         findings.note(f"a decimal {_MARK_NAMES[mark]}, unlike in training", part.name)
+    elif own and mark == "," and not (given or trained) and "." in part.source.decimal_marks:
+        findings.warn(  # such cells may be lists, as of the boxes ticked on a form
+            f"{part.describe(own[1])}, so it is read with a decimal comma, unlike other columns. "
+            f"If these are categories, train with the column in {findings.options.listing}"
+        )
     thousands = unsettled.get("," if mark == "." else ".")
     is_plain = found <= forms.PLAIN_NUMBERS and thousands is None
     if given or mark == "," or not is_plain:
@@ -63,14 +79,16 @@ def _likely_mark(part: Part, unsettled: Mapping[str, int], precedent: str | None
         return precedent
     if not unsettled:
         return "," if around == {","} else "."
-    if set(unsettled) == (around or {"."}) and len(unsettled) == 1:
-        return next(iter(unsettled))
-    mark = "," if "," in unsettled else "."
-    other, spell = "." if mark == "," else ",", part.source.findings.options.spell
-    raise ValueError(
-        f"{part.describe(unsettled[mark])}, and no other cell tells what its {_MARK_NAMES[mark]} means. Pass "
-        f"{spell(decimal=mark)} if it is a decimal mark, or {spell(decimal=other)} if it separates thousands"
-    )
+    mark, other = ",." if "," in unsettled else ".,"
+    if set(unsettled) == around == {mark}:
+        return mark
+    findings, spell = part.source.findings, part.source.findings.options.spell
+    doubt = f"{part.describe(unsettled[mark])}, and no other cell tells what its {_MARK_NAMES[mark]} means"
+    if_thousands = f"{spell(decimal=other)} if it separates thousands"
+    if mark == "," or around:
+        raise ValueError(f"{doubt}. Pass {spell(decimal=mark)} if it is a decimal mark, or {if_thousands}")
+    findings.warn(f"{doubt}. It is read as a decimal mark. Pass {if_thousands}")
+    return mark
 
 
 def _time(part: Part, proven: bool | None, unit: str) -> str:
@@ -113,12 +131,9 @@ def _proof(part: Part, signs: Mapping[Choice, Collection[Form]], *meanings: str)
             f"{part.quote(row)}, with {meaning}"
             for row, meaning in zip(proofs.values(), meanings, strict=True)
         )
-        listing = (
-            "--categorical-features" if part.source.findings.options.as_flags else "categorical_features"
-        )
         raise ValueError(
             f"{part.label} has {one}, but {other}. Correct one of them or, if these are categories, "
-            f"train with the column in {listing}"
+            f"train with the column in {part.source.findings.options.listing}"
         )
     return next(iter(proofs.items()), None)
 

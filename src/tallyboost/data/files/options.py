@@ -2,6 +2,7 @@
 
 import io
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, asdict, dataclass, field, fields
 from typing import Any
@@ -18,6 +19,8 @@ class Conventions:
     """By a column's `folded` name, for dates such as 01/02/2024."""
     decimal: dict[str, str] = field(default_factory=dict)
     """Likewise, for numbers that had a decimal comma or thousands separators."""
+    n_columns: int | None = None
+    """Of files without a header."""
 
     def entry(self) -> dict[str, Any]:
         """Return what the header of a model or dataset file gains: nothing, for plain files."""
@@ -31,9 +34,15 @@ class Conventions:
         has_header, words = stored["header"], (stored["missing"], stored["not_missing"])
         day_first, decimal = dict(stored["day_first"]), dict(stored["decimal"])
         switches = map(_is_switch, (has_header, *day_first.values()))
-        if not all((*map(_is_words, words), *switches, *map(_is_mark, decimal.values()))):
+        n_columns = stored["n_columns"]
+        is_count = n_columns is None or _is_count(n_columns)
+        if not all((*map(_is_words, words), *switches, *map(_is_mark, decimal.values()), is_count)):
             raise ValueError("its notes on how to read files are not valid")
-        return cls(has_header, tuple(words[0]), tuple(words[1]), day_first, decimal)
+        return cls(has_header, tuple(words[0]), tuple(words[1]), day_first, decimal, n_columns)
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value >= 0
 
 
 def _is_switch(value: Any) -> bool:
@@ -80,13 +89,22 @@ def _words(doc: str) -> Any:
 class Options:
     """Each option is a keyword of `Dataset.from_files` and a flag. None leaves it to the file to tell."""
 
+    ignore: Sequence[str] = _option(
+        "Columns to leave out, such as an id.",
+        _is_words,
+        "a column's name or a list of names",
+        (),
+        action="extend",
+        type=lambda names: names.split(","),
+        metavar="A,B",
+    )
     header: bool | None = _switch(
         "The table's first row names the columns, even if it looks like data.",
         ("no_header", "The table's first row is data. The columns are named column1, column2 and so on."),
     )
     skip_lines: int | None = _option(
         "The number of lines above the table, such as a title.",
-        lambda value: type(value) is int and value >= 0,
+        _is_count,
         "a whole number of at least 0",
         type=int,
         metavar="N",
@@ -154,6 +172,11 @@ class Options:
             raise ValueError(f"{options.spell(missing=word)} contradicts {options.spell(not_missing=word)}")
         return options
 
+    @property
+    def listing(self) -> str:
+        """Where the user lists the columns that hold categories."""
+        return "--categorical-features" if self.as_flags else "categorical_features"
+
     def spell(self, **setting: Any) -> str:
         """Return what the user would type to give one option a value."""
         ((name, value),) = setting.items()
@@ -162,8 +185,14 @@ class Options:
             return f"{name}={[value] if option.default == () else value!r}"
         if isinstance(value, bool):
             return flag(name if value else option.metadata["off"][0])
-        gap = "=" if str(value).startswith("-") else " "
-        return flag(name) + gap + (str(value) if re.fullmatch(r"[\w.,-]+", str(value)) else f'"{value}"')
+        return flag(name) + ("=" if str(value).startswith("-") else " ") + _for_a_shell(str(value))
+
+
+def _for_a_shell(word: str) -> str:
+    """Windows knows only double quotes, in which other shells still act on some signs."""
+    if re.search(r'["$`!\\]', word):
+        return shlex.quote(word)
+    return word if re.fullmatch(r"[\w.,-]+", word) else f'"{word}"'
 
 
 def flag(name: str) -> str:

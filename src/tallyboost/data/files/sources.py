@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from tallyboost.data.columns import Categories, Numbers, storage
 from tallyboost.data.files import database, forms, stream
 from tallyboost.data.files.database import Connection
 from tallyboost.data.files.findings import Findings
+from tallyboost.data.files.forms import FORM_BITS, Form
 from tallyboost.data.files.tidying import CsvFile
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -55,7 +57,11 @@ class Source:
     csv: CsvFile | None = None
     n_rows: int | None = None
     """Known once the file has been read to its end."""
+    number_forms: set[Form] = field(default_factory=set)
+    """Those in its surveyed columns that hold only numbers."""
     _censuses: dict[int, Census] = field(default_factory=dict)
+    _rough: dict[Form, list[int]] = field(default_factory=lambda: defaultdict(list))
+    """For each form, the columns in which a first census found it."""
 
     @classmethod
     def open(
@@ -99,12 +105,13 @@ class Source:
     @property
     def decimal_marks(self) -> set[str]:
         """Those that its surveyed columns of numbers show, or else the one that its format implies."""
-        marks = set()
-        for census in self._censuses.values():
-            found = {forms.Form(code & forms.FORM_BITS) for code in census} - {forms.Form.MISSING}
-            if found <= forms.NUMBERS:
-                marks |= {mark for mark, signs in forms.MARKS.items() if found & signs}
+        marks = {mark for mark, signs in forms.MARKS.items() if self.number_forms & signs}
         return marks or ({"."} if self.csv is None or self.csv.dialect.separator == "," else set())
+
+    @property
+    def doubts_points(self) -> bool:
+        """Whether its first rows leave it open that a point separates thousands."""
+        return self.csv is not None and self.csv.dialect.doubts_points
 
     def field(self, position: int) -> str:
         """Return the SQL for a column, less the words that were declared missing."""
@@ -139,15 +146,28 @@ class Source:
 
     def survey(self, positions: Iterable[int]) -> None:
         """Take the census of many columns in one pass."""
-        if not (wanted := sorted(set(positions) - self._censuses.keys())):
-            return
-        query = partial(forms.query, [f"{self.field(position)}::VARCHAR" for position in wanted])
+        if wanted := sorted({position for position in positions if position not in self._censuses}):
+            self._survey(wanted, closely=False)
+            for position in wanted:
+                for form in _forms_in(self._censuses[position]):
+                    self._rough[form].append(position)
+            self.look_closely(Form.UNCLEAR_DATE)
+
+    def look_closely(self, form: Form) -> None:
+        """Take the census again for the columns that have `form`, which the first does not split up."""
+        if wanted := self._rough.pop(form, None):
+            self._survey(wanted, closely=True)
+
+    def _survey(self, wanted: Sequence[int], closely: bool) -> None:
+        query = partial(forms.query, [f"{self.field(position)}::VARCHAR" for position in wanted], closely)
         censuses: list[Census] = [{} for _ in wanted]
         first_cell = 0
         for (codes,) in self._batches(query, width=1, results_per_row=len(wanted)):
             _count(storage(codes), first_cell, censuses)
             first_cell += len(storage(codes))
         self._censuses.update(zip(wanted, censuses, strict=True))
+        found = map(_forms_in, self._censuses.values())
+        self.number_forms = {form for own in found if own <= forms.NUMBERS for form in own}
 
     def _batches(
         self, query: Callable[[str], str], width: int, results_per_row: int = 1
@@ -172,6 +192,10 @@ class Source:
                 f"{self.path} changed while it was read: from {self.n_rows:,} rows to {n_rows:,}"
             )
         self.n_rows = n_rows
+
+
+def _forms_in(census: Census) -> set[Form]:
+    return {Form(code & FORM_BITS) for code in census} - {Form.MISSING}
 
 
 def _count(codes: np.ndarray, first_cell: int, censuses: Sequence[Census]) -> None:

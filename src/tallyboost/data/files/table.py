@@ -1,7 +1,7 @@
 """Files with the same columns, as one table: finding its columns by name, and reading them in batches."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +44,7 @@ class FileTable:
 
     @property
     def conventions(self) -> Conventions:
-        return self.findings.conventions(self.has_header)
+        return self.findings.conventions(self.has_header, len(self.columns))
 
     @property
     def path(self) -> Path:
@@ -73,10 +73,20 @@ class FileTable:
     def find(self, name: str) -> Cells:
         return self.select([name])[0]
 
+    def ignored(self, needed: Collection[str] = ()) -> set[str]:
+        """Return the names of the columns that the user leaves out, none of which may be `needed`."""
+        options, known = self.findings.options, set(self.names)
+        names = {name if name in known else self.find(name).name for name in options.ignore}
+        if both := names.intersection(needed):
+            raise ValueError(f"{options.spell(ignore=min(both))} leaves out a column that is needed")
+        return names
+
     def survey(self) -> None:
         """Look at all columns of the CSV files at once, where guessing their kinds would take a pass each."""
-        for source in self.sources:
-            source.survey([] if source.typed else range(len(source.names)))
+        ignored = self.ignored()
+        for i, source in enumerate(self.sources):
+            if not source.typed:
+                source.survey(cells.parts[i].position for cells in self.columns if cells.name not in ignored)
 
     def reader(
         self, wanted: Sequence[tuple[Cells, ReadAs]], n_outputs: int = 0
