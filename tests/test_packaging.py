@@ -23,7 +23,7 @@ def test_the_wheel_has_every_kernel_and_trains(tmp_path):
         wheel.extractall(tmp_path / "site")
         kernels = {path.relative_to(ROOT / "src").as_posix() for path in (ROOT / "src").rglob("*.cu*")}
         assert len(kernels) > 8
-        assert kernels <= set(wheel.namelist())
+        assert {*kernels, "_tallyboost_command.py"} <= set(wheel.namelist())
     script = "import runpy, sys, tallyboost; print(tallyboost.__file__); runpy.run_path(sys.argv[1])"
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     output = run_python("-c", script, ROOT / "examples" / "demo.py", cwd=tmp_path, env=environment)

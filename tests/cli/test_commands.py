@@ -125,6 +125,7 @@ def test_a_loss_for_regression_only_settles_the_task(succeeds, frame, loss, task
         (f"{TRAIN} y --validation-fraction 0.2 --no-score", 1, "only with --early-stopping-rounds"),
         (f"{TRAIN} y --validation-fraction 0.2 --valid data.csv", 1, "only without --valid"),
         (f"{TRAIN} y --num-leaves 31", 2, "--num-leaves is LightGBM's name: use --max-leaves"),
+        (f"{TRAIN} y --num-leaves 31", 2, "add --grow-policy lossguide and --max-depth none"),
         (
             f"{TRAIN} y --eta=0.1 --ntrees 5",
             2,

@@ -42,7 +42,9 @@ def test_the_score_is_of_unseen_rows_and_leaves_the_model_alone(succeeds, frame)
 
 def test_a_long_table_is_scored_on_a_sample(succeeds, frame, monkeypatch):
     frame.assign(y=frame["x"] + 10 * (frame["shop"] == "a")).to_csv("data.csv", index=False)
-    monkeypatch.setattr("tallyboost.cli.scoring._MOST_ROWS", 150)
+    monkeypatch.setattr("tallyboost.cli.scoring._FEWEST_ROWS", 9)
+    assert "10% of a sample of 80 rows" in succeeds(f"{TRAIN} 1")
+    monkeypatch.setattr("tallyboost.cli.scoring._FEWEST_ROWS", 150)
     printed = succeeds(f"{TRAIN} 40")
     assert "10% of a sample of 150 rows" in printed
     assert score(printed) < 1  # y's variance is 29
@@ -86,6 +88,13 @@ def test_a_killed_run_resumes(succeeds, fails):
     assert Path("progress").read_bytes() == kept
     assert "round 1/300" not in succeeds(f"{command} --checkpoint-every 200")
     assert Path("model").read_bytes() == unbroken
+
+
+def test_ctrl_c_while_the_package_loads():
+    Path("numpy.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    script = "import signal, _tallyboost_command as c; signal.signal(2, signal.default_int_handler); c.main()"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "tallyboost: interrupted.\n")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a closed pipe is another error there")

@@ -77,6 +77,7 @@ def advice(word: str) -> str | None:
         return None
     ours = {own: flag(own) for own in _declarations()} | _OTHER_FLAGS
     text = re.sub(r"(?<=: use )\w+", lambda own: ours.get(own[0], f"Python, for {own[0]}"), text)
+    text = re.sub(r"(\w+)='?([\w.]+)'?", lambda setting: f"{flag(setting[1])} {setting[2].lower()}", text)
     return given + text.removeprefix(name)
 
 

@@ -16,8 +16,8 @@ from tallyboost.data.examples import Examples
 from tallyboost.data.table import Table
 from tallyboost.estimators.base import TallyEstimator
 
-_MOST_ROWS = 200_000
-"""So that the second fit adds little to a long first one."""
+_SHARE, _FEWEST_ROWS, _MOST_ROWS = 0.2, 50_000, 200_000
+"""Of the rows that the second fit takes, so that it adds little to a long first one."""
 
 
 def print_scores(estimator: TallyEstimator, iteration: int) -> None:
@@ -29,7 +29,8 @@ def print_scores(estimator: TallyEstimator, iteration: int) -> None:
 def score_second_fit(estimator: TallyEstimator, train: Examples) -> None:
     """A model that has seen every row cannot be scored, so fit another like it that holds some out."""
     n_rows = len(train.target)
-    rows = np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, _MOST_ROWS), replace=False))
+    n_sampled = min(n_rows, _MOST_ROWS, max(int(_SHARE * n_rows), _FEWEST_ROWS))
+    rows = np.sort(np.random.default_rng(0).choice(n_rows, n_sampled, replace=False))
     source = "the rows" if len(rows) == n_rows else f"a sample of {len(rows):,} rows"
     share = f"{100 * estimator.validation_fraction:g}%"
     print(f"scoring a second fit that holds out {share} of {source} (--no-score skips it)", flush=True)
