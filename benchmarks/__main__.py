@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.options import Add, add_contender_options, add_timing_options, chosen, contenders
 from benchmarks.speed import commands as speed
+from benchmarks.variants.command import add_variants_options, variants
 
 
 def quality(options: argparse.Namespace) -> None:
@@ -49,6 +50,7 @@ COMMANDS = {
     "compare": (speed.compare, speed.add_compare_options),
     "progress": (speed.progress, speed.add_progress_options),
     "quality": (quality, _add_quality_options),
+    "variants": (variants, add_variants_options),
     "cluster": (cluster, add_timing_options),
 }
 

@@ -1,6 +1,6 @@
 """Write `parameters.md` from the declarations in `tallyboost/params.py`."""
 
-from dataclasses import fields
+from dataclasses import Field, fields
 from pathlib import Path
 
 from tallyboost import params
@@ -10,19 +10,24 @@ INTRODUCTION = """# Parameters
 `TallyRegressor` and `TallyClassifier` take these by keyword. Names shared with XGBoost keep their meaning.
 The resources never change the model. `make docs` writes this page from `src/tallyboost/params.py`.
 """
+GAMS = """## GAMs
+
+`TallyGAMRegressor` and `TallyGAMClassifier` take the above, with these changes.
+"""
+HEADER = ["| name | default | takes | meaning |", "|---|---|---|---|"]
+
+
+def row(p: Field) -> str:
+    return f"| `{p.name}` | `{p.default!r}` | {p.metadata['rule'].expected} | {p.metadata['doc']} |"
 
 
 def page() -> str:
     declared = dict.fromkeys([*fields(params.RegressorParameters), *fields(params.ClassifierParameters)])
     lines = [INTRODUCTION]
     for group in dict.fromkeys(parameter.metadata["group"] for parameter in declared):
-        lines += [f"## {group.title()}\n", "| name | default | takes | meaning |", "|---|---|---|---|"]
-        lines += [
-            f"| `{p.name}` | `{p.default!r}` | {p.metadata['rule'].expected} | {p.metadata['doc']} |"
-            for p in declared
-            if p.metadata["group"] == group
-        ]
-        lines.append("")
+        lines += [f"## {group.title()}\n", *HEADER]
+        lines += [*(row(p) for p in declared if p.metadata["group"] == group), ""]
+    lines += [GAMS, *HEADER, *(row(p) for p in fields(params.GAMParameters) if p not in declared), ""]
     return "\n".join(lines)
 
 

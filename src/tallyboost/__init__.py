@@ -3,10 +3,12 @@
 from tallyboost import callbacks, losses
 from tallyboost.data.dataset import Dataset
 from tallyboost.estimators.classifier import TallyClassifier
+from tallyboost.estimators.gam import TallyGAMClassifier, TallyGAMRegressor
 from tallyboost.estimators.loading import load
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.estimators.single_tree import grow_tree
 from tallyboost.explain.plots import plot_importance, plot_learning_curves
+from tallyboost.explain.shape_plot import plot_shape_function
 from tallyboost.explain.tree_plot import plot_tree
 from tallyboost.metrics.custom import Metric
 from tallyboost.model.ensemble import Model
@@ -19,6 +21,8 @@ __all__ = [
     "Metric",
     "Model",
     "TallyClassifier",
+    "TallyGAMClassifier",
+    "TallyGAMRegressor",
     "TallyRegressor",
     "__version__",
     "callbacks",
@@ -29,5 +33,6 @@ __all__ = [
     "losses",
     "plot_importance",
     "plot_learning_curves",
+    "plot_shape_function",
     "plot_tree",
 ]

@@ -21,6 +21,7 @@ class Purpose(IntEnum):
     CLASS_SKETCH = 4
     TREES = 5
     DROPS = 6
+    PAIR_SAMPLE = 9
 
 
 def draw(key: Any, counter: Any) -> Any:

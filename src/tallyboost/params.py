@@ -16,6 +16,7 @@ import numpy as np
 from tallyboost import sizes
 
 MOST_BINS = 255
+AUTO_PATIENCE, AUTO_LEAST_ROWS, AUTO_ROUNDS = 200, 100, 100
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,12 @@ def _is_lists(value: Any, accepts: Callable[[Any], bool]) -> bool:
     return is_filled(value, lambda items: is_filled(items, accepts))
 
 
-def _is_column(value: Any) -> bool:
+def is_column(value: Any) -> bool:
     return isinstance(value, str) or _is(value, Integral)
+
+
+def is_pair(value: Any) -> bool:
+    return _is_list(value) and len(value) == 2 and all(map(is_column, value))
 
 
 def _is_direction(value: Any) -> bool:
@@ -127,7 +132,7 @@ _STRATEGY = _one_of("multi_output_tree", "one_output_per_tree").or_else(
 _DIRECTIONS = Rule(
     "a dict from column name or position to 1, -1 or 0, or a list of those with one for each column",
     lambda v: (
-        all(_is_column(column) and _is_direction(direction) for column, direction in v.items())
+        all(is_column(column) and _is_direction(direction) for column, direction in v.items())
         if is_labelled(v)
         else _is_list(v) and all(map(_is_direction, v))
     ),
@@ -135,7 +140,7 @@ _DIRECTIONS = Rule(
 )
 _COLUMN_GROUPS = Rule(
     "lists of column names or positions",
-    lambda v: _is_lists(v, _is_column),
+    lambda v: _is_lists(v, is_column),
     lambda text: [_comma_list(group) for group in text.split(";")],
 )
 _COLUMNS = Rule(
@@ -409,6 +414,62 @@ class ClassifierParameters(Parameters):
         _CLASS_WEIGHT.or_none(),
         "Multiplies the classifier's training weights. 'balanced' gives all classes the same total.",
     )
+
+
+def _with_default(name: str, default: Any) -> Any:
+    return field(default=default, metadata=Parameters.__dataclass_fields__[name].metadata)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GAMParameters(Parameters):
+    """Trees on one column learn little each, so there are many, and they stop early."""
+
+    n_estimators: int = _with_default("n_estimators", 5000)
+    learning_rate: float | Callable[[int], float] = _with_default("learning_rate", 0.1)
+    early_stopping_rounds: Any = _parameter(
+        "auto",
+        "boosting",
+        _whole(1).or_else("'auto'", _one_of("auto").accepts).or_none(),
+        f"A GAM's 'auto' means {AUTO_PATIENCE}. But it holds no rows out of fewer than {AUTO_LEAST_ROWS}, "
+        f"and then ends the fit {AUTO_ROUNDS} rounds after all terms have joined it.",
+    )
+    max_depth: int | None = _with_default("max_depth", 2)
+    interactions: Any = _parameter(
+        0,
+        "trees",
+        _whole(0).or_else(
+            "a list of pairs of column names or positions", lambda v: _is_list(v) and all(map(is_pair, v))
+        ),
+        "A GAM's pairs of columns, which get shape functions too: how many to find, or which.",
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GAMRegressorParameters(GAMParameters, RegressorParameters):
+    pass
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GAMClassifierParameters(GAMParameters, ClassifierParameters):
+    pass
+
+
+def most_pairs(params: Parameters) -> int:
+    given: Any = params.interactions if isinstance(params, GAMParameters) else 0
+    return int(given) if isinstance(given, Integral) else len(given)
+
+
+def is_auto_stopped(params: Parameters) -> bool:
+    return isinstance(params.early_stopping_rounds, str)
+
+
+def holds_rows_out(params: Parameters, n_rows: int) -> bool:
+    """Say whether a fit that is given no eval set makes one."""
+    return n_rows >= AUTO_LEAST_ROWS if is_auto_stopped(params) else bool(params.early_stopping_rounds)
+
+
+def finds_pairs(params: Parameters) -> bool:
+    return most_pairs(params) > 0 and isinstance(vars(params)["interactions"], Integral)
 
 
 def check(declared: type[Parameters] = Parameters, **values: Any) -> None:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.metrics import mean_squared_error
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import tallyboost as tb
 from tallyboost.backends.cpu.backend import CpuBackend
@@ -10,6 +11,11 @@ from tests.problems import estimator, make_problem
 
 X, y = make_problem("regression", 600)
 VALID = make_problem("regression", 300, seed=1)
+
+
+@parametrize_with_checks([tb.TallyRegressor(n_estimators=6, learning_rate=1.0, drop_rate=0.4, max_depth=3)])
+def test_estimator_checks(estimator, check):
+    check(estimator)
 
 
 def test_it_matches_a_plain_loop_that_sums_all_kept_trees():
@@ -65,6 +71,24 @@ def test_devices_and_limits_give_one_model(device, strategy):
     ]
     assert fits[0].model_.fingerprint() == fits[1].model_.fingerprint()
     assert fits[0].evals_result_ == fits[1].evals_result_
+
+
+def test_paged_bins_give_the_same_model_within_the_plan():
+    table = np.random.default_rng(0).integers(0, 9, (100_000, 160), np.uint8)
+    data = tb.Dataset(table, table[:, 0] * table[:, 1])
+    model = tb.TallyRegressor(n_estimators=11, max_depth=2, drop_rate=0.95, device="cpu", n_jobs=1)
+    ample = model.fit(data).model_.fingerprint()
+    model.set_params(memory_limit=table.nbytes).fit(table, table[:, 0] * table[:, 1])
+    assert model.model_.fingerprint() == ample
+    assert model.memory_.peak <= model.memory_.total <= table.nbytes
+
+
+def test_scores_do_not_drift_as_trees_leave_and_return():
+    model = tb.TallyRegressor(n_estimators=200, learning_rate=1.0, drop_rate=0.3, max_depth=2)
+    history = model.fit(X, y, eval_set=[(X, y), VALID]).evals_result_
+    for (table, target), own in zip([(X, y), VALID], history.values(), strict=True):
+        assert own["mse"][-1] == pytest.approx(mean_squared_error(target, model.predict(table)), rel=1e-5)
+    np.testing.assert_allclose(model.shap_values(X[:20]).sum(axis=1), model.predict(X[:20]), atol=1e-5)
 
 
 def test_a_saved_model_goes_on_as_if_unbroken(tmp_path):

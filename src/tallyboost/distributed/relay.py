@@ -7,6 +7,7 @@ from typing import Any
 
 from tallyboost.distributed.job import Job
 from tallyboost.model.ensemble import Tree
+from tallyboost.model.terms import TermWeights
 from tallyboost.params import Parameters, learning_rate_of
 from tallyboost.training.callbacks import Callback, FitState, Keeper, keeper_among, values_at
 from tallyboost.training.checkpoint_file import Identity, Progress
@@ -19,12 +20,16 @@ class Relay(Callback):
         self._job, self._attributes, self._has_callbacks = job, attributes, has_callbacks
 
     def before_fit(self, state: FitState) -> None:
+        self._term_weights = state._term_weights
         training = state._measure_training() if state.iteration >= 0 else {}
         news = self._attributes, replace(state, _training_metrics=None), training
         state._is_over |= bool(self._job.tell("start", *news, wait=bool(state._stopped_by)))
         state._stopped_by = []
 
     def after_round(self, state: FitState) -> bool | None:
+        if state._term_weights is not self._term_weights:
+            self._term_weights = state._term_weights
+            self._job.tell("set_terms", self._term_weights, wait=False)
         measured = values_at(state.evals_result, state.iteration)
         news = state._rounds[-1], measured, state.best_iteration, state._measure_training()
         return self._job.tell("add_round", *news, wait=self._has_callbacks)
@@ -58,6 +63,10 @@ class Mirror:
         state._training_metrics = lambda _: self._training
         state._begin(self._watchers, self._stack)
         return state._is_over
+
+    def set_terms(self, weights: TermWeights) -> None:
+        assert self.state is not None
+        self.state._term_weights = weights
 
     def add_round(
         self,

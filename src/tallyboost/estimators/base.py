@@ -133,6 +133,13 @@ class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass
         check_is_fitted(self)
         storage.write(path, self.model_, saving.describe(self))
 
+    def _describe_variant(self) -> dict[str, Any]:
+        """Return a variant's own entries in the file: its "task", and what it keeps beside its trees."""
+        return {}
+
+    def _restore_variant(self, stored: dict[str, Any]) -> None:
+        """Check those entries against `model_`, and take them back."""
+
     @property
     def n_estimators_(self) -> int:
         """The rounds in the model: with early stopping, up to the best one."""

@@ -4,10 +4,16 @@ import os
 
 from tallyboost.estimators import saving
 from tallyboost.estimators.classifier import TallyClassifier
+from tallyboost.estimators.gam import TallyGAMClassifier, TallyGAMRegressor
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.model import storage
 
-_KINDS = {"regression": TallyRegressor, "classification": TallyClassifier}
+_KINDS = {
+    "regression": TallyRegressor,
+    "classification": TallyClassifier,
+    "gam_regression": TallyGAMRegressor,
+    "gam_classification": TallyGAMClassifier,
+}
 
 
 def load(path: str | os.PathLike[str]) -> TallyRegressor | TallyClassifier:

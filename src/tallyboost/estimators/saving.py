@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_regressor
 
 from tallyboost import params
 from tallyboost.data.files.options import Conventions
@@ -31,6 +32,7 @@ def describe(estimator: Any) -> dict[str, Any]:
         "device": estimator.device_,
         "classes": None if classes is None else _describe_classes(classes),
         **conventions_of(estimator).entry(),
+        **estimator._describe_variant(),
     }
 
 
@@ -98,12 +100,13 @@ def restore(kinds: Mapping[str, type], model: Model, stored: dict[str, Any]) -> 
     estimator.model_, estimator.device_ = model, str(stored["device"])
     estimator.evals_result_ = _as_floats(stored["evals_result"])
     estimator._conventions = Conventions.restore(stored)
-    if stored["task"] == "regression":
+    if is_regressor(estimator):
         require(model.link != "softmax", "its task does not match its link")
     else:
         require(model.link in ("logistic", "softmax"), "its task does not match its link")
         estimator.classes_ = _restore_classes(stored["classes"]["dtype"], stored["classes"]["labels"])
         require(_classes_match(estimator.classes_, model), "its classes do not match its outputs")
+    estimator._restore_variant(stored)
     return estimator
 
 

@@ -22,7 +22,7 @@ def column_names(schema: Schema) -> list[str]:
     return list(schema.names or (f"x{position}" for position in range(len(schema.columns))))
 
 
-def _in_own_units(column: Column, cut: float) -> Any:
+def in_own_units(column: Column, cut: float) -> Any:
     """Return the integer, date or duration that lies `cut` from the column's origin."""
     if not math.isfinite(cut):
         return cut
@@ -84,7 +84,7 @@ def _thresholds(schema: Schema, splits: Splits) -> np.ndarray:
     nodes = np.flatnonzero(np.isin(splits.columns, shifted))
     thresholds = splits.thresholds.astype(object if len(nodes) else np.float64)
     for node in nodes:
-        thresholds[node] = _in_own_units(schema.columns[splits.columns[node]], thresholds[node])
+        thresholds[node] = in_own_units(schema.columns[splits.columns[node]], thresholds[node])
     return thresholds
 
 

@@ -28,6 +28,7 @@ class Booster:
             while not state._is_over and (iteration := state.iteration + 1) < params.n_estimators:
                 weight = state._dropout.birth_weight(iteration, learning_rate_of(params, iteration))
                 self.scores.drop()
+                self.builder.choose_term(iteration)
                 trees = self.builder.grow_round(iteration, weight)
                 self.scores.add(trees)
                 state._record(trees, self._measure(iteration))
@@ -37,6 +38,7 @@ class Booster:
         """Add the rounds of a warm start, or those of a checkpoint with their `history`."""
         for iteration, trees in enumerate(rounds):
             self.scores.drop()
+            self.builder.choose_term(iteration)
             self.scores.add(trees)
             measured = self._measure(iteration) if history is None else values_at(history, iteration)
             self.state._record(trees, measured)

@@ -23,7 +23,8 @@ from tallyboost.losses.custom import Custom
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import TREE_NODE
 from tallyboost.model.schema import row_width
-from tallyboost.training import evaluation, gradients
+from tallyboost.params import GAMParameters, finds_pairs, most_pairs
+from tallyboost.training import evaluation, gradients, pair_search, weighing
 from tallyboost.training.job import Job, SetShape
 from tallyboost.training.leaves import MOST_BYTE_COUNTERS
 from tallyboost.training.node_values import PIECE_VALUES
@@ -165,6 +166,13 @@ def _passes(job: Job, schedule: Schedule, plan: Any) -> tuple[dict[str, int], in
         own, temporary = evaluation.needs(job.metrics, job.loss, rows.n_rows, rows.total_rows, *shape(rows))
         kept["metrics"] += own
         passing = max(passing, temporary)
+    if isinstance(params, GAMParameters) and not job.on_gpu:
+        n_pairs = min(most_pairs(params), math.comb(job.n_columns, 2))
+        kept["shapes' weights"], temporary = weighing.needs(
+            job.n_columns, n_pairs, params.max_bin, train.n_rows * train.has_weights
+        )
+        searching = pair_search.needs(train.n_rows, job.n_columns) * finds_pairs(params)
+        passing = max(passing, temporary + searching)
     return kept, passing
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model, Tree
 from tallyboost.model.schema import Schema
+from tallyboost.model.terms import TermWeights
 from tallyboost.params import Parameters
 from tallyboost.training.checkpoint_file import Identity, Progress
 from tallyboost.training.dropout import Dropout
@@ -49,6 +50,8 @@ class FitState:
     """Set if there is a checkpoint."""
     _n_kept: int = 0
     """The rounds in the checkpoint."""
+    _term_weights: TermWeights = field(default_factory=dict)
+    """A GAM's terms so far. A change replaces the whole dict."""
 
     @property
     def iteration(self) -> int:
@@ -144,9 +147,26 @@ def watchers_of(params: Parameters) -> list[Callback]:
     return watchers
 
 
+class RoundLimit(Callback):
+    """Ends a fit `n_rounds` after the first `grace` rounds, or after those of a warm start."""
+
+    def __init__(self, n_rounds: int, grace: int) -> None:
+        self._n_rounds, self._grace = n_rounds, grace
+
+    def before_fit(self, state: FitState) -> None:
+        self.after_round(state)  # a checkpoint may have all the rounds
+
+    def after_round(self, state: FitState) -> None:
+        state._is_over = state.iteration + 1 >= max(self._grace, state._n_given) + self._n_rounds
+
+
 class EarlyStopping(Callback):
-    def __init__(self, patience: int, eval_set: str, metric: str, greater_is_better: bool) -> None:
-        self._patience, self._eval_set, self._metric = patience, eval_set, metric
+    """Patience does not run during the first `grace` rounds."""
+
+    def __init__(
+        self, patience: int, eval_set: str, metric: str, greater_is_better: bool, grace: int = 0
+    ) -> None:
+        self._patience, self._eval_set, self._metric, self._grace = patience, eval_set, metric, grace
         self._sign = -1 if greater_is_better else 1
 
     def before_fit(self, state: FitState) -> None:
@@ -165,4 +185,4 @@ class EarlyStopping(Callback):
         # Patience starts to run with the first value that is neither NaN nor infinitely bad.
         if best is None or not least < math.inf or self._sign * history[iteration] < least:
             best = state.best_iteration = iteration
-        return iteration - best >= self._patience
+        return iteration - max(best, self._grace) >= self._patience

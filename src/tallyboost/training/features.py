@@ -1,6 +1,7 @@
 """What split search knows of each feature, and the features that each tree may use."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Workspace
 from tallyboost.data.describe import column_position
 from tallyboost.model.schema import BINS, Schema, row_width
-from tallyboost.params import Parameters, is_labelled
+from tallyboost.model.terms import Term
+from tallyboost.params import GAMParameters, Parameters, is_labelled
+
+Groups: TypeAlias = Sequence[Sequence[str | int]] | None
 
 
 class Features:
@@ -26,7 +30,7 @@ class Features:
             (len(column.cuts) + 2, column.kind == "category", direction) for column, direction in columns
         ]
         self.records = np.array(records + [(BINS, False, 0)] * len(schema.encodings), layout.FEATURE)
-        self.groups = _interaction_masks(schema, params)[schema.feature_columns]
+        self.groups = interaction_masks(schema, _listed_groups(params))[schema.feature_columns]
         """uint64 `(features, words)`: a bit for each group that holds the feature."""
 
 
@@ -39,21 +43,34 @@ class TreeFeatures:
     def __init__(self, backend: Backend, work: Workspace, features: Features, bins: Array) -> None:
         self._backend, self._work, self._features, self._all_bins = backend, work, features, bins
         self.numbers = features.usable[: work.plan.n_features]
+        self._pair: Term | None = None
         self._copies = len(self.numbers) < len(features.records)
         self.bins = backend.new_bins((len(bins), row_width(len(self.numbers)))) if self._copies else bins
         self._fill()
 
-    def draw(self, key: np.uint64) -> None:
+    def draw(self, key: np.uint64, pair: Term | None = None) -> None:
+        """With a `pair` of columns, the tree may split on those alone, and not on their encodings."""
+        changes, self._pair = pair != self._pair, pair
         if len(self.numbers) < len(usable := self._features.usable):
             draws = hashing.draw(np.array([key]), np.arange(len(usable), dtype=np.uint64))
+            draws[list(pair or ())] = 0
             self.numbers = usable[np.sort(np.argsort(draws)[: len(self.numbers)])]
             self._fill()
+        elif changes:
+            self._write_groups()
 
     def _fill(self) -> None:
         if self._copies:
             self._backend.take_features(self._all_bins, self.numbers, self.bins)
         self._backend.write(self._work.features, self._features.records[self.numbers])
-        self._backend.write(self._work.groups, self._features.groups[self.numbers])
+        self._write_groups()
+
+    def _write_groups(self) -> None:
+        groups = self._features.groups[self.numbers]
+        if self._pair is not None:
+            groups[:] = 0
+            groups[self.numbers.searchsorted(self._pair), 0] = 1
+        self._backend.write(self._work.groups, groups)
 
 
 def _directions(schema: Schema, constraints: Any) -> list[int]:
@@ -76,14 +93,22 @@ def _directions(schema: Schema, constraints: Any) -> list[int]:
     return directions
 
 
+def _listed_groups(params: Parameters) -> Groups:
+    """A GAM lists none, so that its trees keep to one column unless they are given a pair."""
+    return [] if isinstance(params, GAMParameters) else params.interaction_constraints
+
+
 def group_words(params: Parameters, n_columns: int) -> int:
+    return _mask_words(_listed_groups(params), n_columns)
+
+
+def _mask_words(listed: Groups, n_columns: int) -> int:
     """Return the words in a mask of the listed groups, and of one for each column, which may be unlisted."""
-    listed = params.interaction_constraints
     return 0 if listed is None else -(-(len(listed) + n_columns) // 64)
 
 
-def _interaction_masks(schema: Schema, params: Parameters) -> np.ndarray:
-    n_columns, constraints = len(schema.columns), params.interaction_constraints
+def interaction_masks(schema: Schema, constraints: Groups) -> np.ndarray:
+    n_columns = len(schema.columns)
     if constraints is None:
         return np.zeros((n_columns, 0), np.uint64)
     groups = [
@@ -91,7 +116,7 @@ def _interaction_masks(schema: Schema, params: Parameters) -> np.ndarray:
         for group in constraints
     ]
     groups += [[column] for column in set(range(n_columns)).difference(*groups)]
-    masks = np.zeros((n_columns, group_words(params, n_columns)), np.uint64)
+    masks = np.zeros((n_columns, _mask_words(constraints, n_columns)), np.uint64)
     for number, group in enumerate(groups):
         masks[group, number // 64] |= np.uint64(1 << number % 64)
     return masks

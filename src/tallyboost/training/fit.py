@@ -9,7 +9,14 @@ from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import Metrics, resolve
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import Schema
-from tallyboost.params import Parameters, is_monotone
+from tallyboost.params import (
+    AUTO_PATIENCE,
+    AUTO_ROUNDS,
+    GAMParameters,
+    Parameters,
+    is_auto_stopped,
+    is_monotone,
+)
 from tallyboost.training import warm_start
 from tallyboost.training.allowance import Allowance
 from tallyboost.training.boosting import Booster
@@ -19,6 +26,7 @@ from tallyboost.training.callbacks import (
     FitState,
     History,
     Keeper,
+    RoundLimit,
     keeper_among,
     watchers_of,
 )
@@ -31,7 +39,9 @@ from tallyboost.training.releasing import releasing
 from tallyboost.training.scores import Scores
 from tallyboost.training.sets import Sets
 from tallyboost.training.targets import Targets
+from tallyboost.training.terms import Terms, lead_in
 from tallyboost.training.tree_builder import TreeBuilder
+from tallyboost.training.weighing import Weighing
 from tallyboost.weights import Weights
 
 
@@ -85,7 +95,7 @@ def _set_up(
     eval_targets = {n: Targets(e, loss, backend.threads, targets.base_score) for n, e in sets.evals.items()}
     for name, own in eval_targets.items():
         check_defined(metrics, own, name)
-    schema, features, bins, eval_bins = _bin(backend, allowance, sets, targets, earlier)
+    schema, features, bins, eval_bins, weighing = _bin(backend, allowance, sets, targets, earlier)
     history: History = {name: {metric: [] for metric in metrics} for name in eval_targets}
     state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
     state._greater_is_better = {name: metric.greater_is_better for name, metric in metrics.items()}
@@ -101,7 +111,9 @@ def _set_up(
     if params.verbose and not evaluators:
         defined = only_defined(metrics, targets)
         state._training_metrics = Evaluator(backend, "train", rows, targets, defined).measure
-    builder = TreeBuilder(backend, allowance.choice.job, allowance.choice.schedule, targets, features, rows)
+    terms = Terms(state, params, weighing, rows, opened[0][: state._n_given]) if weighing else None
+    choice = allowance.choice
+    builder = TreeBuilder(backend, choice.job, choice.schedule, targets, features, rows, terms)
     scores = Scores(backend, rows, [evaluator.rows for evaluator in evaluators.values()], state._dropout)
     booster = Booster(state, builder, scores, evaluators)
     booster.replay(*opened)
@@ -110,8 +122,8 @@ def _set_up(
 
 def _bin(
     backend: Backend, allowance: Allowance, sets: Sets, targets: Targets, earlier: Model | None
-) -> tuple[Schema, Features, Array, dict[str, Array]]:
-    """Return the schema, its features, the training set's bins, and each eval set's."""
+) -> tuple[Schema, Features, Array, dict[str, Array], Weighing | None]:
+    """Return the schema, its features, the training set's bins, each eval set's, and a GAM's weighing."""
     params = allowance.choice.job.params
     allowance.trim()
     schema = earlier.schema if earlier else _learn_schema(backend, allowance, sets.for_cuts)
@@ -124,6 +136,8 @@ def _bin(
         Placer(backend, allowance.choice.budget.binning_scratch),
         allowance.choice.job.n_encodings,
     )
+    is_additive = isinstance(params, GAMParameters)
+    weighing = Weighing(backend, sets.for_cuts, schema, placer.scratch) if is_additive else None
     schema, n_retired, bins = placer.training(params, sets.train, targets, schema, n_encodings)
     features, eval_bins = Features(schema, params, n_retired), {}
     for name, examples in sets.evals.items():
@@ -132,7 +146,7 @@ def _bin(
         else:
             eval_bins[name] = bins if sets.is_training_set(examples) else placer.features(examples, schema)
     allowance.trim()
-    return schema, features, bins, eval_bins
+    return schema, features, bins, eval_bins, weighing
 
 
 def _learn_schema(backend: Backend, allowance: Allowance, examples: Examples) -> Schema:
@@ -167,7 +181,11 @@ def _callbacks(
     params: Parameters, eval_names: list[str], chosen: Metrics, watchers: Sequence[Callback] | None
 ) -> list[Callback]:
     callbacks: list[Callback] = []
-    if patience := params.early_stopping_rounds:
+    if is_auto_stopped(params) and not eval_names:
+        callbacks.append(RoundLimit(AUTO_ROUNDS, lead_in(params)))
+    elif patience := AUTO_PATIENCE if is_auto_stopped(params) else params.early_stopping_rounds:
         name, metric = next(iter(chosen.items()))
-        callbacks.append(EarlyStopping(patience, eval_names[-1], name, metric.greater_is_better))
+        callbacks.append(
+            EarlyStopping(patience, eval_names[-1], name, metric.greater_is_better, lead_in(params))
+        )
     return [*callbacks, *(watchers_of(params) if watchers is None else watchers)]

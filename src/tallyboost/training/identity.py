@@ -24,7 +24,7 @@ from tallyboost.metrics.custom import Metric
 from tallyboost.model.container import blocks
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import Schema
-from tallyboost.params import Parameters, is_labelled
+from tallyboost.params import GAMParameters, Parameters, is_labelled
 from tallyboost.tiles import Tiling
 from tallyboost.training.targets import Targets
 
@@ -34,7 +34,7 @@ _ROW_KEY, _COLUMN_KEY = np.array([[1], [2]], np.uint64)
 
 def of_parameters(params: Parameters) -> dict[str, Any]:
     """Defaults are left out, so that a release with further parameters can go on from an older one."""
-    described = {}
+    described = {"the estimator": "a GAM"} if isinstance(params, GAMParameters) else {}
     for parameter in fields(getattr(params, "_declared", Parameters)):
         if parameter.metadata["group"] != "resources" and parameter.name not in _WITHOUT_EFFECT:
             value = _plain(getattr(params, parameter.name))

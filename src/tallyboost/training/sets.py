@@ -7,10 +7,11 @@ import numpy as np
 
 from tallyboost.data.examples import Examples
 from tallyboost.losses.objective import Objective
-from tallyboost.params import Parameters
+from tallyboost.params import Parameters, holds_rows_out
 from tallyboost.training import holdout
 from tallyboost.training.job import HELD_OUT
 from tallyboost.training.targets import without_unknown_rows
+from tallyboost.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Sets:
     ) -> "Sets":
         known = without_unknown_rows(train)
         n_derived = (known is not train) + (getattr(params, "class_weight", None) is not None)
-        if evals or not params.early_stopping_rounds:
+        may_hold_out = params.early_stopping_rounds and not evals
+        if not (may_hold_out and holds_rows_out(params, Weights.of(known.weight, known.shard).n_positive)):
             return cls(known, evals, known, n_derived)
         has_classes = not loss.link.has_scale and known.target.ndim == 1 and known.target.dtype.kind == "i"
         remaining, validation, held_out = holdout.split(params, known, has_classes)

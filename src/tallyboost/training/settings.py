@@ -13,7 +13,7 @@ from tallyboost.backends import layout
 from tallyboost.losses.objective import Objective
 from tallyboost.losses.regression import SquaredError
 from tallyboost.model.schema import BINS, ROW_ALIGNMENT, row_width
-from tallyboost.params import Parameters, is_monotone
+from tallyboost.params import Parameters, is_monotone, most_pairs
 from tallyboost.training.features import group_words
 from tallyboost.training.job import Job
 from tallyboost.training.sketch import Sketch
@@ -111,7 +111,8 @@ def _plan_leaf_sizes(plan: Any, job: Job, total_weight: int, typical_hessian: fl
 
 def _plan_sampling(plan: Any, params: Parameters, n_features: int) -> None:
     plan.row_threshold = hashing.threshold(params.subsample if params.sampling_method == "uniform" else 1)
-    plan.n_features = per_tree = _share(params.colsample_bytree, n_features)
+    least = min(2 if most_pairs(params) else 1, n_features)
+    plan.n_features = per_tree = max(_share(params.colsample_bytree, n_features), least)
     if params.colsample_bynode is not None:
         plan.features_per_node = _share(params.colsample_bynode, per_tree)
     elif plan.group_words:  # a node may have few features left to choose from

@@ -15,7 +15,7 @@ from tallyboost.data.examples import Examples
 from tallyboost.data.table import MOST_ROWS
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import resolve
-from tallyboost.params import ClassifierParameters, Parameters
+from tallyboost.params import ClassifierParameters, Parameters, holds_rows_out
 from tallyboost.training.job import HELD_OUT, Job, SetShape, matches_outputs
 from tallyboost.training.memory_plan import MemoryPlan
 from tallyboost.training.placement import origin_of_bins
@@ -88,7 +88,7 @@ def plan_without_data(
         )
 
     evals: Mapping[str, SetShape] = {f"valid_{i}": shape(int(rows)) for i, rows in enumerate(eval_rows)}
-    holds_out = bool(params.early_stopping_rounds) and not evals
+    holds_out = holds_rows_out(params, n_rows) and not evals
     weighs_classes = getattr(params, "class_weight", None) is not None
     weight_bytes = 8 if weighs_classes else 4  # for each derived array
     if holds_out:  # those rows have a copy of their number, weight and y, which may be float64

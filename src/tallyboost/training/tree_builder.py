@@ -1,5 +1,6 @@
 """From one round's gradients to its trees: sketch, sample, round, grow, then set the leaves."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from tallyboost.training.node_values import make_monotone
 from tallyboost.training.settings import Schedule, settings_for
 from tallyboost.training.sketch import Recipe, Sketch
 from tallyboost.training.targets import Targets
+from tallyboost.training.terms import Terms
 from tallyboost.training.user_view import UserView
 
 
@@ -27,10 +29,18 @@ class TreeBuilder:
     """To be made before any tree is added to `rows`, as it measures the outputs' first gradients."""
 
     def __init__(
-        self, backend: Backend, job: Job, schedule: Schedule, targets: Targets, features: Features, rows: Rows
+        self,
+        backend: Backend,
+        job: Job,
+        schedule: Schedule,
+        targets: Targets,
+        features: Features,
+        rows: Rows,
+        terms: Terms | None = None,
     ) -> None:
         params, loss, weights, view = job.params, job.loss, rows.weights, UserView(backend, targets)
         self._backend, self._params, self._rows = backend, params, rows
+        self._terms = terms
         self._collective = collective = weights.shard.team
         # The rows that count, each as often as its weight if weights are repeats.
         self._n_terms = int(weights.total) if weights.most_repeats else weights.n_positive
@@ -65,20 +75,35 @@ class TreeBuilder:
                 typical += (hessians[usable] / known[usable]).tolist()
         return 1.0 if is_constant else min(typical, default=0.0)
 
+    def choose_term(self, iteration: int) -> None:
+        """Give a GAM's round its term, after finding the pairs if it is time. A replay chooses the same."""
+        if self._terms is None:
+            return
+        if search := self._terms.search_at(iteration, self._backend):
+            for _, recipe, *_ in self._prepare_trees(iteration):
+                search.add(self._work, recipe.channels["gain_weight"])
+            self._terms.choose(search)
+        self._terms.advance(iteration)
+
     def grow_round(self, iteration: int, weight: float) -> list[Tree]:
+        trees, pair = [], self._terms.pair if self._terms else None
+        for sketch, recipe, key, feature_key in self._prepare_trees(iteration):
+            self._features.draw(feature_key, pair)
+            trees.append(self._finish(self._grower.grow(key), sketch, recipe, iteration, weight))
+        return trees
+
+    def _prepare_trees(self, iteration: int) -> Iterator[tuple[Sketch, Recipe, np.uint64, np.uint64]]:
+        """Write each tree's gradients to the workspace, and yield its key and that of its features."""
         self._refresh(iteration)
         (key,) = hashing.draws(
             self._params.random_state or 0, hashing.Purpose.TREES, iteration, iteration + 1
         )
-        trees = []
         for sketch in self._sketches:
             keys = hashing.draw(np.array([key]), np.arange(GROUP_KEY + 1, dtype=np.uint64))
             recipe = self._write_recipe(sketch, keys[SKETCH_KEY])
             self._write_pairs(key)
-            self._features.draw(keys[TREE_KEY])
-            trees.append(self._finish(self._grower.grow(key), sketch, recipe, iteration, weight))
+            yield sketch, recipe, key, keys[TREE_KEY]
             key = keys[GROUP_KEY]
-        return trees
 
     def _refresh(self, iteration: int) -> None:
         if self._fresh_for != iteration:

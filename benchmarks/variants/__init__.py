@@ -1,0 +1,1 @@
+"""The variant models beside the libraries that are known for them."""

@@ -1,0 +1,184 @@
+"""A picture of one shape function, with the training data's density."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tallyboost.explain import drawing
+from tallyboost.explain.nodes import column_names
+from tallyboost.explain.shape_table import cell_levels
+from tallyboost.model.schema import Column
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_NAME_WIDTH, _LEVEL_WIDTH = 40, 18
+_MOST_LEVELS, _MOST_LINES = 25, 10
+_DENSITY_BINS, _DENSITY_HEIGHT = 30, 0.18
+_SECONDS_PER_DAY = 86_400
+
+
+def plot_shape_function(
+    estimator: Any, feature: Any, ax: "Axes | None" = None, *, output: Any = None
+) -> "Axes":
+    """Draw a GAM's `shape_function(feature)`, with the training data's density in grey.
+
+    A pair is a heat map. A category shows its 25 heaviest levels, and missing values are shown if training
+    had any. `output` picks one class by its label, or one output by its position: a pair needs it.
+    """
+    schema = drawing.fitted_model(estimator).schema
+    if not hasattr(estimator, "shape_function"):
+        raise TypeError(f"a {type(estimator).__name__} has no shape functions: this plot needs a GAM")
+    columns, outputs = estimator._columns_of(feature), estimator._output_names()
+    shown = _shown_outputs(outputs, output, _MOST_LINES if len(columns) == 1 else 1)
+    scores, weights = estimator._shapes().along(columns)
+    margins = [weights] if len(columns) == 1 else [weights.sum(axis=1), weights.sum(axis=0)]
+    scales = [_Scale.of(schema.columns[column], own) for column, own in zip(columns, margins, strict=True)]
+
+    ax = drawing.axes_or_new(ax, 6.4, 4 if len(columns) == 1 else 5)
+    names = [drawing.shortened(outputs[k], _LEVEL_WIDTH) for k in shown]
+    title = "Score" if len(outputs) == 1 or len(shown) > 1 else f"Score of {names[0]}"
+    if len(columns) == 1:
+        _draw_lines(ax, scales[0], scores[:, shown], weights, names, title)
+    else:
+        _draw_map(ax, scales, scores[..., shown[0]], weights, title)
+    for axis, scale, column in zip((ax.xaxis, ax.yaxis), scales, columns, strict=False):
+        scale.label(axis, column_names(schema)[column])
+    return ax
+
+
+def _shown_outputs(outputs: list[Any], output: Any, most: int) -> list[int]:
+    if output in outputs:
+        return [outputs.index(output)]
+    if output is not None or len(outputs) > most:
+        choices = drawing.shortened(", ".join(map(repr, outputs)), 100)
+        raise ValueError(f"output={output!r} does not pick one of the model's scores, which are {choices}")
+    return list(range(len(outputs)))
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """Where a column's cells lie along an axis."""
+
+    column: Column
+    cells: np.ndarray
+    """Those that are shown, less that of missing values."""
+    edges: np.ndarray
+    missing: np.ndarray | None
+    """The two edges of missing values, if they are shown."""
+    levels: list[Any]
+
+    @classmethod
+    def of(cls, column: Column, weights: np.ndarray) -> "_Scale":
+        cells, levels = np.arange(1, len(weights)), []
+        if column.kind == "category":
+            levels = cell_levels(column, len(weights))
+            cells = np.sort(1 + np.argsort(-weights[1:], kind="stable")[:_MOST_LEVELS])
+            edges = np.arange(len(cells) + 1) - 0.5
+            missing = edges[-1] + np.array([0.3, 1.3])
+        else:
+            edges = _edges(column)
+            missing = edges[-1] + np.ptp(edges) * np.array([0.08, 0.08 + 1 / _DENSITY_BINS])
+        return cls(column, cells, edges, missing if weights[0] else None, levels)
+
+    @property
+    def stretches(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The cells and edges of the values, and then those of missing ones."""
+        return [
+            (self.cells, self.edges),
+            *([] if self.missing is None else [(np.zeros(1, int), self.missing)]),
+        ]
+
+    def bars(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the middles of equal stretches of the axis, and their sums along the first of `weights`."""
+        grid = self.edges if self.levels else np.linspace(self.edges[0], self.edges[-1], _DENSITY_BINS + 1)
+        covered = (grid[:, None] - self.edges[:-1]) / np.diff(self.edges).clip(np.finfo(float).eps)
+        middles, sums = _middles(grid), np.diff(covered.clip(0, 1), axis=0) @ weights[self.cells]
+        if self.missing is None:
+            return middles, sums
+        return np.append(middles, self.missing.mean()), np.concatenate([sums, weights[:1]])
+
+    def label(self, axis: Any, name: str) -> None:
+        from matplotlib import dates
+
+        name, low, high = drawing.shortened(name, _NAME_WIDTH), self.edges[0], self.edges[-1]
+        axis.axes.set(**{f"{axis.axis_name}lim": (low, self.stretches[-1][1][-1])})
+        slant = {}
+        if self.levels:
+            levels = [self.levels[cell - 1] for cell in self.cells]
+            texts = [
+                drawing.shortened("rare levels" if isinstance(v, tuple) else v, _LEVEL_WIDTH) for v in levels
+            ]
+            if axis.axis_name == "x" and len(texts) * max(map(drawing.text_width, texts)) > 50:
+                slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+            axis.set_ticks(range(len(texts)), texts, **slant)
+            if len(levels) < len(self.levels):
+                name += f" (the heaviest of {len(self.column.levels):,} levels)"
+        else:
+            if self.column.kind == "time":
+                axis.set_major_locator(locator := dates.AutoDateLocator())
+                axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+            elif self.column.origin:
+                name += f" less {self.column.origin}"
+            axis.set_ticks([tick for tick in axis.get_majorticklocs() if low <= tick <= high])
+        if self.missing is not None:
+            axis.set_ticks([self.missing.mean()], ["missing"], minor=True, style="italic", **slant)
+        axis.set_label_text(name)
+        drawing.show_verbatim([axis.label, *(axis.get_ticklabels() if self.levels else [])])
+
+
+def _edges(column: Column) -> np.ndarray:
+    """The model does not know how far the outer bins reach, so they are about as wide as their neighbours."""
+    cuts = column.cuts[np.abs(column.cuts) < 1e300]  # a cut beside an infinite value is not on the scale
+    if not len(cuts):
+        edges = np.linspace(-0.5, 0.5, len(column.cuts) + 2)
+    else:
+        gaps = np.diff(cuts) if len(cuts) > 1 else np.maximum(np.abs(cuts) / 100, 1)
+        before, after = np.maximum(gaps[[0, -1]], np.ptp(cuts) / _DENSITY_BINS)
+        edges = np.r_[cuts[0] - before, column.cuts.clip(cuts[0], cuts[-1]), cuts[-1] + after]
+    return (edges + column.origin) / _SECONDS_PER_DAY if column.kind == "time" else edges
+
+
+def _middles(edges: np.ndarray) -> np.ndarray:
+    return (edges[:-1] + edges[1:]) / 2
+
+
+def _draw_lines(
+    ax: "Axes", scale: _Scale, scores: np.ndarray, weights: np.ndarray, names: Sequence[str], title: str
+) -> None:
+    middles, sums = scale.bars(weights)
+    width = 0.8 if scale.levels else middles[1] - middles[0]
+    heights = _DENSITY_HEIGHT * sums / (sums.max() or 1)
+    ax.bar(middles, heights, width, color="#bbbbbb", linewidth=0, transform=ax.get_xaxis_transform())
+    ax.axhline(0, color=drawing.GREY, linewidth=0.6)
+    lines = []
+    for k, own in enumerate(scores.T):
+        for cells, edges in scale.stretches:
+            if scale.levels or cells is not scale.cells:
+                lines += ax.plot(_middles(edges), own[cells], "o", color=f"C{k}")
+            else:
+                lines += ax.step(edges, np.append(own[cells], own[cells[-1]]), where="post", color=f"C{k}")
+    shown = np.concatenate([scores[cells].ravel() for cells, _ in scale.stretches])
+    span = np.ptp(shown) or 1.0
+    ax.set_ylim(shown.min() - 1.6 * _DENSITY_HEIGHT * span, shown.max() + 0.08 * span)
+    drawing.tidy(ax, "y")
+    legend = ax.legend(lines[:: len(scale.stretches)], names, frameon=False) if len(names) > 1 else None
+    drawing.show_verbatim([ax.set_ylabel(title), *(legend.get_texts() if legend else [])])
+
+
+def _draw_map(
+    ax: "Axes", scales: Sequence[_Scale], scores: np.ndarray, weights: np.ndarray, title: str
+) -> None:
+    """Dots stand for the data, by their area."""
+    across, up = scales
+    blocks = [(x, y, scores[np.ix_(i, j)].T) for i, x in across.stretches for j, y in up.stretches]
+    reach = max(np.abs(block).max() for *_, block in blocks) or 1.0
+    for x, y, block in blocks:
+        mesh = ax.pcolormesh(x, y, block, cmap="RdBu_r", vmin=-reach, vmax=reach, rasterized=True)
+    x, sums = across.bars(weights)
+    y, sums = up.bars(sums.T)
+    x, y = np.meshgrid(x, y)
+    ax.scatter(x, y, s=30 * sums / (sums.max() or 1), color="black", alpha=0.35, linewidths=0)
+    drawing.show_verbatim([ax.figure.colorbar(mesh, ax=ax, label=title).ax.yaxis.label])

@@ -1,0 +1,62 @@
+"""The terms of an additive model: single columns, and pairs of them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tallyboost.model.container import require
+from tallyboost.model.ensemble import Model, Tree, rounds_of
+from tallyboost.model.schema import Schema
+
+Term: TypeAlias = tuple[int, ...]
+"""Ascending positions of columns."""
+
+TermWeights: TypeAlias = dict[Term, np.ndarray]
+"""For each column and then each pair, the training rows' weight in each cell: float64, of `term_shape`."""
+
+
+def term_of(tree: Tree, feature_columns: np.ndarray) -> Term:
+    """Return the columns that a tree splits on, also through their encodings."""
+    features = tree.nodes["feature"][tree.nodes["right_bins"].any(axis=1)]
+    return tuple(sorted(set(feature_columns[features].tolist())))
+
+
+def term_shape(schema: Schema, term: Term) -> tuple[int, ...]:
+    """A cell is a bin, but a column with many levels has one for each of them in its own term.
+
+    Either way, missing values come first.
+    """
+    columns = [schema.columns[position] for position in term]
+    if len(columns) == 1 and columns[0].has_many_levels:
+        return (1 + len(columns[0].levels),)
+    return tuple(len(column.cuts) + 2 for column in columns)
+
+
+def pairs_among(weights: TermWeights) -> list[Term]:
+    return [term for term in weights if len(term) == 2]
+
+
+def describe_terms(weights: TermWeights) -> list[dict[str, Any]]:
+    """Return plain JSON values. Most weights are counts, which are shorter without a point."""
+    return [
+        {"columns": list(term), "weights": [int(w) if w.is_integer() else w for w in own.ravel().tolist()]}
+        for term, own in weights.items()
+    ]
+
+
+def restore_terms(described: Any, model: Model) -> TermWeights:
+    schema, weights = model.schema, {}
+    positions, feature_columns = range(len(schema.columns)), schema.feature_columns
+    for entry in described:
+        term, own = tuple(entry["columns"]), np.array(entry["weights"], np.float64)
+        are_columns = all(type(column) is int and column in positions for column in term)
+        require(are_columns and len(term) in (1, 2), "a term is neither a column nor a pair")
+        require(list(term) == sorted(set(term)) and term not in weights, "a term or its column is repeated")
+        require((own >= 0).all() and 0 < own.sum() < np.inf, "a term's weights are not valid")
+        weights[term] = own.reshape(term_shape(schema, term))
+    require(all((column,) in weights for column in positions), "a column has no term")
+    for tree in (tree for trees in rounds_of(model) for tree in trees):
+        term = term_of(tree, feature_columns)
+        is_plain = len(term) < 2 or tree.nodes["feature"].max() in positions  # pairs use no encodings
+        require(not term or (term in weights and is_plain), "a tree belongs to no term")
+    return weights

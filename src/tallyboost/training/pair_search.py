@@ -1,0 +1,129 @@
+"""Measuring how strongly each pair of columns interacts, in the gradients that remain.
+
+Each column's bins are merged into a few groups. A cut of each column divides the rows into four quadrants,
+and a pair's strength is the most that their four means gain over the best sum of two one-column steps. So a
+main effect counts for nothing, even one that the model has yet to learn. This is FAST (Lou, Caruana, Gehrke
+and Hooker, 2013) with that contrast in the place of the quadrants' whole gain.
+
+The work grows with the square of the columns, so large tables are sampled. It is done on the host, from the
+integers that split search sees, so every device and cluster finds the same strengths.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tallyboost import hashing
+from tallyboost.arrays import row_ranges, to_host
+from tallyboost.backends.layout import GRADIENT, HESSIAN
+from tallyboost.backends.protocol import Backend
+from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.model.schema import BINS, Column
+from tallyboost.training.weighing import tiles_of
+
+_GROUPS = 16
+_SAMPLE_CELLS, _LEAST_ROWS, _MOST_ROWS = 1 << 23, 1 << 14, 1 << 17
+_COLUMNS_AT_ONCE = 64
+_SMOOTHING = 2.0**-9
+"""This share of all Hessians joins each quadrant's, so that a few odd rows make no interaction."""
+
+
+def _sample_rows(n_columns: int) -> int:
+    return min(max(_SAMPLE_CELLS // n_columns, _LEAST_ROWS), _MOST_ROWS)
+
+
+def needs(n_rows: int, n_columns: int) -> int:
+    """Return the most that a search takes on the host, beside a tile of bins."""
+    sampled = min(n_rows, _sample_rows(n_columns) * 17 // 16)
+    tables = 8 * 16 * _GROUPS**2 * min(n_columns, _COLUMNS_AT_ONCE)
+    return sampled * (n_columns + 24) + tables + 24 * n_columns**2
+
+
+class PairSearch:
+    """All workers take part. `weights` has each column's weight in each cell."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        rows: Rows,
+        columns: Sequence[Column],
+        weights: Sequence[np.ndarray],
+        seed: int,
+    ) -> None:
+        self._backend, self._rows, self._team = backend, rows, rows.weights.shard.team
+        self._is_category = np.array([column.kind == "category" for column in columns])
+        self._key = hashing.draws_key(seed, hashing.Purpose.PAIR_SAMPLE)
+        self._threshold = hashing.threshold(_sample_rows(len(columns)) / rows.weights.n_positive)
+        bin_groups = np.array(list(map(_groups_of, columns, weights)))
+        n_sampled = sum(len(self._sampled(tile)) for tile in tiles_of(rows.bins))
+        self._groups = np.empty((len(columns), n_sampled), np.uint8)
+        for tile, sampled, own in self._tiles():
+            bins = to_host(rows.bins[tile])[sampled]
+            for position, groups in enumerate(bin_groups):
+                self._groups[position, own] = groups[bins[:, position]]
+        self.strengths = np.zeros((len(columns), len(columns)))
+        """Above the diagonal."""
+
+    def add(self, work: Workspace, gain_weights: np.ndarray) -> None:
+        """Add the strengths in the workspace's channels."""
+        steps, pairs = to_host(work.steps), np.empty((self._groups.shape[1], 2), np.int32)
+        for channel, gain_weight in enumerate(gain_weights.tolist()):
+            for tile, sampled, own in self._tiles():
+                pairs[own] = to_host(work.pairs[channel, tile])[sampled]
+            step_g, step_h = steps[channel, GRADIENT], steps[channel, HESSIAN]
+            for first in range(len(self._groups)):
+                for block in row_ranges(len(self._groups) - first - 1, _COLUMNS_AT_ONCE):
+                    others = slice(first + 1 + block.start, first + 1 + block.stop)
+                    gains = self._gains(first, others, pairs)
+                    self.strengths[first, others] += gain_weight * step_g * step_g / step_h * gains
+
+    def _sampled(self, tile: slice) -> np.ndarray:
+        """Return positions within the tile."""
+        weights, rows = self._rows.weights, np.arange(tile.start, tile.stop)
+        rows = weights.positive(rows, tile)
+        draws = hashing.draw(self._key, weights.shard.numbers(rows).astype(np.uint64))
+        return rows[draws <= self._threshold] - tile.start
+
+    def _tiles(self) -> Iterator[tuple[slice, np.ndarray, slice]]:
+        """Yield ranges of rows, the sampled ones among them, and the place of those in the sample."""
+        stop = 0
+        for tile in tiles_of(self._rows.bins):
+            sampled = self._sampled(tile)
+            yield tile, sampled, slice(stop, stop := stop + len(sampled))
+
+    def _gains(self, first: int, others: slice, pairs: np.ndarray) -> np.ndarray:
+        from tallyboost.backends.cpu.pair_sums import sum_by_groups  # it imports Numba
+
+        threads, groups = self._backend.threads, self._groups[others]
+        sums = np.zeros((len(groups), _GROUPS, _GROUPS, 2), np.int64)
+        threads.run(
+            lambda some, _: sum_by_groups(self._groups[first], groups[some], pairs, sums[some]),
+            row_ranges(len(groups), -(-len(groups) // threads.size)),
+        )
+        self._team.all_reduce(sums)
+
+        contrast = variance = 0.0
+        smoothing = max(_SMOOTHING * int(sums[0, ..., HESSIAN].sum()), 1)
+        for i, half in enumerate(_sides(sums, 1, self._is_category[first, None])):
+            for j, quadrant in enumerate(_sides(half, 2, self._is_category[others])):
+                stiffness = quadrant[..., HESSIAN] + smoothing
+                contrast = contrast + (1 if i == j else -1) * quadrant[..., GRADIENT] / stiffness
+                variance = variance + 1 / stiffness
+        return np.max(contrast * contrast / variance, axis=(1, 2))
+
+
+def _sides(sums: np.ndarray, axis: int, is_category: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut the groups on `axis` in two: numbers after each group, and categories into each and the rest."""
+    left = np.where(is_category[:, None, None, None], sums, sums.cumsum(axis))
+    return left, sums.sum(axis, keepdims=True) - left
+
+
+def _groups_of(column: Column, weights: np.ndarray) -> np.ndarray:
+    """Return each bin's group: missing values and runs of numbers, or heavy levels and the rest."""
+    n_bins, groups = len(column.cuts) + 2, np.zeros(BINS, np.uint8)
+    if column.kind == "category":
+        heaviest = np.argsort(-weights[:n_bins], kind="stable")[: _GROUPS - 1]
+        groups[heaviest] = np.arange(1, len(heaviest) + 1)
+    else:
+        groups[1:n_bins] = 1 + np.arange(n_bins - 1) * (_GROUPS - 1) // (n_bins - 1)
+    return groups

@@ -1,0 +1,120 @@
+"""Which terms an additive model has, and whose turn each round is.
+
+A round's trees each take the one column that gains most at the root. After a lead-in of such rounds the
+pairs are chosen. They cannot compete at the root, where a pure interaction gains nothing. So a round goes to
+the pair, or to the single columns, whose last round gained most, and every few go in turn to keep that fresh.
+All of this follows from the rounds so far, so a replay restores it.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tallyboost.backends.protocol import Backend
+from tallyboost.backends.workspace import Rows
+from tallyboost.data.describe import column_position
+from tallyboost.model.ensemble import Tree
+from tallyboost.model.schema import Schema
+from tallyboost.model.terms import Term, term_of
+from tallyboost.params import Parameters, finds_pairs, most_pairs
+from tallyboost.training.callbacks import FitState
+from tallyboost.training.features import interaction_masks
+from tallyboost.training.pair_search import PairSearch
+from tallyboost.training.weighing import Weighing
+
+_LEAD_IN = 100
+_ROUNDS_PER_TURN = 4
+
+
+def lead_in(params: Parameters) -> int:
+    """Return the rounds before the first pair's."""
+    return min(_LEAD_IN, params.n_estimators // 2) if most_pairs(params) else 0
+
+
+class Terms:
+    """Keeps `state._term_weights` up to date. `given` has the rounds of a warm start."""
+
+    def __init__(
+        self,
+        state: FitState,
+        params: Any,
+        weighing: Weighing,
+        rows: Rows,
+        given: Sequence[list[Tree]],
+    ) -> None:
+        self._params, self._state, self._weighing, self._rows = params, state, weighing, rows
+        self._schema = schema = state._schema
+        self._start, self._groups = lead_in(params), interaction_masks(schema, params.interaction_constraints)
+        self.pair: Term | None = None
+        """That of the current round, or None for single columns."""
+        self._gains: dict[Term | None, float] = {}
+        columns = schema.feature_columns
+        terms = dict.fromkeys(term_of(tree, columns) for trees in given for tree in trees)
+        used = [term for term in terms if len(term) > 1]
+        self._adopt(used if finds_pairs(params) else self._named())
+        if len(used) > most_pairs(params) or not set(used) <= set(self._pairs):
+            raise ValueError(
+                f"warm_start cannot drop pairs that the model's trees use, but interactions="
+                f"{params.interactions!r} has no room for all {len(used)}: see interactions_"
+            )
+
+    def advance(self, iteration: int) -> None:
+        """Set `pair` for a round. To be called for every one, once those before it are recorded."""
+        if iteration < self._start or not self._pairs:
+            return
+        if iteration == self._start:
+            self._gains = dict.fromkeys([*self._pairs, None], math.inf)
+        else:
+            self._gains[self.pair] = math.fsum(
+                gain for tree in self._state._rounds[-1] for gain in tree.gains
+            )
+        turns, (turn, rest) = list(self._gains), divmod(iteration - self._start, _ROUNDS_PER_TURN)
+        self.pair = max(turns, key=self._gains.__getitem__) if rest else turns[turn % len(turns)]
+
+    def search_at(self, iteration: int, backend: Backend) -> PairSearch | None:
+        """Return a search to fill and hand to `choose`, if this is the round for it."""
+        if iteration != self._start or not finds_pairs(self._params):
+            return None
+        columns = self._schema.columns
+        weights = [self._state._term_weights[position,] for position in range(len(columns))]
+        return PairSearch(backend, self._rows, columns, weights, self._params.random_state or 0)
+
+    def choose(self, search: PairSearch) -> None:
+        """Take the strongest pairs, in that order. Those of a warm start keep their places."""
+        n_columns = len(search.strengths)
+        order = np.argsort(-search.strengths, axis=None, kind="stable")
+        ranked = (divmod(int(cell), n_columns) for cell in order)
+        fresh = (p for p in ranked if p[0] < p[1] and p not in self._pairs and self._may_interact(p))
+        pairs = [*self._pairs, *itertools.islice(fresh, most_pairs(self._params) - len(self._pairs))]
+        self._adopt(sorted(pairs, key=lambda pair: (-search.strengths[pair], pair)))
+
+    def _adopt(self, pairs: list[Term]) -> None:
+        singles = [(position,) for position in range(len(self._schema.columns))]
+        self._pairs = pairs
+        self._state._term_weights = self._weighing.weigh([*singles, *pairs], self._rows.bins)
+
+    def _may_interact(self, pair: Term) -> bool:
+        return not self._groups.size or bool((self._groups[pair[0]] & self._groups[pair[1]]).any())
+
+    def _named(self) -> list[Term]:
+        pairs: list[Term] = []
+        for given in self._params.interactions if most_pairs(self._params) else ():
+            pair = tuple(sorted(columns_named(self._schema, given, "interactions")))
+            if pair in pairs:
+                raise ValueError(f"interactions has the pair {given!r} twice")
+            if not self._may_interact(pair):
+                raise ValueError(
+                    f"interactions has the pair {given!r}, which interaction_constraints forbids"
+                )
+            pairs.append(pair)
+        return pairs
+
+
+def columns_named(schema: Schema, columns: Sequence[str | int], parameter: str) -> Term:
+    positions = [column_position(*schema.layout, column, parameter) for column in columns]
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"{parameter} has {columns!r}, but a pair needs two different columns")
+    return tuple(positions)

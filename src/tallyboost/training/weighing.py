@@ -1,0 +1,62 @@
+"""The training rows' weight in each cell of an additive model's terms, summed exactly on the host."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tallyboost import paging
+from tallyboost.arrays import Array, row_ranges, to_host
+from tallyboost.backends.protocol import Backend
+from tallyboost.data.examples import Examples
+from tallyboost.model.schema import Schema, row_width
+from tallyboost.model.terms import Term, TermWeights, term_shape
+from tallyboost.weights import Weights
+
+_TILE_BYTES = 1 << 20  # of bins, with their temporaries
+_ROW_BYTES = 64
+_TERM_BYTES = 512  # its objects
+
+
+def needs(n_columns: int, n_pairs: int, max_bin: int, n_weighted_rows: int) -> tuple[int, int]:
+    """Return the bytes that a weighing keeps on the host, and the most that it takes besides."""
+    column_bytes = 8 * (max_bin + 1)
+    pair_bytes = column_bytes * (max_bin + 1) * (n_pairs > 0)
+    kept = n_columns * (column_bytes + _TERM_BYTES) + n_pairs * pair_bytes + 4 * n_weighted_rows
+    return kept, _TILE_BYTES + 2 * pair_bytes
+
+
+def tiles_of(bins: Array) -> Iterator[slice]:
+    """Yield ranges of rows, each of which then leaves memory if the bins are paged."""
+    for rows in row_ranges(len(bins), _TILE_BYTES // (3 * bins.shape[1] + _ROW_BYTES)):
+        yield rows
+        paging.release(bins[rows])
+
+
+class Weighing:
+    """To be made before the training bins, in whose room it reads the columns with many levels.
+
+    All workers take part.
+    """
+
+    def __init__(self, backend: Backend, examples: Examples, schema: Schema, scratch: int) -> None:
+        self._schema, self._weights = schema, Weights.of(examples.weight, examples.shard)
+        self._known: TermWeights = {}
+        if any(column.has_many_levels for column in schema.columns):
+            bins = backend.new_bins((examples.shard.n_rows, row_width(schema.n_features)))
+            for position, codes in examples.write_bins(schema, backend, bins, scratch).items():
+                self._known[position,] = self._weights.group_totals(codes, *term_shape(schema, (position,)))
+
+    def weigh(self, terms: Sequence[Term], bins: Array) -> TermWeights:
+        weights = self._weights
+        totals = {t: np.zeros(term_shape(self._schema, t), np.int64) for t in terms if t not in self._known}
+        for rows in tiles_of(bins) if totals else ():
+            tile, integers = to_host(bins[rows]), weights.integers(rows)[0]
+            for term, total in totals.items():
+                cells = np.ravel_multi_index(tuple(tile[:, position] for position in term), total.shape)
+                flat, sums = total.reshape(-1), np.bincount(cells, integers, math.prod(total.shape))
+                np.add(flat, sums, out=flat, casting="unsafe")  # whole numbers below 2**53
+        for term in list(totals):
+            weights.shard.team.all_reduce(totals[term])
+            self._known[term] = totals.pop(term) / weights.integer_scale
+        return {term: self._known[term] for term in terms}
