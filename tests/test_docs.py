@@ -17,7 +17,8 @@ def test_the_generated_pages_are_current(name):
     "page",
     [
         "README.md",
-        "docs/guide.md",
+        "docs/data.md",
+        "docs/training.md",
         "docs/outputs.md",
         "docs/losses.md",
         "docs/memory.md",
