@@ -10,7 +10,15 @@ those bounds between its sides. A channel whose sides are in the wrong order gai
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import flattened, float64_bits, float64_from_bits, helper, inline, kernel
+from tallyboost.backends.cpu.jit import (
+    flattened,
+    float64_bits,
+    float64_from_bits,
+    helper,
+    inline,
+    kernel,
+    prefetch,
+)
 from tallyboost.backends.cpu.portable import larger, smaller
 from tallyboost.backends.cpu.sampling import is_open
 from tallyboost.backends.layout import (
@@ -28,6 +36,7 @@ from tallyboost.model.schema import BINS, MISSING_BIN
 
 # Rows of the float scratch. Scores and weights have one for each pass.
 _G, _H, _SCORE, _WEIGHT, _SCRATCH_ROWS = 0, 1, 2, 4, 6
+_SLACK = 1 - 1e-9
 
 
 @inline
@@ -97,6 +106,37 @@ def _running_sums(cells: np.ndarray, order: np.ndarray, g: np.ndarray, h: np.nda
         sum_g += cells[np.uint64(2 * order[i] + GRADIENT)]
         sum_h += cells[np.uint64(2 * order[i] + HESSIAN)]
         g[i], h[i] = sum_g, sum_h
+
+
+@helper
+def _may_beat(
+    gain: float, plan: np.record, cells: np.ndarray, step: np.ndarray, channel: np.record, sums: np.ndarray
+) -> bool:
+    """Tell whether a column of numbers, with one channel, could have a split that gains more than `gain`.
+
+    Few can, once a node has tried some others. This takes one pass and no division, as it leaves out
+    whatever can only lower a gain, and allows for rounding.
+    """
+    n, left_g, left_h, sum_g, sum_h = len(cells) // 2, sums[_G], sums[_H], 0, 0
+    for i in range(n):
+        prefetch(cells, np.uint64(16 * (BINS + i)))  # the next feature's
+        sum_h += cells[2 * i + HESSIAN]
+        sum_g += cells[2 * i + GRADIENT]
+        left_g[i], left_h[i] = sum_g, sum_h
+    step_g, step_h, reg_lambda = step[GRADIENT], step[HESSIAN], plan.reg_lambda
+    total_g, total_h = sum_g * step_g, sum_h * step_h
+    unsplit = _score(total_g, total_h, (reg_lambda, plan.reg_alpha, plan.max_delta_step))
+    bar = _SLACK * (unsplit + gain / channel.gain_weight)
+    share, least_weight, n_above = channel.share, plan.min_child_weight, 0
+    for side in range(1 + (left_h[MISSING_BIN] > 0)):
+        moved_g, moved_h = side * left_g[MISSING_BIN], side * left_h[MISSING_BIN]
+        for i in range(n):
+            g, h = (left_g[i] - moved_g) * step_g, (left_h[i] - moved_h) * step_h
+            other_g, other_h = total_g - g, total_h - h
+            left, right = h + reg_lambda, other_h + reg_lambda
+            is_above = g * g * right + other_g * other_g * left >= bar * left * right
+            n_above += is_above & (smaller(share * h, share * total_h - share * h) >= least_weight)
+    return n_above > 0
 
 
 @helper
@@ -176,9 +216,11 @@ def _set_bit(mask: np.ndarray, bit: int, value: bool) -> None:
 @helper
 def _best_split(
     plan: np.record,
-    histogram: np.ndarray,
+    pool: np.ndarray,
+    slot: int,
     feature: int,
     described: np.record,
+    to_beat: float,
     channels: np.ndarray,
     steps: np.ndarray,
     bounds: np.ndarray,
@@ -186,7 +228,13 @@ def _best_split(
     scratch: np.ndarray,
     split: np.record,
 ) -> None:
-    n_bins, order = described.n_bins, orders[described.is_category, : described.n_bins]
+    """Write the feature's best `split`, or perhaps leave it alone if that gains no more than `to_beat`."""
+    histogram, n_bins = pool[slot], described.n_bins
+    if to_beat > 0 and plan.n_channels == 1 and not (plan.is_monotone or described.is_category):
+        cells = flattened(histogram[0, feature])[: 2 * n_bins]
+        if not _may_beat(to_beat, plan, cells, steps[0], channels[0], scratch):
+            return
+    order = orders[described.is_category, :n_bins]
     has_missing = histogram[0, feature, MISSING_BIN, HESSIAN] > 0
     if described.is_category:
         _sort_categories(histogram, feature, channels, steps, scratch[_G], order)
@@ -208,6 +256,18 @@ def _best_split(
             low, high = min(max(position + 1 - 32 * word, 0), 32), min(max(n_bins - 32 * word, 0), 32)
             mask[word] = (1 << high) - (1 << low)
         _set_bit(mask, np.int64(MISSING_BIN), side == 1 if has_missing else right_is_heavier)
+
+
+@helper
+def _subtract(pool: np.ndarray, build: np.record, feature: int, n_bins: int) -> None:
+    """Turn the parent's histogram into the sibling's."""
+    for k in range(pool.shape[1]):
+        parent, child = (
+            flattened(pool[build.sibling_slot, k, feature]),
+            flattened(pool[build.slot, k, feature]),
+        )
+        for i in range(2 * n_bins):
+            parent[i] -= child[i]
 
 
 @kernel
@@ -233,27 +293,37 @@ def find_splits(
     bounds = np.empty((plan.n_channels * plan.is_monotone, 2))
     for b in range(BINS):
         orders[0, b] = b
+    best_gains = np.zeros(status.n_nodes - status.first_new)
     for unit in range(start, stop):
         build, feature = builds[unit // len(features)], unit % len(features)
         if build.sibling != NONE:
-            for k in range(plan.n_pairs):
-                parent, child = (
-                    flattened(pool[build.sibling_slot, k, feature]),
-                    flattened(pool[build.slot, k, feature]),
-                )
-                for i in range(2 * features[feature].n_bins):
-                    parent[i] -= child[i]
+            _subtract(pool, build, feature, features[feature].n_bins)
         for index in (build.node, build.sibling):
             if index == NONE:
                 continue
-            node, split = nodes[index], splits[index - status.first_new, feature]
+            new = index - status.first_new
+            node, split = nodes[index], splits[new, feature]
             split.gain = 0.0
             if not is_open(plan, groups, nodes, index, first_feature + feature):
                 continue
             for k in range(len(bounds)):
                 bounds[k, LOWER], bounds[k, UPPER] = _bounds_of(nodes, index, k, side_bounds)
-            histogram, described = pool[node.slot], features[feature]
-            _best_split(plan, histogram, feature, described, channels, steps, bounds, orders, scratch, split)
+            best, described = best_gains[new], features[feature]
+            _best_split(
+                plan,
+                pool,
+                node.slot,
+                feature,
+                described,
+                best,
+                channels,
+                steps,
+                bounds,
+                orders,
+                scratch,
+                split,
+            )
+            best_gains[new] = max(best, split.gain)
 
 
 @helper
