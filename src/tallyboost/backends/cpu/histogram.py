@@ -22,25 +22,26 @@ _LOW_HALF = 0xFFFFFFFF
 @inline
 def _add_block(
     n_words: int,
-    bins: np.ndarray,
-    width: np.uint64,
-    rows: np.ndarray,
-    tile_pairs: np.ndarray,
-    cells: np.ndarray,
-    next_rows: np.ndarray,
-    ahead: np.ndarray,
-    ahead_stride: np.uint64,
-    ahead_byte: np.uint64,
+    n_features: int,
+    tile: tuple[np.ndarray, np.uint64, np.ndarray, np.ndarray, np.ndarray],
+    ahead: tuple[np.ndarray, np.uint64, np.ndarray, np.uint64],
 ) -> None:
-    """`n_words` is a constant after inlining, so the loops over features are unrolled."""
+    """`n_words` is a constant after inlining, so the loops over features are unrolled.
+
+    Stores set the pace, so a test for the row's padding costs less than adding to it.
+    """
+    bins, width, rows, tile_pairs, cells = tile
+    next_rows, next_byte, pairs, pair_stride = ahead
     for i in range(len(rows)):
-        prefetch(bins, next_rows[i] * width + ahead_byte)
-        prefetch(ahead, next_rows[i] * ahead_stride)
+        prefetch(bins, next_rows[i] * width + next_byte)
+        prefetch(pairs, next_rows[i] * pair_stride)
         offset, pair = rows[i] * width, tile_pairs[i]
         for w in range(n_words):
             word = load_word(bins, offset + np.uint64(4 * w))
             for j in range(4):
-                cells[np.uint64((4 * w + j) * BINS) + ((word >> np.uint64(8 * j)) & np.uint64(0xFF))] += pair
+                if w < n_words - 1 or j == 0 or 4 * w + j < n_features:
+                    cell = np.uint64((4 * w + j) * BINS) + ((word >> np.uint64(8 * j)) & np.uint64(0xFF))
+                    cells[cell] += pair
 
 
 @helper
@@ -61,30 +62,19 @@ def _add_tile(
     """
     for first in range(0, max(n_features - (_LAST_BLOCK - _BLOCK), 1), _BLOCK):
         rest = n_features - first
-        pair_stride, byte = (
-            (np.uint64(8), np.uint64(rest - 1)) if rest <= _LAST_BLOCK else (np.uint64(0), np.uint64(0))
-        )
-        block_bins, block_cells = bins[first:], cells[first * BINS :]
+        is_last = np.uint64(rest <= _LAST_BLOCK)
+        tile = bins[first:], width, rows, tile_pairs, cells[first * BINS :]
+        ahead = next_rows, is_last * np.uint64(rest - 1), pairs, is_last * np.uint64(8)
         if _BLOCK < rest <= _LAST_BLOCK:
-            _add_block(
-                5, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
-            )
+            _add_block(5, rest, tile, ahead)
         elif rest > 12:
-            _add_block(
-                4, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
-            )
+            _add_block(4, rest, tile, ahead)
         elif rest > 8:
-            _add_block(
-                3, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
-            )
+            _add_block(3, rest, tile, ahead)
         elif rest > 4:
-            _add_block(
-                2, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
-            )
+            _add_block(2, rest, tile, ahead)
         else:
-            _add_block(
-                1, block_bins, width, rows, tile_pairs, block_cells, next_rows, pairs, pair_stride, byte
-            )
+            _add_block(1, rest, tile, ahead)
 
 
 @inline
