@@ -130,3 +130,11 @@ def test_a_single_tree_predicts_under_its_limit():
     for table in (dataset, X):
         with pytest.raises(sizes.MemoryLimitError):
             tree.predict(table)
+
+
+@pytest.mark.parametrize("memory_limit", [None, "512KiB"])
+def test_an_only_class_is_certain_whatever_the_margin(memory_limit):
+    X = np.arange(5000.0)[:, None]
+    model = tb.TallyClassifier(n_estimators=1).fit(X[:9], ["a"] * 9).set_params(memory_limit=memory_limit)
+    assert_array_equal(model.predict_proba(X), np.ones((5000, 1)), strict=True)
+    assert model.predict(X[:2], base_margin=[-3, 3]).tolist() == ["a", "a"]

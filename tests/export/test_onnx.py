@@ -63,8 +63,7 @@ def test_labels(labels):
 
 def test_a_single_class():
     X = np.arange(9.0)[:, None]
-    label, probabilities = run_onnx(tb.TallyClassifier(n_estimators=1).fit(X, [7] * 9).to_onnx(), X[:1])
-    assert (label.tolist(), probabilities.tolist()) == ([7], [[1.0]])
+    check_onnx(tb.TallyClassifier(n_estimators=1).fit(X, [7] * 9), X)
 
 
 def test_small_probabilities_keep_their_digits():

@@ -65,8 +65,7 @@ def _answers(estimator: Any, X: Table, proba: bool) -> dict[str, np.ndarray]:
     else:
         columns = {f"prediction_{output}": column for output, column in enumerate(predictions.T.copy())}
     if proba:
-        labels = estimator.classes_.tolist()
-        shares = estimator.predict_proba(X) if len(labels) > 1 else np.ones((X.n_rows, 1))
+        labels, shares = estimator.classes_.tolist(), estimator.predict_proba(X)
         for label, column in zip(labels, shares.T.copy(), strict=True):
             columns[f"probability_{str(label).lower() if isinstance(label, bool) else label}"] = column
     return columns

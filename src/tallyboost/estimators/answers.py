@@ -16,6 +16,7 @@ class Answers:
     def __init__(self, model: Model) -> None:
         self._link, self._is_single = Link[model.link.upper()], model.n_outputs == 1
         self._has_no_link = self._link is Link.IDENTITY
+        self.is_binary = self._link is Link.LOGISTIC and self._is_single
         self.is_multilabel = self._link is Link.LOGISTIC and not self._is_single
 
     def from_raw(
@@ -30,10 +31,10 @@ class Answers:
         if answer == "labels" and classes is not None:
             if self.is_multilabel:
                 return (raw > 0).astype(np.int64)
-            positions = (raw[:, 0] > 0).astype(np.int32) if self._is_single else raw.argmax(axis=1)
+            positions = (raw[:, 0] > 0).astype(np.int32) if self.is_binary else raw.argmax(axis=1)
             return backend.asarray(classes)[positions] if on_device else classes[to_host(positions)]
         if answer == "probabilities":
-            both = backend.xp.concatenate([-raw, raw], axis=1) if self._is_single else raw
+            both = backend.xp.concatenate([-raw, raw], axis=1) if self.is_binary else raw
             return backend.apply_link(self._link, both)
         values = raw if self._has_no_link or answer == "raw" else backend.apply_link(self._link, raw)
         return values[:, 0] if self._is_single else values

@@ -61,7 +61,7 @@ class Predictor:
             is_multilabel = Answers(self.model).is_multilabel
             return np.empty((0, n_outputs), np.int64) if is_multilabel else np.empty(0, self.classes.dtype)
         if answer == "probabilities":
-            return np.empty((0, max(n_outputs, 2)))
+            return np.empty((0, 2 if Answers(self.model).is_binary else n_outputs))
         return np.empty((0, n_outputs) if n_outputs > 1 else 0)
 
 
