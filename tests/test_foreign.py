@@ -38,3 +38,17 @@ def test_a_subclass_may_take_a_foreign_name():
             self.eta = eta
 
     assert Own(eta=0.2).set_params(eta=0.5).eta == 0.5
+
+
+def test_the_other_ways_in_answer_them_too():
+    X, y, estimator = [[0], [1]], [0, 1], tb.TallyRegressor()
+    with pytest.raises(TypeError, match=r"label is XGBoost's name: use y .*; weight .* use sample_weight"):
+        tb.Dataset(X, label=y, weight=y)
+    with pytest.raises(TypeError, match="use max_leaves"):
+        tb.grow_tree(tb.Dataset(X, y), y, 1, num_leaves=3)
+    with pytest.raises(TypeError, match="grow_tree takes no 'drop_rate'"):
+        tb.grow_tree(tb.Dataset(X, y), y, 1, drop_rate=0.5)
+    with pytest.raises(TypeError, match="fit takes no early_stopping_rounds or verbose: give the estimator"):
+        estimator.fit(X, y, early_stopping_rounds=5, verbose=False)
+    with pytest.raises(TypeError, match="cross_validate takes no n_jobs: give the estimator"):
+        tb.cross_validate(estimator, X, y, n_jobs=2)

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple, TypeVar, cast
 
+from tallyboost.params import Parameters
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LIBRARIES = ("XGBoost", "LightGBM", "CatBoost", "Py-Boost")
@@ -39,7 +41,8 @@ COUNTERPARTS = (
     ),
     Counterpart(
         "early_stopping_rounds",
-        "early_stopping_rounds | early_stopping_round early_stopping n_iter_no_change | od_wait od_type | es",
+        "early_stopping_rounds | early_stopping_round early_stopping n_iter_no_change"
+        "| od_wait od_type use_best_model | es",
         "the model keeps its best round",
     ),
     Counterpart("random_state", "seed | seed | random_seed | seed"),
@@ -54,11 +57,12 @@ COUNTERPARTS = (
     ),
     Counterpart(
         "min_samples_leaf",
-        "| min_child_samples min_data min_data_per_leaf | min_data_in_leaf | min_data_in_leaf",
+        "| min_child_samples min_data_in_leaf min_data min_data_per_leaf"
+        "| min_data_in_leaf | min_data_in_leaf",
     ),
     Counterpart("reg_lambda", "lambda | lambda_l2 l2_regularization | l2_leaf_reg | lambda_l2"),
     Counterpart("reg_alpha", "alpha | lambda_l1 l1_regularization | |"),
-    Counterpart("min_split_loss", "gamma | min_split_gain | | min_gain_to_split"),
+    Counterpart("min_split_loss", "gamma | min_split_gain min_gain_to_split | | min_gain_to_split"),
     Counterpart("max_delta_step", "max_delta_step | max_leaf_output max_tree_output | |"),
     Counterpart("leaf_steps", "| | leaf_estimation_iterations | gd_steps"),
     Counterpart("drop_rate", "rate_drop booster | drop_rate boosting_type boosting | |", "above 0 for DART"),
@@ -105,7 +109,16 @@ COUNTERPARTS = (
     Counterpart(
         "base_margin", "base_margin | init_score | baseline |", "an argument of fit and predict, by row"
     ),
-    Counterpart("eval_set", "evals | valid_sets | eval_set | eval_sets", "an argument of fit"),
+    Counterpart("y", "label | label | label | y", "an argument of fit and Dataset"),
+    Counterpart(
+        "sample_weight", "weight | weight | weight | sample_weight", "an argument of fit and Dataset"
+    ),
+    Counterpart(
+        "eval_set",
+        "evals sample_weight_eval_set base_margin_eval_set"
+        "| valid_sets valid_names eval_names eval_sample_weight eval_init_score | eval_set | eval_sets",
+        "an argument of fit: a list, or a dict by name, of (X, y[, weight[, base_margin]])",
+    ),
     Counterpart(
         "callbacks",
         "callbacks | callbacks | save_snapshot snapshot_file | callbacks",
@@ -120,6 +133,15 @@ COUNTERPARTS = (
     Counterpart(None, "tree_method | force_row_wise force_col_wise | |", "there is one histogram method"),
     Counterpart(None, "num_class | num_class | classes_count |", "the classes are found in y"),
     Counterpart(None, "missing | use_missing | nan_mode |", "NaN and null are missing"),
+    Counterpart(
+        None, "base_score | boost_from_average | boost_from_average |", "it is fitted; base_margin adds to it"
+    ),
+    Counterpart(
+        None,
+        "max_cat_to_onehot max_cat_threshold | cat_smooth cat_l2 min_data_per_group | one_hot_max_size |",
+        "categories have no settings",
+    ),
+    Counterpart(None, "importance_type | importance_type | |", "feature_importance takes the kind"),
     Counterpart(None, "| deterministic | |", "every fit repeats, bit for bit"),
 )
 
@@ -142,12 +164,18 @@ def check(given: Iterable[str], accepted: Container[str], error: type[Exception]
 
 
 def advising(function: Function) -> Function:
-    """Make a function with fixed keywords answer another library's with `advice`."""
+    """Make a function answer another library's keywords, and ours that belong to the estimator."""
     accepted = inspect.signature(function).parameters
+    misplaced = Parameters.__dataclass_fields__.keys() - accepted.keys()
 
     @functools.wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Any:
         check(keywords, accepted, TypeError)
+        if found := [name for name in keywords if name in misplaced]:
+            raise TypeError(
+                f"{function.__name__} takes no {' or '.join(found)}: "
+                "give the estimator its parameters, by its constructor or set_params"
+            )
         return function(*arguments, **keywords)
 
     return cast(Function, checked)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tallyboost import params
+from tallyboost import foreign, params
 from tallyboost.backends import open_backend
 from tallyboost.collective import Shard
 from tallyboost.data import storage
@@ -38,6 +38,8 @@ class Dataset:
 
     def __new__(cls, *arguments: Any, **options: Any) -> "Dataset":
         X = arguments[0] if arguments else options.get("X")
+        if cls is Dataset:
+            foreign.check(options, (), TypeError)
         if cls is Dataset and is_lazy(X):
             # By name, as that package is built on this one.
             return object.__new__(importlib.import_module("tallyboost.distributed.dataset").DaskDataset)

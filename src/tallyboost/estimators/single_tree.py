@@ -14,7 +14,14 @@ from tallyboost.losses import Loss
 from tallyboost.model.ensemble import Model
 from tallyboost.params import Parameters
 
-_NOT_FOR_ONE_TREE = ("leaf_steps", "multi_strategy", "max_bin", "categorical_features", "verbose")
+_NOT_FOR_ONE_TREE = (
+    "leaf_steps",
+    "drop_rate",
+    "multi_strategy",
+    "max_bin",
+    "categorical_features",
+    "verbose",
+)
 _TREE_PARAMETERS = [
     f.name
     for f in fields(Parameters)
