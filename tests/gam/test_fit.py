@@ -134,7 +134,7 @@ def test_a_checkpoint_goes_on_before_at_and_after_the_choice_of_pairs(tmp_path, 
 
 def test_an_ordinary_checkpoint_is_refused(tmp_path):
     crash(tb.TallyRegressor(), tmp_path / "checkpoint", 0, X=X, y=y)
-    with pytest.raises(ValueError, match="a GAM"):
+    with pytest.raises(ValueError, match="TallyGAMRegressor"):
         run(tb.TallyGAMRegressor(), tmp_path / "checkpoint", X=X, y=y)
 
 

@@ -283,3 +283,17 @@ def test_a_broken_search_resumes_from_a_checkpoint_for_each_candidate(tmp_path):
         )
     assert rounds == [0, 1, 2, 0, 1, 2]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run-0.ckpt", "run-1.ckpt"]
+
+
+def test_a_checkpoint_that_cannot_serve_is_named_before_any_training(tmp_path, passes):
+    data, kept = make_problem("regression"), [tb.callbacks.Checkpoint(tmp_path / "kept")]
+    estimator("regression", callbacks=kept).fit(*data)
+    passes.clear()
+    for bad, words in (
+        ({"callbacks": [tb.callbacks.Checkpoint(tmp_path / "no" / "folder")]}, "does not exist"),
+        ({"callbacks": kept, "max_depth": 2}, "max_depth was 4 and is 2"),
+        ({"callbacks": kept, "n_estimators": 9}, "For more rounds, .* warm_start"),
+    ):
+        with pytest.raises((OSError, ValueError), match=f"candidate 1 .*{words}"):
+            tb.fit_many(estimator("regression"), [{}, bad], *data)
+    assert not passes["bins"]

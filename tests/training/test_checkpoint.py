@@ -182,6 +182,7 @@ def decay(start):
         ("loss", Scaled(1), Scaled(2)),
         ("learning_rate", lambda i: 0.1, lambda i: 0.2),
         ("learning_rate", decay(0.1), decay(0.2)),
+        ("learning_rate", *(eval("lambda i: RATE", {"RATE": rate}) for rate in (0.1, 0.2))),
         ("eval_metric", *(tb.Metric(lambda y, p: p.max(), greater_is_better=up) for up in (True, False))),
     ],
 )
@@ -192,6 +193,19 @@ def test_other_parameters_are_refused(path, name, old, new):
         run(clone(model).set_params(**{name: new}), path)
     assert path.read_bytes() == contents
     assert run(model, path).n_estimators_ == 3
+
+
+def test_another_estimator_is_refused_though_all_is_at_its_default(path):
+    run(estimator("regression"), path, X=X, y=y > 0)
+    with pytest.raises(ValueError, match="the estimator was 'TallyRegressor' and is 'TallyClassifier'"):
+        run(estimator("binary"), path, X=X, y=y > 0)
+
+
+def test_eval_sets_in_another_order_are_refused(path):
+    sets, model = {"a": VALID, "b": (X, y)}, estimator("regression", early_stopping_rounds=1)
+    run(model, path, X=X, y=y, eval_set=sets)
+    with pytest.raises(ValueError, match="order of the eval sets"):
+        run(model, path, X=X, y=y, eval_set=dict(reversed(sets.items())))
 
 
 def test_a_file_that_is_no_whole_checkpoint_is_left_alone(path):
@@ -205,6 +219,12 @@ def test_a_file_that_is_no_whole_checkpoint_is_left_alone(path):
         with pytest.raises(ValueError, match=fault):
             run(model, path)
         assert path.read_bytes() == contents
+
+
+def test_an_empty_file_counts_as_none(path):
+    path.touch()
+    run(estimator("regression"), path)
+    assert checkpoint_file.read(path).rounds.n_trees == 3
 
 
 def test_trees_that_do_not_belong_to_the_identity_are_refused(path):
@@ -256,10 +276,10 @@ def test_a_kill_during_a_write_leaves_the_last_whole_checkpoint(path):
 
 
 def fixture_fit():
-    """The fit that `FIXTURE` has three rounds of. Its data takes no random numbers, which may change."""
+    """The fit that `FIXTURE` has three rounds of. Its data is exact, and so the same on any machine."""
     cells = np.arange(1, 901) * 7919 % 1009
     table = np.where(cells % 17 == 0, np.nan, cells % [[1009], [101], [5]]).T
-    target, weight = np.nan_to_num(table) @ [0.01, 0.1, 1], 1 + cells % 3
+    target, weight = np.nan_to_num(table) @ [1 / 128, 1 / 8, 1], 1 + cells % 3
     options = {"drop_rate": 0.3, "early_stopping_rounds": 5, "loss": tb.losses.Huber(2.0), "max_bin": 16}
     model = estimator(
         "regression", n_estimators=7, categorical_features=[1], learning_rate=decay(0.5), **options

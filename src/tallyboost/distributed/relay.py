@@ -9,7 +9,7 @@ from tallyboost.distributed.job import Job
 from tallyboost.model.ensemble import Tree
 from tallyboost.model.terms import TermWeights
 from tallyboost.params import Parameters, learning_rate_of
-from tallyboost.training.callbacks import Callback, FitState, Keeper, keeper_among, values_at
+from tallyboost.training.callbacks import Callback, FitState, Keeper, checked_keeper, values_at
 from tallyboost.training.checkpoint_file import Identity, Progress
 
 
@@ -50,7 +50,7 @@ class Mirror:
 
     def __init__(self, params: Parameters, watchers: Sequence[Callback], stack: ExitStack) -> None:
         self._params, self._watchers, self._stack = params, watchers, stack
-        self.keeper = keeper_among(watchers)
+        self.keeper = checked_keeper(watchers, params)
         self.attributes: dict[str, Any] = {}
         self.state: FitState | None = None
 

@@ -121,15 +121,20 @@ class Callback:
 class Keeper(Callback, ABC):
     """A callback that a fit can go on from."""
 
+    def _check(self, params: Parameters) -> None:
+        """Refuse what can be refused before the data is binned."""
+
     @abstractmethod
     def _recall(self, params: Parameters, data: dict[str, Any]) -> tuple[Identity, Progress | None]:
         """Return the fit's identity, and what was kept of it. Refuse what was kept of another."""
 
 
-def keeper_among(callbacks: Sequence[Callback]) -> Keeper | None:
+def checked_keeper(callbacks: Sequence[Callback], params: Parameters) -> Keeper | None:
     keepers = [callback for callback in callbacks if isinstance(callback, Keeper)]
     if len(keepers) > 1:
         raise ValueError("callbacks holds several Checkpoints, but a fit can go on from only one")
+    for keeper in keepers:
+        keeper._check(params)
     return keepers[0] if keepers else None
 
 

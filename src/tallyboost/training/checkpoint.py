@@ -13,6 +13,7 @@ from tallyboost.training.callbacks import FitState, Keeper
 from tallyboost.training.checkpoint_file import Identity, Progress
 
 _MOST_DIFFERENCES = 5
+_MORE_ROUNDS = ". For more rounds, finish that fit, and then fit it again with warm_start and another path"
 
 
 class Checkpoint(Keeper):
@@ -50,30 +51,37 @@ class Checkpoint(Keeper):
         )
         state._n_kept = state.iteration + 1
 
+    def _check(self, params: Parameters) -> None:
+        if progress := self._read():
+            self._check_parameters(progress.identity.parameters, identity.of_parameters(params))
+        files.check_writable(self.path)
+
     def _recall(self, params: Parameters, data: dict[str, Any]) -> tuple[Identity, Progress | None]:
         own = Identity(identity.of_parameters(params), data)
-        progress = checkpoint_file.read(self.path) if Path(self.path).is_file() else None
-        if progress is not None:
-            self._check_same(progress.identity, own)
-        files.check_writable(self.path)
+        if progress := self._read():
+            self._check_parameters(progress.identity.parameters, own.parameters)
+            if names := _differing(progress.identity.data, data):
+                raise self._refusal(f"other data (there is a difference in {', '.join(names)})")
         files.remove_partial(self.path)
         return own, progress
 
-    def _check_same(self, kept: Identity, own: Identity) -> None:
-        def shown(value: Any) -> str:
-            return "the default" if value is ... else repr(value)
+    def _read(self) -> Progress | None:
+        """An empty file, as `tempfile` makes them, holds nothing to lose."""
+        path = Path(self.path)
+        return checkpoint_file.read(self.path) if path.is_file() and path.stat().st_size else None
 
-        if names := _differing(kept.parameters, own.parameters):
-            pairs = [(name, kept.parameters.get(name, ...), own.parameters.get(name, ...)) for name in names]
-            listed = "; ".join(f"{name} was {shown(old)} and is {shown(new)}" for name, old, new in pairs)
-            fault = f"other parameters ({listed})"
-        elif names := _differing(kept.data, own.data):
-            fault = f"other data (there is a difference in {', '.join(names)})"
-        else:
-            return
-        raise ValueError(
+    def _check_parameters(self, kept: dict[str, Any], own: dict[str, Any]) -> None:
+        def shown(values: dict[str, Any], name: str) -> str:
+            return repr(values[name]) if name in values else "the default"
+
+        if names := _differing(kept, own):
+            listed = "; ".join(f"{name} was {shown(kept, name)} and is {shown(own, name)}" for name in names)
+            raise self._refusal(f"other parameters ({listed})", _MORE_ROUNDS * (names == ["n_estimators"]))
+
+    def _refusal(self, fault: str, advice: str = "") -> ValueError:
+        return ValueError(
             f"the checkpoint {os.fspath(self.path)} is of a fit with {fault}. It has been left alone: "
-            "restore that fit to go on with it, or give another path to start afresh"
+            f"restore that fit to go on with it, or give another path to start afresh{advice}"
         )
 
 

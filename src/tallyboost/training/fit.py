@@ -27,7 +27,7 @@ from tallyboost.training.callbacks import (
     History,
     Keeper,
     RoundLimit,
-    keeper_among,
+    checked_keeper,
     watchers_of,
 )
 from tallyboost.training.evaluation import Evaluator, check_defined, only_defined
@@ -65,7 +65,7 @@ def fit(
     metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(sets.evals))
     allowance = Allowance(backend, params, loss, metrics, sets, n_targets)
     callbacks = _callbacks(params, list(sets.evals), metrics, watchers)
-    keeper = keeper_among(callbacks)
+    keeper = checked_keeper(callbacks, params)
     states: list[FitState] = []  # it outlives the buffers, which go when `run` ends
 
     def run() -> None:

@@ -4,6 +4,7 @@ Nothing here depends on the device, the threads, the memory limit or the workers
 values, so a change to how they are made is a change of format.
 """
 
+import dis
 import functools
 import hashlib
 import inspect
@@ -24,7 +25,7 @@ from tallyboost.metrics.custom import Metric
 from tallyboost.model.container import blocks
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import Schema
-from tallyboost.params import GAMParameters, Parameters, is_labelled
+from tallyboost.params import Parameters, is_labelled
 from tallyboost.tiles import Tiling
 from tallyboost.training.targets import Targets
 
@@ -34,8 +35,9 @@ _ROW_KEY, _COLUMN_KEY = np.array([[1], [2]], np.uint64)
 
 def of_parameters(params: Parameters) -> dict[str, Any]:
     """Defaults are left out, so that a release with further parameters can go on from an older one."""
-    described = {"the estimator": "a GAM"} if isinstance(params, GAMParameters) else {}
-    for parameter in fields(getattr(params, "_declared", Parameters)):
+    kind: Any = next(kind for kind in type(params).__mro__ if "_declared" in vars(kind))
+    described = {"the estimator": kind.__name__}  # each has its own defaults
+    for parameter in fields(kind._declared):
         if parameter.metadata["group"] != "resources" and parameter.name not in _WITHOUT_EFFECT:
             value = _plain(getattr(params, parameter.name))
             if value != parameter.default and not (parameter.name == "random_state" and value is None):
@@ -70,7 +72,9 @@ def _call_text(code: Any) -> str:
     if isinstance(code, functools.partial):
         settings = [_call_text(code.func), *code.args, *code.keywords.values()]
     elif inspect.isfunction(code):  # its whole numbers may be counters
+        names = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
         written = [*code.__code__.co_consts, *map(_contents, code.__closure__ or ())]
+        written += map(code.__globals__.get, dict.fromkeys(names))
         settings = [*(value for value in written if isinstance(value, float)), *(code.__defaults__ or ())]
     else:
         settings = [getattr(code, name, None) for name in inspect.signature(type(code).__init__).parameters]
@@ -94,6 +98,7 @@ def of_data(
         columns.update(repr((column.kind, column.origin, column.levels, column.cuts.tolist())).encode())
     digests: dict[str, str | None] = {"the values in X": columns.hexdigest()}
     digests["the model that warm_start continues"] = earlier.fingerprint() if earlier else None
+    digests["the names or order of the eval sets"] = repr(list(sets))
     for prefix, (bins, targets) in sets.items():
         shard = targets.weights.shard
         vectors = {"y": targets.y, "sample_weight": targets.weights.values, "base_margin": targets.margin}
