@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn import model_selection as selection
 from sklearn.base import clone
-from sklearn.metrics import mean_absolute_error, roc_auc_score
+from sklearn.metrics import accuracy_score, log_loss, mean_absolute_error, r2_score, roc_auc_score
 
 import tallyboost as tb
 from tests.problems import estimator, make_outputs, make_problem
@@ -91,6 +91,32 @@ def test_weights_reach_the_fits_and_the_scorer():
     assert result.scores[0] == -mean_absolute_error(y[:150], predicted, sample_weight=weight[:150])
 
 
+@pytest.mark.parametrize(
+    ("task", "scoring", "measure"),
+    [
+        ("regression", None, r2_score),
+        ("binary", None, lambda y, p: accuracy_score(y, p[:, 1] > 0.5)),
+        ("binary", "roc_auc", lambda y, p: roc_auc_score(y, p[:, 1])),
+        ("multiclass", "neg_log_loss", lambda y, p: -log_loss(y, p)),
+    ],
+)
+def test_margins_reach_the_fits_the_scores_and_the_predictions(task, scoring, measure):
+    X, y = make_problem(task, 300)
+    margin = np.random.default_rng(0).normal(size=(300, 3) if task == "multiclass" else 300)
+    result = tb.cross_validate(estimator(task), X, y, selection.KFold(2), base_margin=margin, scoring=scoring)
+    plain = estimator(task).fit(X[150:], y[150:], base_margin=margin[150:])
+    expected = getattr(plain, "predict_proba", plain.predict)(X[:150], margin[:150])
+    assert np.array_equal(result.oof_predictions[:150], expected)
+    assert result.scores[0] == pytest.approx(measure(y[:150], expected))
+    assert vars(result.estimators[0]).keys() == vars(plain).keys()
+
+
+def test_a_scorer_that_fails_loses_no_fit():
+    with pytest.raises(ZeroDivisionError, match="fold 0") as caught:
+        tb.cross_validate(estimator("binary"), *make_problem("binary", 100), 2, scoring=lambda *_: 1 / 0)
+    assert [model.n_estimators_ for model in caught.value.estimators] == [3, 3]
+
+
 def as_pandas(X):
     return pd.DataFrame(X, index=np.arange(len(X))[::-1]).add_prefix("x")
 
@@ -119,10 +145,10 @@ def test_every_kind_of_table_gives_the_same_predictions(convert):
 def test_input_may_be_on_a_gpu(cupy):
     X, y = make_problem("binary", 200)
     template = estimator("binary", n_estimators=1, max_depth=2, device="cpu")
-    plain = tb.cross_validate(template, X, y, 2, scoring="roc_auc")
-    on_gpu = tb.cross_validate(
-        template.set_params(device="cuda"), *map(cupy.asarray, (X, y)), 2, scoring="roc_auc"
-    )
+    plain = tb.cross_validate(template, X, y, 2, base_margin=X[:, 0], scoring="roc_auc")
+    X, y, margin = map(cupy.asarray, (X, y, X[:, 0].copy()))
+    template.set_params(device="cuda")
+    on_gpu = tb.cross_validate(template, X, y, 2, base_margin=margin, scoring="roc_auc")
     assert np.array_equal(plain.oof_predictions, on_gpu.oof_predictions)
     assert np.array_equal(plain.scores, on_gpu.scores)
 

@@ -33,12 +33,21 @@ class Predicting(params.Parameters):
                 return shortcut.predict(answer, X, margin, getattr(self, "classes_", None))
         return ask(self._predictor(), answer, X, margin)
 
-    def _score(self, answer: Answer, measure: Callable[..., float], X: Any, y: Any, weight: Any) -> float:
+    def _score(
+        self,
+        answer: Answer,
+        measure: Callable[..., float],
+        X: Any,
+        y: Any,
+        weight: Any,
+        base_margin: Any = None,
+    ) -> float:
+        """Only `cross_validate` gives a margin, and never on a cluster."""
         if is_on_cluster(X):
             from tallyboost.distributed.score import score_on_cluster
 
             return score_on_cluster(self._predictor(), answer, measure, X, y, weight)
-        predicted = to_host(self._predictor().predict(answer, X))
+        predicted = to_host(self._predictor().predict(answer, X, base_margin))
         return measure(y, predicted, weight, Shard.whole(len(predicted)))
 
     def _staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:

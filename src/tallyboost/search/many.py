@@ -10,7 +10,7 @@ from sklearn.base import clone
 from tallyboost import foreign, params
 from tallyboost.estimators.base import TallyEstimator, eval_entries
 from tallyboost.lazy import is_on_cluster
-from tallyboost.search.members import Member, naming
+from tallyboost.search.members import Member, keeping_fitted, naming
 from tallyboost.search.scheduler import fit_all
 from tallyboost.search.shelf import Shelf
 from tallyboost.search.watching import separate_checkpoints
@@ -48,14 +48,11 @@ def fit_many(
             copies.append(_configured(estimator, candidate, uses))
         members.append(Member(name, copies[-1], lambda: (X, arguments), shelf))
     separate_checkpoints(copies)
-    try:
+    with keeping_fitted(members):
         if is_on_cluster(X):
             _fit_in_turn(members, X, arguments)
         else:
             fit_all(members)
-    except BaseException as error:
-        vars(error)["estimators"] = [member.estimator if member.is_fitted else None for member in members]
-        raise
     return copies
 
 

@@ -167,6 +167,16 @@ def _identities(X: Any, evals: Mapping[str, Sequence[Any]]) -> list[int]:
 
 
 @contextmanager
+def keeping_fitted(members: Sequence[Member]) -> Iterator[None]:
+    """Give an error, or Ctrl-C, the `estimators` that had finished, with None for the others."""
+    try:
+        yield
+    except BaseException as error:
+        vars(error)["estimators"] = [member.estimator if member.is_fitted else None for member in members]
+        raise
+
+
+@contextmanager
 def naming(name: str) -> Iterator[None]:
     """Make an error say whose it is, and keep its type."""
     try:

@@ -10,13 +10,13 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 
 from tallyboost import foreign, params
-from tallyboost.arrays import to_host
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples
 from tallyboost.estimators.base import TallyEstimator
-from tallyboost.search.folds import Fold, folds_of, indexable, row_bytes, take_rows
+from tallyboost.search.folds import folds_of, indexable, row_bytes, take_rows
+from tallyboost.search.held_out import OutOfFold, score, with_margin
 from tallyboost.search.many import check_template
-from tallyboost.search.members import Member, naming
+from tallyboost.search.members import Member, keeping_fitted, naming
 from tallyboost.search.scheduler import fit_all
 from tallyboost.search.shelf import Shelf
 from tallyboost.search.watching import separate_checkpoints
@@ -46,16 +46,18 @@ def cross_validate(
     groups: Any = None,
     sample_weight: Any = None,
     *,
+    base_margin: Any = None,
     scoring: str | Callable[..., float] | None = None,
 ) -> CrossValidation:
     """Fit a copy of `estimator` on each fold's training rows, and score it on the others.
 
     `cv` is a scikit-learn splitter, pairs of training and held-out row numbers, or a number of folds, which
     are stratified for classes and not shuffled. No fold may divide one of `groups`. `scoring` is one of
-    scikit-learn's scorers, or its name; None means the estimator's `score`. `sample_weight` weighs both.
+    scikit-learn's scorers, or its name; None means the estimator's `score`. `sample_weight` and `base_margin`
+    go to the fits, the scores and the predictions alike.
 
     A fold's fit sees nothing of its held-out rows: early stopping sets some training rows aside.
-    Together the folds keep to `n_jobs` and `memory_limit`.
+    Together the folds keep to `n_jobs` and `memory_limit`. An error has `estimators`, as in `fit_many`.
     """
     check_template(estimator)
     params.check_for_fit(estimator._declared, estimator)
@@ -64,28 +66,31 @@ def cross_validate(
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise TypeError(f"scoring must be one of scikit-learn's scorers, its name, or None, not {scoring!r}")
     scorer = None if scoring is None else check_scoring(estimator, scoring)
-    whole = Examples.read(X, y, sample_weight)
+    whole = Examples.read(X, y, sample_weight, base_margin)
     _, prepared, _, attributes = clone(estimator)._prepare(whole, {}, set())
     has_classes = is_classifier(estimator) and prepared.target.ndim == 1 and prepared.target.dtype.kind == "i"
     folds = folds_of(cv, X, whole.target, groups, has_classes)
     X, y = indexable(X, "X"), y if isinstance(y, np.ndarray) and y.dtype.kind in "US" else whole.target
 
     def read(rows: np.ndarray) -> tuple[Any, dict[str, Any]]:
-        return take_rows(X, rows), {"y": y[rows], "sample_weight": take_rows(whole.weight, rows)}
+        vectors = {"y": y, "sample_weight": whole.weight, "base_margin": whole.margin}
+        return take_rows(X, rows), {name: take_rows(v, rows) for name, v in vectors.items() if v is not None}
 
     estimators, members = [_copy_for(estimator, number) for number in range(len(folds))], []
     separate_checkpoints(estimators)
     for number, (train, _) in enumerate(folds):
         copied = int(len(train) * row_bytes(X, whole.layout[1]))
         members.append(Member(f"fold {number}", estimators[number], partial(read, train), Shelf(), copied))
-    fit_all(members)
-
-    scores, classes = [], attributes.get("classes_")
-    for member, (_, test) in zip(members, folds, strict=True):
-        with naming(member.name):
-            scores.append(_score(member.estimator, scorer, *read(test)))
-    predictions = _out_of_fold(estimators, folds, X, len(y), classes)
-    return CrossValidation(np.array(scores, np.float64), predictions, estimators, classes)
+    scores, out_of_fold = [], OutOfFold(len(y), attributes.get("classes_"))
+    with keeping_fitted(members):
+        fit_all(members)
+        for member, (_, test) in zip(members, folds, strict=True):
+            with naming(member.name):
+                table, vectors = read(test)
+                fitted = with_margin(member.estimator, vectors.pop("base_margin", None))
+                scores.append(score(fitted, scorer, table, **vectors))
+                out_of_fold.add(fitted, table, test)
+    return CrossValidation(np.array(scores, np.float64), out_of_fold.means(), estimators, out_of_fold.classes)
 
 
 def _copy_for(estimator: TallyEstimator, fold: int) -> TallyEstimator:
@@ -94,39 +99,3 @@ def _copy_for(estimator: TallyEstimator, fold: int) -> TallyEstimator:
     if fold and copy.callbacks is not None:
         copy.callbacks = [each for each in copy.callbacks if not isinstance(each, OptunaPruning)]
     return copy
-
-
-def _score(estimator: Any, scorer: Callable[..., float] | None, X: Any, vectors: dict[str, Any]) -> float:
-    y, weights = (
-        vectors["y"],
-        {} if (weight := vectors["sample_weight"]) is None else {"sample_weight": weight},
-    )
-    if scorer is None:
-        return estimator.score(X, y, **weights)
-    return scorer(estimator, to_host(X), y, **weights)
-
-
-def _out_of_fold(
-    estimators: list[Any], folds: list[Fold], X: Any, n_rows: int, classes: np.ndarray | None
-) -> np.ndarray:
-    sums, counts = None, np.zeros(n_rows)
-    for estimator, (_, test) in zip(estimators, folds, strict=True):
-        rows = np.unique(test)
-        predictions = _predictions(estimator, take_rows(X, rows), classes)
-        if sums is None:
-            sums = np.zeros((n_rows, *predictions.shape[1:]))
-        sums[rows] += predictions
-        counts[rows] += 1
-    assert sums is not None
-    return (sums.T / np.where(counts > 0, counts, np.nan)).T
-
-
-def _predictions(estimator: Any, X: Any, classes: np.ndarray | None) -> np.ndarray:
-    if classes is None:
-        return to_host(estimator.predict(X))
-    own = to_host(estimator.predict_proba(X))
-    if len(estimator.classes_) == 1:  # it has a second column, for no class
-        own = np.ones((len(own), 1))
-    probabilities = np.zeros((len(own), len(classes)))  # a class that the fold never saw has none
-    probabilities[:, classes.searchsorted(estimator.classes_)] = own
-    return probabilities
