@@ -2,6 +2,7 @@ import sys
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from sklearn.exceptions import NotFittedError
@@ -92,6 +93,13 @@ def test_a_stump_reads_as_it_predicts():
     assert boxes_of(ax) == ["x0\n≤ 7073.5\nor missing", "-2  (50.0%)", "+2  (50.0%)"]
     heights = {text.get_text()[:3]: text.get_position()[1] for text in ax.texts}
     assert heights["yes"] == pytest.approx(heights["-2 "], abs=0.2)
+
+
+@pytest.mark.parametrize(("seconds", "shown"), [([1, 2], "0:00:01.5"), ([-7200, 0], "-1:00:00")])
+def test_durations_read_as_on_a_clock(seconds, shown):
+    X = pd.DataFrame({"wait": pd.to_timedelta(seconds * 20, "s")})
+    ax = tb.plot_tree(tb.TallyRegressor(n_estimators=1).fit(X, [0, 1] * 20))
+    assert f"≤ {shown}" in {line for text in ax.texts for line in text.get_text().splitlines()}
 
 
 def test_deep_trees_fold_unless_asked():

@@ -71,7 +71,10 @@ def _written(threshold: Any, cuts: np.ndarray) -> str:
         return str(np.datetime_as_string(threshold, "auto")).replace("T", " ")
     if isinstance(threshold, np.timedelta64):
         span = threshold.item()  # an integer if Python's type cannot hold it
-        return str(span if isinstance(span, datetime.timedelta) else threshold)
+        if not isinstance(span, datetime.timedelta):
+            return str(threshold)
+        text = "-" * (span.days < 0) + str(abs(span))  # Python writes minus an hour as "-1 day, 23:00:00"
+        return text.rstrip("0") if span.microseconds else text
     if isinstance(threshold, int) or not np.isfinite(threshold):
         return str(threshold)
     # Enough digits to stay much nearer to this cut than to its neighbours.
