@@ -19,6 +19,7 @@ lint: .venv/installed-dev
 docs: .venv/installed
 	$(BIN)/python docs/make_parameters.py
 	$(BIN)/python docs/make_migrating.py
+	$(BIN)/python docs/make_benchmarks.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.options import Add, add_contender_options, add_timing_options, chosen, contenders
+from benchmarks.options import Add, add_contender_options, add_timing_options, chosen, contenders, repeats
 from benchmarks.speed import commands as speed
 from benchmarks.variants.command import add_variants_options, variants
 
@@ -34,7 +34,7 @@ def cluster(options: argparse.Namespace) -> None:
     """Time two Dask workers against two threads, and count what they exchange."""
     from benchmarks.cluster import DENSE, compare  # it needs Dask
 
-    print(compare(DENSE.quick() if options.quick else DENSE, options.repeats, options.seed))
+    print(compare(DENSE.quick() if options.quick else DENSE, repeats(options), options.seed))
 
 
 def _add_quality_options(add: Add) -> None:

@@ -18,7 +18,11 @@ def add_data_options(add: Add) -> None:
 
 def add_timing_options(add: Add) -> None:
     add_data_options(add)
-    add("--repeats", type=positive, default=3, help="timed runs of each contender (default: 3)")
+    add("--repeats", type=positive, help="timed runs of each contender (default: 3; if quick, 2)")
+
+
+def repeats(options: argparse.Namespace) -> int:
+    return options.repeats or (2 if options.quick else 3)
 
 
 def chosen(kind: str, given: list[str] | None, known: Collection[str]) -> list[str]:

@@ -35,8 +35,8 @@ def run(options: argparse.Namespace) -> int:
     output, workloads = _output(options), _workloads(options)
     gpu_name, problem = _find_gpu() if options.device == "cuda" else (None, None)
     facts = {"hardware": machine.hardware(gpu_name), "threads": options.threads, "seed": options.seed}
-    entries, has_failed = [], False
-    with _tables(options) as tables, closing(Timer(tables, options.repeats, options.threads, caps)) as timer:
+    repeats, entries, has_failed = shared.repeats(options), [], False
+    with _tables(options) as tables, closing(Timer(tables, repeats, options.threads, caps)) as timer:
         for whole in workloads:
             workload = whole.only(contenders)
             if not workload.contenders or (whole.by_round and whole.contenders[0] not in contenders):

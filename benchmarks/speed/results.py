@@ -84,8 +84,13 @@ def updated(entries: Iterable[Entry], workload: Workload, run: Run) -> list[Entr
         kept = [each for each in kept if ours in _timed(each) and len(each.contenders) > 1]
         standing = {name for each in kept for name in each.contenders} - {ours}
         by_key[key] = Entry.of(workload, [_only(run, set(run.contenders) - standing), *kept])
-    order = list(dict.fromkeys((each.device, each.name) for each in WORKLOADS))
-    return sorted(by_key.values(), key=lambda entry: order.index(entry.key[:2]))
+    return sorted(by_key.values(), key=_position)
+
+
+def _position(entry: Entry) -> int:
+    """Among the workloads. A real table goes with the others of its name."""
+    keys = [(each.device, each.name, each.case) for each in WORKLOADS]
+    return keys.index(entry.key) if entry.key in keys else [key[:2] for key in keys].index(entry.key[:2])
 
 
 def _timed(run: Run) -> set[str]:

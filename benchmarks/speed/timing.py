@@ -45,7 +45,7 @@ class Timer:
         for name in found if not workload.cold else ():
             with self._recording_failure(name, found):
                 whole = self._trial(name, workload)
-                self._worker(name).call(trial.seconds, replace(whole, workload=whole.workload.warm_up()))
+                self._worker(name).call(trial.seconds, replace(whole, workload=whole.workload.warm_up(name)))
         for repeat in range(repeats):
             for name in _still_running(found):
                 with self._recording_failure(name, found):

@@ -1,5 +1,6 @@
 """A process for one contender, so that no other's threads, allocator or crash can touch it."""
 
+import gc
 import multiprocessing
 import signal
 import sys
@@ -68,6 +69,7 @@ def _context() -> Any:
 def _serve(pipe: Connection, source: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     sys.path.insert(0, str(source))
+    gc.freeze()  # each run starts with a collection, which need not visit what was preloaded
     with suppress(EOFError, BrokenPipeError):  # unless it has died itself
         while True:
             function, arguments = pipe.recv()

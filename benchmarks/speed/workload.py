@@ -8,7 +8,7 @@ from benchmarks.speed.targets import Target
 
 MAX_BIN = 255
 MAX_HELD_OUT_ROWS = 200_000
-WARM_UP_ROWS = 20_000  # few, as a library's own allocator may keep their memory for the timed fit
+WARM_UP_ROWS = 20_000  # few, as a peer's own allocator may keep their memory for the timed fit
 WARM_UP_ROUNDS = 3
 
 
@@ -99,11 +99,19 @@ class Workload:
 
     def quick(self) -> "Workload":
         """Small enough to show in seconds that everything runs. Its ratios say little."""
-        rows = min(10_000 if self.outputs == 1 and self.name != "search" else 1_000, self.rows // 10)
-        rounds = 2 if self.outputs > 1 or self.name == "search" else 5
-        return replace(self.capped(rows, rounds), model=self.model and self.model.quick())
+        many_fits = self.outputs > 1 or self.name == "search"
+        return replace(
+            self.capped(min(self.rows // 10, 1_000 if many_fits else 5_000), 2 if many_fits else 5),
+            columns=min(self.columns, 20),
+            outputs=min(self.outputs, 20),
+            max_depth=self.max_depth and min(self.max_depth, 4),
+            max_leaves=self.max_leaves and min(self.max_leaves, 8),
+            model=self.model and self.model.quick(),
+        )
 
-    def warm_up(self) -> "Workload":
-        """A search's many binnings, and a whole model's answers, cost as much in a warm-up as in a run."""
-        rows = max(self.rows // 10, 1) if self.model or self.name == "search" else self.rows
-        return self.capped(min(rows, WARM_UP_ROWS), 1 if self.outputs > 1 else WARM_UP_ROUNDS)
+    def warm_up(self, contender: str) -> "Workload":
+        """tallyboost gets the whole table, whose size decides the kernels that it must compile."""
+        rows = max(self.rows // 10, 1) if self.model else self.rows
+        if not contender.startswith("tallyboost"):
+            rows = min(rows, WARM_UP_ROWS)
+        return self.capped(rows, 1 if self.outputs > 1 or self.name == "search" else WARM_UP_ROUNDS)

@@ -22,7 +22,7 @@ ON_CPU = {workload.label: workload for workload in WORKLOADS if workload.device 
 
 def run_quickly(folder: Path, *arguments: str, status: int = 0) -> list[results.Entry]:
     output = folder / "quick.json"
-    assert main(["run", "--quick", "--repeats=2", "--threads=1", f"--output={output}", *arguments]) == status
+    assert main(["run", "--quick", "--threads=1", f"--output={output}", *arguments]) == status
     return results.read(output)
 
 
@@ -43,7 +43,7 @@ def test_quick_shrinks_every_workload(device: str, monkeypatch: pytest.MonkeyPat
     for label, quick in measured.items():
         assert quick.contenders == wholes[label].contenders
         for small, whole in filter(all, [(quick, wholes[label]), (quick.model, wholes[label].model)]):
-            assert small.rows <= min(whole.rows / 10, 10_000)
+            assert small.rows <= min(whole.rows / 10, 5_000)
             assert small.rounds <= min(whole.rounds / 4, 5)
 
 

@@ -1,0 +1,22 @@
+"""Write the tables of `benchmarks.md` and the README's chart from `benchmarks/results.json`."""
+
+import sys
+from pathlib import Path
+
+DOCS = Path(__file__).resolve().parent
+sys.path.insert(0, str(DOCS.parent))
+
+from benchmarks.speed import chart, pages, results  # noqa: E402
+
+
+def files() -> dict[Path, str]:
+    entries = results.read(results.RESULTS)
+    found = {DOCS / "images" / "speed.svg": chart.draw(entries)}
+    for path in (DOCS / "benchmarks.md", DOCS.parent / "README.md"):
+        found[path] = pages.filled(path.read_text(encoding="utf-8"), entries)
+    return found
+
+
+if __name__ == "__main__":
+    for path, text in files().items():
+        path.write_text(text, encoding="utf-8")
