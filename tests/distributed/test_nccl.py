@@ -1,8 +1,11 @@
 """Several GPUs, on the emulator: workers are threads of this process, each with partitions on its own GPU."""
 
 import inspect
+import sys
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import get_worker
 
@@ -13,6 +16,7 @@ from tests.distributed.clusters import addresses_of, assert_same_fit, eventually
 from tests.emulator.real import real_cupy
 from tests.emulator.standin import nccl
 from tests.emulator.test_signatures import parameter_names
+from tests.pages import examples
 from tests.problems import estimator, make_problem, squared_error
 
 X, y = make_problem("regression", 400)
@@ -180,3 +184,16 @@ def test_the_stand_in_has_the_real_signatures():
     for name, both in owners.items():
         (ours, _), (theirs, _) = (parameter_names(getattr(owner, name), name) for owner in both)
         assert ours == theirs[: len(ours)]
+
+
+def test_the_examples_of_the_docs_run(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TALLYBOOST_DEVICE", "cpu")  # for the first, which names no device
+    monkeypatch.setitem(sys.modules, "dask_cuda", SimpleNamespace(LocalCUDACluster=lambda: None))
+    for name, churned in (("train", [0, 1]), ("valid", [1, 0])):  # so that the first stops early
+        (tmp_path / name).mkdir()
+        pd.DataFrame({"x": [0, 1] * 10, "churned": churned * 10}).to_parquet(f"{name}/0.parquet")
+    names = {"__name__": "__main__", "Client": lambda *_: client}
+    exec(examples("docs/clusters.md").replace("from distributed import Client", ""), names)
+    assert names["probabilities"].compute().shape == (20, 2)
+    assert names["model"].device_.startswith("cuda")
