@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tallyboost import phases
+
 Array: TypeAlias = Any
 """A NumPy array or a CuPy array."""
 
@@ -31,8 +33,30 @@ def beside(array: Array) -> AbstractContextManager[Any]:
 def to_host(array: Array) -> np.ndarray:
     if not on_gpu(array):
         return array
+    phases.count("syncs")
+    phases.count("bytes_to_host", array.nbytes)
     with beside(array):
         return array.get()
+
+
+def taken_to(array: Array, values: np.ndarray) -> Array:
+    """Return host `values` where `array` is: on the host, or on the current GPU."""
+    if not on_gpu(array):
+        return values
+    phases.count("bytes_to_device", values.nbytes)
+    return namespace(array).asarray(values)
+
+
+def copy_to_gpu(out: Array, values: np.ndarray, stream: Any = None) -> None:
+    """`out` must be on the current GPU."""
+    phases.count("bytes_to_device", values.nbytes)
+    out.set(values, stream)
+
+
+def wait_for(queue: Any) -> None:
+    """Wait until a GPU reaches an event, or the end of a stream."""
+    phases.count("syncs")
+    queue.synchronize()
 
 
 def as_type(array: Array, dtype: DTypeLike) -> Array:

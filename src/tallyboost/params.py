@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost import sizes
+from tallyboost import phases, sizes
 
 MOST_BINS = 255
 AUTO_PATIENCE, AUTO_LEAST_ROWS, AUTO_ROUNDS = 200, 100, 100
@@ -507,7 +507,8 @@ def is_monotone(params: Parameters) -> bool:
 def learning_rate_of(params: Parameters, iteration: int) -> float:
     if not callable(params.learning_rate):
         return params.learning_rate
-    rate: Any = params.learning_rate(iteration)
+    with phases.whole_step("callbacks", "learning_rate"):
+        rate: Any = params.learning_rate(iteration)
     rate = rate.item() if getattr(rate, "shape", None) == () else rate
     if not (_RATE.accepts(rate) or (_is(rate, Real) and rate == 0)):
         raise ValueError(

@@ -100,7 +100,7 @@ def test_all_work_goes_to_the_named_device_and_its_current_stream(emulator, cupy
         model.fit(X, y, eval_set=[(X[:99], y[:99])]).predict_proba(X)
         assert cupy.cuda.Device().id == 0
     assert model.device_ == "cuda:1"
-    assert {(device, used) for _, _, device, used, _ in emulator.counters.log} == {(1, stream)}
+    assert {(each.device, each.stream) for each in emulator.counters.log} == {(1, stream)}
 
 
 def test_input_on_another_gpu(emulator, cupy):

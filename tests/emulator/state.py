@@ -35,6 +35,7 @@ class Operation(NamedTuple):
     device: int
     stream: object
     nbytes: int = 0
+    ranges: tuple[str, ...] = ()  # the NVTX ranges around it
 
 
 @dataclass

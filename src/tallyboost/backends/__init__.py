@@ -4,7 +4,7 @@ import functools
 import os
 from typing import TYPE_CHECKING, Any
 
-from tallyboost import params
+from tallyboost import params, phases
 from tallyboost.arrays import Array, on_gpu
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ class DeviceError(RuntimeError):
     """The GPU that was asked for cannot be used."""
 
 
+@phases.timed("compilation", "loading the back end")
 def open_backend(device: str, n_jobs: int | None, near: Array = None) -> "Backend":
     """Return the back end for `device`. Unless a GPU is named, the one that holds `near` is preferred."""
     device = with_environment(device)

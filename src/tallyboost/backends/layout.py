@@ -97,6 +97,8 @@ NODE = _record(
     left=np.int32,  # NONE until expanded; the right child follows it
     slot=np.int32,  # of its histogram in the pool, or NONE
     reached_in=np.int32,  # the last wave whose replay split this node
+    wave=np.int32,  # that searched it; only the profiler reads this, and the next
+    n_rows=np.float32,
 )
 
 BUILD = _record(node=np.int32, slot=np.int32, sibling=np.int32, sibling_slot=np.int32)

@@ -20,6 +20,7 @@ from tallyboost.collective import Shard
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Term
 from tallyboost.model.ensemble import Model, Tree, join_trees
+from tallyboost.phases import DeviceClock, Phase
 
 _WORTH_TRIMMING = 4 << 20
 
@@ -115,6 +116,16 @@ class TreeKernels(Protocol):
         """Get the larger children's histograms by subtraction, and each new node's best split so far."""
 
 
+TREE_PHASES: dict[str, Phase] = {
+    "start_tree": "partition",
+    "select": "schedule",
+    "partition": "partition",
+    "build_histograms": "histograms",
+    "find_splits": "splits",
+}
+"""What the profiler counts each of those steps as."""
+
+
 class Backend(ABC):
     """A device and some host threads, to be used in a `with` block."""
 
@@ -145,6 +156,10 @@ class Backend(ABC):
 
     def synchronize(self) -> None:  # noqa: B027  (a CPU queues nothing)
         """Wait for the work that this thread has queued, so that others may use its results."""
+
+    def clock(self) -> DeviceClock | None:
+        """Return what times this thread's steps, if the host's clock cannot."""
+        return None
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...

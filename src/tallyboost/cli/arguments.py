@@ -33,40 +33,12 @@ def _build_parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
 
     train = command("train", "Train a model on a table.", "FILE --target COLUMN --output MODEL [options]")
-    train.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
-    target = train.add_mutually_exclusive_group(required=True)
-    target.add_argument("--target", type=lambda name: [name], metavar="COLUMN", help="The column to predict.")
-    target.add_argument(
-        "--targets",
-        dest="target",
-        type=lambda names: [name.strip() for name in names.split(",")],
-        metavar="A,B",
-        help="Several columns of numbers to predict, where an empty cell means not known.",
-    )
-    train.add_argument("--output", required=True, type=Path, metavar="MODEL", help="Where to save the model.")
-    train.add_argument("--valid", metavar="FILE", help="Held-out rows, to score and to stop on.")
-    train.add_argument(
-        "--task",
-        choices=tuple(flags.TASKS),
-        help="By default, text, booleans or two distinct values mean classification, as do several targets "
-        "of 0 and 1, unless --loss is for regression only.",
-    )
-    train.add_argument(
-        "--no-score",
-        action="store_true",
-        help="Skip the second fit that gives a held-out score without --valid or early stopping.",
-    )
-    train.add_argument(
-        "--checkpoint",
-        type=Path,
-        metavar="PATH",
-        help="Keep the fit's progress in this file. The same command, run again, goes on from there.",
-    )
-    train.add_argument(
-        "--checkpoint-every", type=_count, metavar="N", help="The rounds between checkpoints. By default 100."
-    )
-    reading.add(train)
-    flags.add(train)
+    _add_training(train, needs_output=True)
+
+    profile = command("profile", "Train, and show where the time goes.", "FILE --target COLUMN [options]")
+    profile.add_argument("--json", type=Path, metavar="FILE", help="Where to write the report as JSON.")
+    profile.add_argument("--trace", type=Path, metavar="FILE", help="Where to write a trace for Perfetto.")
+    _add_training(profile, needs_output=False)
 
     predict = command("predict", "Predict each row of a table.", "MODEL FILE --output FILE [options]")
     predict.add_argument("model", type=Path, metavar="MODEL", help="A saved model.")
@@ -129,6 +101,45 @@ def _build_parser() -> argparse.ArgumentParser:
 
     command("doctor", "Check the installation, and print a report for a bug ticket.")
     return parser
+
+
+def _add_training(train: argparse.ArgumentParser, needs_output: bool) -> None:
+    train.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
+    target = train.add_mutually_exclusive_group(required=True)
+    target.add_argument("--target", type=lambda name: [name], metavar="COLUMN", help="The column to predict.")
+    target.add_argument(
+        "--targets",
+        dest="target",
+        type=lambda names: [name.strip() for name in names.split(",")],
+        metavar="A,B",
+        help="Several columns of numbers to predict, where an empty cell means not known.",
+    )
+    train.add_argument(
+        "--output", required=needs_output, type=Path, metavar="MODEL", help="Where to save the model."
+    )
+    train.add_argument("--valid", metavar="FILE", help="Held-out rows, to score and to stop on.")
+    train.add_argument(
+        "--task",
+        choices=tuple(flags.TASKS),
+        help="By default, text, booleans or two distinct values mean classification, as do several targets "
+        "of 0 and 1, unless --loss is for regression only.",
+    )
+    train.add_argument(
+        "--no-score",
+        action="store_true",
+        help="Skip the second fit that gives a held-out score without --valid or early stopping.",
+    )
+    train.add_argument(
+        "--checkpoint",
+        type=Path,
+        metavar="PATH",
+        help="Keep the fit's progress in this file. The same command, run again, goes on from there.",
+    )
+    train.add_argument(
+        "--checkpoint-every", type=_count, metavar="N", help="The rounds between checkpoints. By default 100."
+    )
+    reading.add(train)
+    flags.add(train)
 
 
 def _count(text: str) -> int:

@@ -1,8 +1,8 @@
 """`tallyboost train`."""
 
 import argparse
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost.backends import open_backend
-from tallyboost.callbacks import Checkpoint
+from tallyboost.callbacks import Callback, Checkpoint
 from tallyboost.cli import flags, outputs, reading, scoring, targets
 from tallyboost.cli.unbinned import Unbinned
 from tallyboost.data.building import read_batches
@@ -22,6 +22,7 @@ from tallyboost.data.files.features import Features, guess_kinds
 from tallyboost.data.files.findings import listed
 from tallyboost.data.files.labels import with_findings
 from tallyboost.data.files.table import FileTable, open_table
+from tallyboost.estimators.base import TallyEstimator
 from tallyboost.model.schema import Kind
 
 
@@ -53,15 +54,31 @@ class _Layout:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    with fitted(arguments) as (estimator, train):
+        finish(estimator, arguments.output)
+        if not (arguments.valid or estimator.early_stopping_rounds or arguments.no_score):
+            scoring.score_second_fit(estimator, train)
+
+
+def finish(estimator: TallyEstimator, output: Path | None) -> None:
+    if output:
+        estimator.save(output)
+    scoring.print_scores(estimator, estimator.best_iteration_)
+    if output:
+        print(f"saved {estimator.model_.n_trees:,} trees, trained on {estimator.device_}, to {output}")
+
+
+@contextmanager
+def fitted(arguments: argparse.Namespace, *watchers: Callback) -> Iterator[tuple[TallyEstimator, Examples]]:
+    """Read the files and train. The training rows can be read again inside the block."""
     values = flags.DEFAULTS | flags.given(arguments)
     task = arguments.task or flags.task_of_loss(values)
     paths, valid_paths = (
         sources.find(arguments.files),
         sources.find(arguments.valid) if arguments.valid else [],
     )
-    scores_second_fit = not (valid_paths or values.get("early_stopping_rounds") or arguments.no_score)
     _check(arguments, [*paths, *valid_paths], values, task)
-    callbacks = _checkpoints(arguments, [*paths, *valid_paths])
+    callbacks = [*watchers, *_checkpoints(arguments, [*paths, *valid_paths])]
     threads, categorical = values.get("n_jobs"), values.get("categorical_features") or ()
     limit, options = values.get("memory_limit"), reading.given(arguments)
     with ExitStack() as stack:
@@ -86,20 +103,15 @@ def run(arguments: argparse.Namespace) -> None:
         train, *valid = map(Unbinned, sets)
         estimator = flags.ESTIMATORS[task](**values, callbacks=callbacks)
         estimator.fit(train, eval_set=[(own,) for own in valid]).set_params(callbacks=None)
-        estimator.save(arguments.output)
-        scoring.print_scores(estimator, estimator.best_iteration_)
-        print(
-            f"saved {estimator.model_.n_trees:,} trees, trained on {estimator.device_}, to {arguments.output}"
-        )
-        if scores_second_fit:
-            scoring.score_second_fit(estimator, sets[0])
+        yield estimator, sets[0]
 
 
 def _check(
     arguments: argparse.Namespace, inputs: list[Path], values: dict[str, Any], task: str | None
 ) -> None:
     """Find what can be found wrong without reading a file."""
-    outputs.check_path(arguments.output, *inputs)
+    if arguments.output:
+        outputs.check_path(arguments.output, *inputs)
     for path in inputs:
         path.stat()
     if task:
@@ -119,7 +131,7 @@ def _checkpoints(arguments: argparse.Namespace, inputs: list[Path]) -> list[Chec
             raise ValueError("--checkpoint-every applies only with --checkpoint")
         return []
     outputs.check_path(path, *inputs, flag="--checkpoint")
-    if path.resolve() == arguments.output.resolve():
+    if arguments.output and path.resolve() == arguments.output.resolve():
         raise ValueError(f"--checkpoint and --output are both {path}: choose another name for one")
     return [Checkpoint(path, every) if every else Checkpoint(path)]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallyboost import paging
-from tallyboost.arrays import Array, beside, namespace, on_gpu, row_ranges, to_host
+from tallyboost.arrays import Array, beside, namespace, on_gpu, row_ranges, taken_to, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.convert import Converter
 from tallyboost.data.lookups import Lookups
@@ -122,7 +122,7 @@ def _encode(schema: Schema, column: int, codes: Array, backend: Backend, bins: A
         if encoding.column == column:
             for rows in row_ranges(len(codes), scratch // (_CODE_BYTES + bins.shape[1])):
                 with beside(codes):
-                    encoded = namespace(codes).asarray(encoding.level_bins)[codes[rows]]
+                    encoded = taken_to(codes, encoding.level_bins)[codes[rows]]
                 _put(encoded, backend, bins[rows], feature)
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from tallyboost.arrays import Array, as_type, namespace, to_host
+from tallyboost.arrays import Array, as_type, namespace, taken_to, to_host
 from tallyboost.caching import cached_property
 from tallyboost.model.schema import Level
 
@@ -56,9 +56,8 @@ class Categories:
 
     def look_up(self, values: np.ndarray, missing: Any) -> Array:
         """Give each row its level's entry in `values`."""
-        xp = namespace(self.codes)
         table = np.concatenate([np.array([missing], values.dtype), values])
-        return xp.asarray(table)[self.codes.astype(np.int32) + 1]
+        return taken_to(self.codes, table)[self.codes.astype(np.int32) + 1]
 
 
 class Objects(Categories):

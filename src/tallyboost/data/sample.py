@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tallyboost.arrays import Array, beside, namespace, on_gpu, row_ranges, to_host
+from tallyboost.arrays import Array, beside, namespace, on_gpu, row_ranges, taken_to, to_host
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.data.columns import (
     GLANCE_ROWS,
@@ -64,7 +64,7 @@ class ColumnSample:
             holds = _NUMBERS if self.is_listed else _NUMBERED_CATEGORIES
         self._note(holds, isinstance(values, Objects), place)
         if not self.is_category and not isinstance(own, Categories):
-            self.pieces.append(with_arrays(own, lambda array: to_host(array[namespace(array).asarray(rows)])))
+            self.pieces.append(with_arrays(own, lambda array: to_host(array[taken_to(array, rows)])))
 
     def add_numbers(self, numbers: Numbers, place: str) -> None:
         """Keep the sampled rows of an array of numbers that has some value, in those rows or in others."""
@@ -181,7 +181,7 @@ def _take_from_vectors(
         threads.run(lambda pair, _: np.copyto(pair[0], pair[1][rows]), pairs, n_threads)
         return taken
     for some in row_ranges(len(rows), scratch // 32):
-        index = namespace(vectors[0]).asarray(rows[some])
+        index = taken_to(vectors[0], rows[some])
         for own, vector in pairs:
             own[some] = to_host(vector[index])
     return taken
@@ -199,7 +199,7 @@ def _take_from_matrix(
     elif on_gpu(matrix):  # only this thread is on the caller's device and stream
         xp = namespace(matrix)
         for some in row_ranges(len(rows), scratch // (2 * cost + 8)):
-            taken[:, some] = to_host(xp.ascontiguousarray(matrix[xp.asarray(rows[some]), columns].T))
+            taken[:, some] = to_host(xp.ascontiguousarray(matrix[taken_to(matrix, rows[some]), columns].T))
     else:
         threads.run(
             lambda some, _: np.copyto(taken[:, some], matrix[rows[some], columns].T),

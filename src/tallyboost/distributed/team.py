@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from tallyboost.arrays import Array, beside, on_gpu, to_host
+from tallyboost import phases
+from tallyboost.arrays import Array, beside, copy_to_gpu, on_gpu, to_host
 from tallyboost.backends.cpu import packing
 from tallyboost.collective import EXCHANGE_BYTES, Operation, Value
 from tallyboost.distributed.links import Allocate, Frames, Links
@@ -52,6 +53,7 @@ class Team:
         self._links, self._check, self._steps = links, check, steps(size)
         self._arena = _Arena()
 
+    @phases.timed("all-reduce", "sums")
     def all_reduce(self, *arrays: Array, operation: Operation = "sum") -> None:
         self._check()
         if self.size == 1:
@@ -71,8 +73,9 @@ class Team:
             for piece, totals in zip(batch, on_host, strict=True):
                 if on_gpu(piece):
                     with beside(piece):
-                        piece.set(totals)
+                        copy_to_gpu(piece, totals)
 
+    @phases.timed("all-reduce", "gathering")
     def all_gather(self, value: Value) -> list[Value]:
         self._check()
         if self.size == 1:

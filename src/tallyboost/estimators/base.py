@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from tallyboost import foreign, params
+from tallyboost import foreign, params, phases
 from tallyboost.backends.notice import announcing
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples
@@ -26,6 +26,7 @@ from tallyboost.lazy import is_on_cluster
 from tallyboost.losses.objective import Objective
 from tallyboost.model import storage
 from tallyboost.model.ensemble import Model
+from tallyboost.profiling.profiler import profiled
 from tallyboost.training.callbacks import FitState
 from tallyboost.training.fit import fit
 from tallyboost.training.memory_plan import MemoryPlan
@@ -55,6 +56,7 @@ class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass
         return super().set_params(**values)
 
     @foreign.advising
+    @profiled
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, eval_set: Any = None, base_margin: Any = None
     ) -> Self:
@@ -78,11 +80,12 @@ class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass
             return self
 
         same_table = {name for name, entry in entries.items() if entry[0] is X}
-        loss, train, evals, attributes = self._prepare(
-            Examples.read(*given),
-            {name: Examples.read(*entry) for name, entry in entries.items()},
-            same_table,
-        )
+        with phases.step("ingest", "reading"):
+            loss, train, evals, attributes = self._prepare(
+                Examples.read(*given),
+                {name: Examples.read(*entry) for name, entry in entries.items()},
+                same_table,
+            )
         attributes["_conventions"] = train.conventions
         if "classes_" in attributes and is_fixed_width_text(y):
             attributes["classes_"] = attributes["classes_"].astype(str)

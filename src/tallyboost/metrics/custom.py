@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost.arrays import Array, on_gpu
+from tallyboost.arrays import Array, on_gpu, to_host
 from tallyboost.losses.custom import function_name
 from tallyboost.metrics.truth import Truth
 
@@ -112,7 +112,7 @@ def _weight_parameter(function: Callable[..., Any]) -> str | None:
 def _one_number(result: Any, where: str) -> float:
     if on_gpu(result) or isinstance(result, np.ndarray | np.generic):
         if result.size == 1 and result.dtype.kind in "biuf":
-            return float(result.item())
+            return float(to_host(result).item())
         given = f"{result.dtype} of shape {result.shape}"
     elif isinstance(result, Real):
         return float(result)

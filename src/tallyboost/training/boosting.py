@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from tallyboost import phases
 from tallyboost.model.ensemble import Tree
 from tallyboost.params import Parameters, learning_rate_of
 from tallyboost.training.callbacks import Callback, FitState, History, values_at
@@ -26,13 +27,17 @@ class Booster:
         with ExitStack() as stack:
             state._begin(callbacks, stack)
             while not state._is_over and (iteration := state.iteration + 1) < params.n_estimators:
-                weight = state._dropout.birth_weight(iteration, learning_rate_of(params, iteration))
-                self.scores.drop()
-                self.builder.choose_term(iteration)
-                trees = self.builder.grow_round(iteration, weight)
-                self.scores.add(trees)
-                state._record(trees, self._measure(iteration))
+                self._add_round(params, iteration)
                 state._ask(callbacks)
+
+    @phases.timed(*phases.ROUND)
+    def _add_round(self, params: Parameters, iteration: int) -> None:
+        weight = self.state._dropout.birth_weight(iteration, learning_rate_of(params, iteration))
+        self.scores.drop()
+        self.builder.choose_term(iteration)
+        trees = self.builder.grow_round(iteration, weight)
+        self.scores.add(trees)
+        self.state._record(trees, self._measure(iteration))
 
     def replay(self, rounds: Sequence[list[Tree]], history: History | None = None) -> None:
         """Add the rounds of a warm start, or those of a checkpoint with their `history`."""

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tallyboost import phases
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import Model, Tree
 from tallyboost.model.schema import Schema
@@ -70,16 +71,20 @@ class FitState:
     def _begin(self, callbacks: Sequence["Callback"], stack: ExitStack) -> None:
         """Closing `stack` ends the callbacks. One that had ended a resumed fit may think again."""
         for callback in callbacks:
-            callback.before_fit(self)
-            stack.callback(callback.after_fit, self)
+            self._call(callback, "before_fit")
+            stack.callback(self._call, callback, "after_fit")
         self._ask([callback for callback in callbacks if type(callback).__name__ in self._stopped_by])
 
     def _ask(self, callbacks: Sequence["Callback"]) -> None:
         self._stopped_by = []
         for callback in callbacks:
-            if callback.after_round(self):
+            if self._call(callback, "after_round"):
                 self._stopped_by.append(type(callback).__name__)
                 self._is_over = True
+
+    def _call(self, callback: "Callback", hook: str) -> Any:
+        with phases.whole_step("callbacks", type(callback).__name__):
+            return getattr(callback, hook)(self)
 
     def _measure_training(self) -> dict[str, float]:
         return self._training_metrics(self.iteration) if self._training_metrics else {}

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 
+from tallyboost import phases
 from tallyboost.arrays import Array, on_gpu, read_only, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
@@ -86,6 +87,7 @@ class Evaluator:
         self._own = _OwnMetrics(backend, own, targets) if own else None
         self._warned: set[str] = set()
 
+    @phases.timed("evaluation", "metrics")
     def measure(self, iteration: int) -> dict[str, float]:
         values, truth, found = {}, self._truth, self._sums.measure()
         for name, metric in self._metrics.items():
@@ -122,13 +124,14 @@ class _OwnMetrics:
         values, view, predictions, on_host = {}, self._view, self._view.predictions(scores), None
         for name, metric in self._metrics.items():
             where = f"the metric {name!r} {when}"
-            if not on_gpu(predictions):
-                values[name] = metric(view.y, predictions, view.weight, where)
-            elif metric.host:
-                on_host = read_only(to_host(predictions)) if on_host is None else on_host
-                values[name] = metric(self._host_y, on_host, self._host_weight, where)
-            else:  # CuPy has no read-only arrays, and other metrics may follow
-                values[name] = metric(view.y, predictions.copy("K"), view.weight, where)
+            with phases.step("custom metric", name):
+                if not on_gpu(predictions):
+                    values[name] = metric(view.y, predictions, view.weight, where)
+                elif metric.host:
+                    on_host = read_only(to_host(predictions)) if on_host is None else on_host
+                    values[name] = metric(self._host_y, on_host, self._host_weight, where)
+                else:  # CuPy has no read-only arrays, and other metrics may follow
+                    values[name] = metric(view.y, predictions.copy("K"), view.weight, where)
         return values
 
     @cached_property

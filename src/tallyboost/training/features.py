@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tallyboost import hashing
+from tallyboost import hashing, phases
 from tallyboost.arrays import Array
 from tallyboost.backends import layout
 from tallyboost.backends.protocol import Backend
@@ -59,6 +59,7 @@ class TreeFeatures:
         elif changes:
             self._write_groups()
 
+    @phases.timed("histograms", "sampling features")
     def _fill(self) -> None:
         if self._copies:
             self._backend.take_features(self._all_bins, self.numbers, self.bins)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from tallyboost import phases
 from tallyboost.arrays import Array
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.examples import Examples
@@ -61,7 +62,8 @@ def fit(
     report and of the user's callbacks.
     """
     n_targets = _check_outputs(params, loss, train, evals, earlier)
-    sets = Sets.of(params, loss, train, evals)
+    with phases.step("ingest", "holding out"):
+        sets = Sets.of(params, loss, train, evals)
     metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(sets.evals))
     allowance = Allowance(backend, params, loss, metrics, sets, n_targets)
     callbacks = _callbacks(params, list(sets.evals), metrics, watchers)
@@ -75,7 +77,10 @@ def fit(
         booster.run(params, callbacks)
 
     try:
-        with releasing(backend, lambda: states[0].iteration + 1 if states else 0):
+        with (
+            releasing(backend, lambda: states[0].iteration + 1 if states else 0),
+            phases.on_device(backend.clock),
+        ):
             run()
     finally:
         for state in states:
@@ -120,6 +125,7 @@ def _set_up(
     return booster
 
 
+@phases.timed("ingest", "bins")
 def _bin(
     backend: Backend, allowance: Allowance, sets: Sets, targets: Targets, earlier: Model | None
 ) -> tuple[Schema, Features, Array, dict[str, Array], Weighing | None]:
@@ -149,6 +155,7 @@ def _bin(
     return schema, features, bins, eval_bins, weighing
 
 
+@phases.timed("ingest", "cuts")
 def _learn_schema(backend: Backend, allowance: Allowance, examples: Examples) -> Schema:
     if examples.binned:
         return examples.binned.schema

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost import phases
 from tallyboost.arrays import Array, on_gpu, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Derivatives, Rows
@@ -78,7 +79,8 @@ class _OwnLoss:
     def _fill(self, where: str) -> None:
         score = self._view.raw_scores(self._scores)
         try:
-            result = self._loss.function(self._view.y, score)
+            with phases.step("custom loss", self._loss._name):
+                result = self._loss.function(self._view.y, score)
         except Exception as error:
             error.add_note(f"Raised by {where}.")
             raise

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tallyboost import phases
 from tallyboost.arrays import row_ranges, to_host
 from tallyboost.backends import layout
 from tallyboost.backends.layout import NONE
-from tallyboost.backends.protocol import Backend
+from tallyboost.backends.protocol import TREE_PHASES, Backend
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.collective import Collective
 from tallyboost.model.ensemble import TREE_NODE
@@ -39,7 +40,7 @@ class GrownTree:
 class Grower:
     def __init__(self, backend: Backend, work: Workspace, rows: Rows, collective: Collective) -> None:
         self._backend, self._work, self._collective = backend, work, collective
-        self._kernels = backend.tree_kernels(work, rows)
+        self._kernels = phases.watched(backend.tree_kernels(work, rows), TREE_PHASES)
         self._blocks, self._expected_waves = work.blocks, 0
 
     def grow(self, key: np.uint64) -> GrownTree:
@@ -79,6 +80,7 @@ class Grower:
         """Copy the tree out of the node table, in an order that the schedule has no say in."""
         work, n_nodes = self._work, int(status["n_nodes"])
         table = self._backend.fetch(work.nodes[:n_nodes], layout.NODE)
+        phases.note_tree(table)
         side_sums, steps = to_host(work.side_sums[:n_nodes]), to_host(work.steps)
         if not np.isfinite(steps).all():
             raise overflow()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from tallyboost import phases
 from tallyboost.arrays import row_ranges
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
@@ -27,8 +28,11 @@ class Scores:
     def drop(self) -> None:
         """Take the rounds that sit out the next one out of the training scores."""
         self._dropped = self._dropout.dropped(len(self._rounds)).tolist()
-        self._add_dropped(-self._dropped_weights(), self._train)
+        if self._dropped:
+            with phases.step("scores", "drop"):
+                self._add_dropped(-self._dropped_weights(), self._train)
 
+    @phases.timed("scores", "add")
     def add(self, trees: list[Tree]) -> None:
         if self._dropped:
             before = self._dropped_weights()

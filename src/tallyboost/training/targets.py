@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tallyboost import phases
 from tallyboost.arrays import Array, row_ranges
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.threads import ThreadPool
@@ -33,6 +34,7 @@ def temporary_bytes(n_rows: int, n_columns: int) -> int:
 class Targets:
     """Without `base_score`, this is the training set, which decides it. All workers take part."""
 
+    @phases.timed("ingest", "targets")
     def __init__(
         self, examples: Examples, loss: Objective, threads: ThreadPool, base_score: np.ndarray | None = None
     ) -> None:

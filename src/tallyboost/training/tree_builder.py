@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tallyboost import hashing
+from tallyboost import hashing, phases
 from tallyboost.arrays import to_host
 from tallyboost.backends.layout import GRADIENT, GROUP_KEY, HESSIAN, SKETCH_KEY, TREE_KEY
 from tallyboost.backends.protocol import Backend
@@ -62,6 +62,7 @@ class TreeBuilder:
         self._grower = Grower(backend, work, replace(rows, bins=self._features.bins), collective)
         self._leaves = LeafFitter(backend, params, loss, self._gradients, view, self._n_terms, collective)
 
+    @phases.timed("gradients", "scales")
     def _measure_scales(self, targets: Targets) -> float:
         """Balance the outputs that share a tree, and return a typical row's Hessian in split search."""
         is_constant, typical = targets.loss._has_constant_hessian or self._params.constant_hessian, []
@@ -79,12 +80,14 @@ class TreeBuilder:
         """Give a GAM's round its term, after finding the pairs if it is time. A replay chooses the same."""
         if self._terms is None:
             return
-        if search := self._terms.search_at(iteration, self._backend):
-            for _, recipe, *_ in self._prepare_trees(iteration):
-                search.add(self._work, recipe.channels["gain_weight"])
-            self._terms.choose(search)
-        self._terms.advance(iteration)
+        with phases.step("pair search", "terms"):
+            if search := self._terms.search_at(iteration, self._backend):
+                for _, recipe, *_ in self._prepare_trees(iteration):
+                    search.add(self._work, recipe.channels["gain_weight"])
+                self._terms.choose(search)
+            self._terms.advance(iteration)
 
+    @phases.timed("schedule", "trees")
     def grow_round(self, iteration: int, weight: float) -> list[Tree]:
         trees, pair = [], self._terms.pair if self._terms else None
         for sketch, recipe, key, feature_key in self._prepare_trees(iteration):
@@ -105,6 +108,7 @@ class TreeBuilder:
             yield sketch, recipe, key, keys[TREE_KEY]
             key = keys[GROUP_KEY]
 
+    @phases.timed("gradients", "refresh")
     def _refresh(self, iteration: int) -> None:
         if self._fresh_for != iteration:
             self._gradients.refresh(iteration)
@@ -112,13 +116,15 @@ class TreeBuilder:
 
     def _write_recipe(self, sketch: Sketch, key: np.uint64) -> Recipe:
         if self._recipe is None or self._recipe[0] is not sketch or sketch.method:
-            squares = self._sizes(sketch)[1] if sketch.needs_sizes else None
-            recipe = sketch.recipe(key, squares, len(self._work.channels))
-            self._backend.write(self._work.channels, recipe.channels)
-            self._backend.write(self._work.ingredients, recipe.ingredients)
+            with phases.step("gradients", "sketch"):
+                squares = self._sizes(sketch)[1] if sketch.needs_sizes else None
+                recipe = sketch.recipe(key, squares, len(self._work.channels))
+                self._backend.write(self._work.channels, recipe.channels)
+                self._backend.write(self._work.ingredients, recipe.ingredients)
             self._recipe = (sketch, recipe)
         return self._recipe[1]
 
+    @phases.timed("gradients", "pairs")
     def _write_pairs(self, key: np.uint64) -> None:
         largest, sums = self._work.magnitudes[0], self._work.magnitudes[1]
         self._gradients.kernels.mix_channels(self._work)
@@ -133,6 +139,7 @@ class TreeBuilder:
         self._collective.all_reduce(sums)
         self._pairs.quantize(float(self._n_terms))
 
+    @phases.timed("leaves", "values")
     def _finish(
         self, grown: GrownTree, sketch: Sketch, recipe: Recipe, iteration: int, weight: float
     ) -> Tree:

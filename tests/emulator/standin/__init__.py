@@ -63,6 +63,7 @@ MODULES = {
     "cupy.cuda.driver": cuda.driver,
     "cupy.cuda.memory": cuda.memory,
     "cupy.cuda.nvrtc": cuda.nvrtc,
+    "cupy.cuda.nvtx": cuda.nvtx,
     "cupy.cuda.runtime": cuda.runtime,
     "cupy.cuda.stream": cuda.stream,
 }

@@ -15,6 +15,7 @@ from numba import types
 from numba.core import cgutils, event
 from numba.extending import intrinsic as _intrinsic
 
+from tallyboost import phases
 from tallyboost.backends.notice import announce_compiling
 
 intrinsic: Any = _intrinsic  # Numba's annotations keep the typing context, which callers do not pass
@@ -46,9 +47,10 @@ def kernel(function: Callable[..., Any]) -> Any:
         if not compiled.overloads:
             # On a thread of its own, because LLVM's callbacks swallow a KeyboardInterrupt.
             compiler = ThreadPoolExecutor(1)
-            done = compiler.submit(compiled.compile, tuple(map(numba.typeof, arguments)))
-            compiler.shutdown(wait=False)
-            done.result()
+            with phases.compiling():
+                done = compiler.submit(compiled.compile, tuple(map(numba.typeof, arguments)))
+                compiler.shutdown(wait=False)
+                done.result()
         return compiled(*arguments)
 
     return call

@@ -179,6 +179,8 @@ def prefer_smaller_children(
 ) -> None:
     """Build the child with fewer rows, and leave the parent's slot to the other."""
     status = statuses[0]
+    for index in range(status.first_new, status.n_nodes):
+        nodes[index].wave, nodes[index].n_rows = status.n_waves, new_node_rows[index - status.first_new]
     for b in range(status.n_builds):
         build = builds[b]
         if build.sibling != NONE:

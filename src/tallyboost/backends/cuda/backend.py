@@ -9,8 +9,9 @@ import cupy
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tallyboost.arrays import Array, beside, on_gpu
+from tallyboost.arrays import Array, beside, copy_to_gpu, on_gpu, to_host, wait_for
 from tallyboost.backends.cuda.buffers import CudaBuffers
+from tallyboost.backends.cuda.clock import CudaClock
 from tallyboost.backends.cuda.geometry import BLOCK, PLAIN_SHARED_BYTES
 from tallyboost.backends.cuda.ingest import CudaIngest
 from tallyboost.backends.cuda.launch import Launcher
@@ -60,7 +61,10 @@ class CudaBackend(Backend):
             self._trim()  # CuPy keeps a stream's freed blocks for that stream alone
 
     def synchronize(self) -> None:
-        cupy.cuda.get_current_stream().synchronize()
+        wait_for(cupy.cuda.get_current_stream())
+
+    def clock(self) -> CudaClock:
+        return CudaClock()
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         dtype = np.dtype(dtype)
@@ -98,23 +102,23 @@ class CudaBackend(Backend):
             host = _plain(array)
             # Unlike cupy.asarray, this pins no host memory of the array's size.
             copy = self.meter.add(cupy.empty(host.shape, host.dtype))
-            copy.set(host)
+            copy_to_gpu(copy, host)
             return copy
         if array.device.id == self._index:
             return array
         with beside(array):  # nothing else orders two devices' streams
             array = cupy.ascontiguousarray(array)
-            cupy.cuda.get_current_stream().synchronize()
+            self.synchronize()
         copy = cupy.asarray(array)
-        cupy.cuda.get_current_stream().synchronize()
+        self.synchronize()
         return copy
 
     def fetch(self, array: Array, dtype: np.dtype) -> np.ndarray:
-        return array.get().view(dtype)[:, 0]
+        return to_host(array).view(dtype)[:, 0]
 
     def write(self, array: Array, values: np.ndarray) -> None:
         if values.size:
-            array[: len(values)].set(_plain(values))
+            copy_to_gpu(array[: len(values)], _plain(values))
 
     def forest_of(self, trees: Sequence[Tree]) -> Forest:
         """One copy instead of five, as this is on every round's critical path."""

@@ -16,6 +16,7 @@ from typing import Any
 import cupy
 from cupy.cuda import nvrtc
 
+from tallyboost import phases
 from tallyboost.backends.cuda import header
 from tallyboost.files import replacing
 
@@ -28,7 +29,7 @@ _loading = threading.Lock()  # else fits that start together would each compile 
 @functools.cache
 def kernel(stem: str, name: str, device: int) -> Any:
     """Return kernel `name` of `stem`.cu for `device`, which must be the current one."""
-    with _loading:
+    with phases.compiling(), _loading:
         return _module(stem, device).get_function(name)
 
 

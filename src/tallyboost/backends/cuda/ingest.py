@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from tallyboost.arrays import Array
+from tallyboost.arrays import Array, to_host, wait_for
 from tallyboost.backends.blocks import UNLISTED_CAPACITY, Blocks
 from tallyboost.backends.cuda.geometry import BINNING_BYTES
 from tallyboost.backends.cuda.launch import Launcher
@@ -33,7 +33,7 @@ class CudaIngest:
             name = f"binning.find_unlisted_{table.dtype}"
             self._launcher.bind(name, grid, *_strided(block), *lists, counts, found, n_found)()
             del block, counts  # before the next are made
-        return [values[:count] for values, count in zip(found.get(), n_found.get(), strict=True)]
+        return [values[:count] for values, count in zip(to_host(found), to_host(n_found), strict=True)]
 
     def bin_table(
         self, table: Blocks, cuts: np.ndarray, bins: Array, first_column: int, scratch: int
@@ -46,7 +46,7 @@ class CudaIngest:
             self._launcher.bind(f"binning.bin_{table.dtype}", grid, *_strided(block), *columns, own)()
             del block  # before the next is made
         if table.on_gpu:
-            cupy.cuda.get_current_stream().synchronize()  # a Dataset may go on to another stream
+            wait_for(cupy.cuda.get_current_stream())  # a Dataset may go on to another stream
 
 
 def _strided(block: Array) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from tallyboost import phases
 from tallyboost.backends.cuda import compiler
 from tallyboost.backends.cuda.geometry import BLOCK, PLAIN_SHARED_BYTES
 
@@ -35,7 +36,8 @@ class Launcher:
         if shared_bytes > PLAIN_SHARED_BYTES:  # lowering the limit could fail another thread's launch
             kernel.max_dynamic_shared_size_bytes = shared_bytes
         arguments = tuple(_NULL if argument is None else argument for argument in arguments)
-        return functools.partial(kernel, grid_shape, (block,), arguments, shared_mem=shared_bytes)
+        launch = functools.partial(kernel, grid_shape, (block,), arguments, shared_mem=shared_bytes)
+        return phases.counted(launch)
 
     def blocks(self, n_items: int, per_block: int = BLOCK) -> int:
         """Return enough blocks to fill the GPU, for a kernel whose blocks stride over the items."""

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import cupy
 
+from tallyboost import phases
 from tallyboost.arrays import Array, on_gpu
 from tallyboost.collective import Collective, Operation
 
@@ -87,6 +88,7 @@ class NcclGroup:
             nccl.groupStart()
             try:
                 for array in arrays:
+                    phases.count("launches")
                     self._communicator.allReduce(array.data.ptr, array.data.ptr, array.size, *kind, stream)
             finally:
                 nccl.groupEnd()

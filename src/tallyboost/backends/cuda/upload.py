@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from tallyboost.arrays import Array, row_ranges
+from tallyboost.arrays import Array, copy_to_gpu, row_ranges, wait_for
 from tallyboost.backends.blocks import Blocks, row_bytes
 from tallyboost.backends.threads import ThreadPool
 
@@ -39,14 +39,14 @@ def device_blocks(
     try:
         for number, rows in enumerate(ranges):
             if copied[number % 2] is not None:
-                copied[number % 2].synchronize()
+                wait_for(copied[number % 2])
             stage = stages[number % 2][: rows.stop - rows.start]
             _fill(stage, table, rows.start, threads)
-            block[: len(stage)].set(stage, stream)
+            copy_to_gpu(block[: len(stage)], stage, stream)
             copied[number % 2] = stream.record()
             yield rows, block[: len(stage)]
     finally:
-        stream.synchronize()  # the pinned buffers go back to CuPy's pool
+        wait_for(stream)  # the pinned buffers go back to CuPy's pool
 
 
 def _pinned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:

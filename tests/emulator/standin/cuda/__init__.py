@@ -1,9 +1,9 @@
 """Stands in for `cupy.cuda`."""
 
-from tests.emulator.standin.cuda import device, driver, memory, nvrtc, runtime, stream
+from tests.emulator.standin.cuda import device, driver, memory, nvrtc, nvtx, runtime, stream
 from tests.emulator.standin.cuda.device import Device
 from tests.emulator.standin.cuda.memory import MemoryPointer, PinnedMemory, UnownedMemory, alloc_pinned_memory
-from tests.emulator.standin.cuda.stream import Event, Stream, get_current_stream
+from tests.emulator.standin.cuda.stream import Event, Stream, get_current_stream, get_elapsed_time
 
 __all__ = [
     "Device",
@@ -16,8 +16,10 @@ __all__ = [
     "device",
     "driver",
     "get_current_stream",
+    "get_elapsed_time",
     "memory",
     "nvrtc",
+    "nvtx",
     "runtime",
     "stream",
 ]

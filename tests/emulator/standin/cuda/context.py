@@ -10,6 +10,7 @@ class _Current(threading.local):
     def __init__(self) -> None:
         self.device = 0
         self.streams: dict[int, object] = {}  # by device; the null stream where there is no entry
+        self.ranges: list[str] = []  # NVTX's, from the outermost
         # What the enclosing `with` blocks will restore.
         self.outer_devices: list[int] = []
         self.outer_streams: list[dict[int, object]] = []
@@ -24,4 +25,4 @@ def require_current(device: int, subject: str) -> None:
 
 
 def log(kind: str, name: str, device: int, stream: object, nbytes: int = 0) -> None:
-    emulator.counters.log.append(Operation(kind, name, device, stream, nbytes))
+    emulator.counters.log.append(Operation(kind, name, device, stream, nbytes, tuple(current.ranges)))

@@ -1,14 +1,20 @@
 """Stands in for `cupy.cuda.stream`. Work runs at once, so streams and events only show in the log."""
 
 import itertools
+import time
 from typing import ClassVar
+
+import numpy as np
 
 from tests.emulator.errors import WrongDeviceError
 from tests.emulator.standin.cuda.context import current, log
+from tests.emulator.standin.cuda.runtime import CUDARuntimeError
+from tests.emulator.state import emulator
 
-__all__ = ["Event", "Stream", "get_current_stream"]
+__all__ = ["Event", "Stream", "get_current_stream", "get_elapsed_time"]
 
 _ANY_DEVICE = -1
+_INVALID_HANDLE, _NOT_READY = 400, 600
 _handles = itertools.count(1)
 
 
@@ -18,10 +24,12 @@ class Event:
     def __init__(self, block: bool = False, disable_timing: bool = False) -> None:
         self._device = current.device
         self._stream: Stream | None = None
+        self._has_timing, self._time, self._position = not disable_timing, 0.0, 0
 
     def record(self, stream: "Stream | None" = None) -> None:
         self._stream = stream or get_current_stream()
         self._stream._require_device(self._device)
+        self._time, self._position = time.perf_counter(), len(emulator.counters.log)
 
     def synchronize(self) -> None:
         log("sync", "Event.synchronize", self._device, self._stream)
@@ -82,6 +90,16 @@ Stream.null = Stream(null=True)
 
 def get_current_stream(device_id: int = _ANY_DEVICE) -> Stream:
     return current.streams.get(current.device if device_id == _ANY_DEVICE else device_id, Stream.null)
+
+
+def get_elapsed_time(start_event: Event, end_event: Event) -> float:
+    """On a GPU, an event that nobody has waited for may not have happened yet."""
+    if not all(event._has_timing and event._stream for event in (start_event, end_event)):
+        raise CUDARuntimeError(_INVALID_HANDLE)
+    since = emulator.counters.log[max(start_event._position, end_event._position) :]
+    if not any(each.kind == "sync" and each.stream == end_event._stream for each in reversed(since)):
+        raise CUDARuntimeError(_NOT_READY)
+    return float(np.float32(1000 * (end_event._time - start_event._time)))
 
 
 def log_on_stream(kind: str, name: str, device: int, nbytes: int = 0, stream: Stream | None = None) -> None:

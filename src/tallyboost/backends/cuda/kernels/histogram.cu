@@ -37,6 +37,11 @@ prepare_histograms(const Settings* plan, const Status* status, Node* nodes, int*
     };
     write_offsets(n_builds, settle, work_offsets);
   }
+  if (blockIdx.x == 0 && warp_id() == 1) {
+    for (int index = status->first_new + lane_id(); index < status->n_nodes; index += WARP) {
+      nodes[index].wave = status->n_waves, nodes[index].n_rows = new_node_rows[index - status->first_new];
+    }
+  }
   static_assert(BLOCK == BINS, "a block clears one feature's histogram at a time");
   const u32 per_slot = plan->n_pairs * plan->block_features;
   for (u32 i = blockIdx.x; i < n_builds * per_slot; i += gridDim.x) {

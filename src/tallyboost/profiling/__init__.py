@@ -1,0 +1,1 @@
+"""Recording the steps that `phases.py` announces, and reporting on them."""

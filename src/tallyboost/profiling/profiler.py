@@ -1,0 +1,113 @@
+"""The callback that users hold, and how a fit comes to be recorded for it."""
+
+import functools
+import json
+import os
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, Self, cast
+
+from tallyboost import files, phases
+from tallyboost.phases import Function
+from tallyboost.profiling import report, table, trace
+from tallyboost.profiling.recorder import FIT, Recorder, Recording
+from tallyboost.training.callbacks import Callback, FitState
+from tallyboost.training.memory_plan import MemoryPlan
+
+_watching: dict[int, Recorder] = {}
+"""By the `id` of each profiler that has a fit in progress. It is kept here so that profilers pickle."""
+_lock = threading.Lock()
+
+
+class Profiler(Callback):
+    """Find where a fit's time goes: by phase and by depth, with peak memory, and what to try.
+
+    It holds the last fit that reached its first round, also if an error or Ctrl-C then ended it. `print`
+    shows that as a table. An estimator's clone, as in `fit_many` or `cross_validate`, has a new profiler.
+    """
+
+    _result: tuple[Recording, MemoryPlan] | None = None
+
+    def report(self) -> dict[str, Any]:
+        """Return the findings as a dict that is ready for JSON."""
+        return report.report(*self._last_fit())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `report()` as JSON."""
+        _write(path, json.dumps(self.report(), indent=2))
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write a timeline of the fit's steps in Chrome's JSON format, which Perfetto opens."""
+        _write(path, json.dumps(trace.trace(self._last_fit()[0]), separators=(",", ":")))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    def __str__(self) -> str:
+        return table.table(self.report()) if self._result else repr(self)
+
+    def __sklearn_clone__(self) -> Self:
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self), _result=None)
+        return clone
+
+    def before_fit(self, state: FitState) -> None:
+        if id(self) not in _watching:
+            raise ValueError(f"{self!r} must itself be one of the estimator's callbacks")
+        _watching[id(self)].state = state
+
+    def _last_fit(self) -> tuple[Recording, MemoryPlan]:
+        if self._result is None:
+            raise RuntimeError(
+                "this Profiler has no fit to report yet: pass it in an estimator's callbacks, and call fit. "
+                "Searches and cross-validation fit copies, whose profilers are in each one's `callbacks`"
+            )
+        return self._result
+
+
+def profilers_among(callbacks: object) -> list[Profiler]:
+    """`callbacks` may not have been checked yet."""
+    listed = callbacks if isinstance(callbacks, Collection) and getattr(callbacks, "shape", None) != () else ()
+    return [callback for callback in listed if isinstance(callback, Profiler)]
+
+
+def profiled(fit: Function) -> Function:
+    """Make an estimator's `fit` tell the profilers among its callbacks of all that it does, and no others."""
+
+    @functools.wraps(fit)
+    def call(estimator: Any, *arguments: Any, **keywords: Any) -> Any:
+        with recording_for(profilers_among(estimator.callbacks)):
+            return fit(estimator, *arguments, **keywords)
+
+    return cast(Function, call)
+
+
+@contextmanager
+def recording_for(profilers: list[Profiler]) -> Iterator[None]:
+    """Record a block that holds one fit, and perhaps the reading of its data."""
+    keys, outer = set(map(id, profilers)), phases.current_listener()
+    if not keys or (outer is not None and all(_watching.get(key) is outer for key in keys)):
+        with phases.step(*FIT) if keys else phases.telling(None):
+            yield
+        return
+    recorder = Recorder()
+    with _lock:
+        if keys & _watching.keys():
+            raise RuntimeError("a Profiler watches one fit at a time: give each fit its own")
+        _watching.update(dict.fromkeys(keys, recorder))
+    try:
+        with phases.telling(recorder):
+            yield
+    finally:
+        for key in keys:
+            del _watching[key]
+        if recorder.state and recorder.state._memory:
+            result = (recorder.finish(), recorder.state._memory)
+            for profiler in profilers:
+                profiler._result = result
+
+
+def _write(path: str | os.PathLike[str], text: str) -> None:
+    with files.replacing(path) as temporary:
+        temporary.write_text(text + "\n", encoding="utf-8")
