@@ -89,6 +89,13 @@ def test_a_finished_fit_is_not_run_again(path):
     assert (watcher.rounds, path.stat().st_mtime_ns) == ([], written)
 
 
+def test_progress_lines_say_where_a_fit_resumed(path, capsys):
+    crash(model := estimator("regression", verbose=1), path, 1)
+    assert "resumed" not in capsys.readouterr().out
+    run(model, path)
+    assert capsys.readouterr().out.startswith("resumed from the checkpoint, after round 2\nround 3/3")
+
+
 def test_a_callback_that_ended_the_fit_is_asked_again(path):
     class Budget(Callback):
         def __init__(self, last):

@@ -51,6 +51,8 @@ class ProgressLines(Callback):
 
     def before_fit(self, state: FitState) -> None:
         self._start = (time.monotonic(), state.iteration)
+        if state._n_kept:
+            self._write(f"resumed from the checkpoint, after round {state._n_kept}")
 
     def after_round(self, state: FitState) -> None:
         if (state.iteration + 1) % self._every == 0:
@@ -62,8 +64,11 @@ class ProgressLines(Callback):
 
     def _print(self, state: FitState) -> None:
         self._printed = state.iteration
-        # In one write, as fits on other threads may be printing too.
-        print(f"{self._prefix}{_summary(state, self._start)}\n", end="", flush=True)
+        self._write(_summary(state, self._start))
+
+    def _write(self, line: str) -> None:
+        """In one piece, as fits on other threads may be printing too."""
+        print(f"{self._prefix}{line}\n", end="", flush=True)
 
 
 class NotebookBar(Callback):
