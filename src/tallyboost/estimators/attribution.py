@@ -10,8 +10,9 @@ import numpy as np
 
 from tallyboost import paging, sizes
 from tallyboost.arrays import Array, to_host
+from tallyboost.estimators.answers import Answer
 from tallyboost.estimators.chunking import NEGLIGIBLE, Demand
-from tallyboost.estimators.prediction import Answer, Prediction, Predictor
+from tallyboost.estimators.prediction import Prediction, Predictor
 from tallyboost.model.schema import row_width
 
 
@@ -82,12 +83,8 @@ class _Attribution(Prediction):
         )
 
     def _demand(self, is_staged: bool) -> Demand:
-        demand, model, n_threads = (
-            super()._demand(is_staged),
-            self._predictor.model,
-            self._backend.threads.size,
-        )
-        width, margin_bytes = row_width(model.schema.n_features), 16 * len(self._outputs)
+        demand, n_threads = super()._demand(is_staged), self._backend.threads.size
+        width, margin_bytes = row_width(self._predictor.model.schema.n_features), 16 * len(self._outputs)
         if demand.on_gpu:
             return replace(demand, row_bytes=width + self._empty.itemsize * math.prod(self._empty.shape[1:]))
         return replace(

@@ -13,11 +13,8 @@ def importance(model: Model, kind: Importance) -> np.ndarray:
     """Total over each column's splits, those on its encodings too."""
     if not isinstance(kind, str) or kind not in get_args(Importance):
         raise ValueError(f"kind must be 'gain', 'splits' or 'cover', not {kind!r}")
-    is_split = ~model.is_leaf
-    columns, n_columns = (
-        model.schema.feature_columns[model.nodes["feature"][is_split]],
-        len(model.schema.columns),
-    )
+    is_split, n_columns = ~model.is_leaf, len(model.schema.columns)
+    columns = model.schema.feature_columns[model.nodes["feature"][is_split]]
     if kind == "splits":
         return np.bincount(columns, minlength=n_columns)
     terms = model.gains if kind == "gain" else model.covers
