@@ -68,7 +68,9 @@ class Profiler(Callback):
 
 def profilers_among(callbacks: object) -> list[Profiler]:
     """`callbacks` may not have been checked yet."""
-    listed = callbacks if isinstance(callbacks, Collection) and getattr(callbacks, "shape", None) != () else ()
+    listed = (
+        callbacks if isinstance(callbacks, Collection) and getattr(callbacks, "shape", None) != () else ()
+    )
     return [callback for callback in listed if isinstance(callback, Profiler)]
 
 
