@@ -28,7 +28,7 @@ _SHARED_SOURCES = """
     fixed_point.py hashing.py portable.py losses/objective.py metrics/terms.py model/ensemble.py
     model/schema.py backends/layout.py backends/cpu/jit.py backends/cpu/losses.py backends/cpu/portable.py
     backends/cpu/sampling.py backends/cpu/histogram.py backends/cpu/buffers.py backends/cpu/predict.py
-    backends/cpu/sweep.py backends/cpu/forest.py
+    backends/cpu/sweep.py backends/cpu/forest.py backends/cpu/categories.py
 """
 _PACKAGE = Path(__file__).parents[2]
 _SHARED_TEXT = b"".join((_PACKAGE / name).read_bytes() for name in _SHARED_SOURCES.split())

@@ -10,6 +10,7 @@ those bounds between its sides. A channel whose sides are in the wrong order gai
 
 import numpy as np
 
+from tallyboost.backends.cpu.categories import seen_bins, sort_categories
 from tallyboost.backends.cpu.jit import (
     flattened,
     float64_bits,
@@ -22,7 +23,6 @@ from tallyboost.backends.cpu.jit import (
 from tallyboost.backends.cpu.portable import larger, smaller
 from tallyboost.backends.cpu.sampling import is_open
 from tallyboost.backends.layout import (
-    CATEGORY_SMOOTHING,
     FREE_LEVELS,
     GRADIENT,
     HESSIAN,
@@ -67,36 +67,6 @@ def _bounds_of(nodes: np.ndarray, index: int, k: int, side_bounds: np.ndarray) -
         return -np.inf, np.inf
     own = side_bounds[parent, index - nodes[parent].left, k]
     return own[LOWER], own[UPPER]
-
-
-@helper
-def _sort_categories(
-    histogram: np.ndarray,
-    feature: int,
-    channels: np.ndarray,
-    steps: np.ndarray,
-    keys: np.ndarray,
-    order: np.ndarray,
-) -> None:
-    """Order the bins by their smoothed leaf value, for the channel on which they differ most."""
-    n_bins, strongest, most = len(order), 0, 0.0
-    for k in range(len(steps) if len(steps) > 1 else 0):
-        spread = 0.0
-        for b in range(n_bins):
-            g = histogram[k, feature, b, GRADIENT] * steps[k, GRADIENT]
-            spread += g * g / (histogram[k, feature, b, HESSIAN] * steps[k, HESSIAN] + CATEGORY_SMOOTHING)
-        spread *= channels[k].gain_weight
-        if spread > most:
-            strongest, most = k, spread
-    for b in range(n_bins):
-        g = histogram[strongest, feature, b, GRADIENT] * steps[strongest, GRADIENT]
-        h = histogram[strongest, feature, b, HESSIAN] * steps[strongest, HESSIAN]
-        keys[b] = g / (h + CATEGORY_SMOOTHING)
-    for b in range(n_bins):
-        rank, key = 0, keys[b]
-        for other in range(n_bins):
-            rank += (keys[other] < key) | ((keys[other] == key) & (other < b))
-        order[rank] = b
 
 
 @inline
@@ -213,6 +183,14 @@ def _set_bit(mask: np.ndarray, bit: int, value: bool) -> None:
     mask[bit >> 5] = (mask[bit >> 5] & ~(1 << (bit & 31))) | (np.int64(value) << (bit & 31))
 
 
+@inline
+def _set_run(mask: np.ndarray, start: int, stop: int) -> None:
+    """Set the bits from `start` to `stop`, and clear the others."""
+    for word in range(MASK_WORDS):
+        low, high = min(max(start - 32 * word, 0), 32), min(max(stop - 32 * word, 0), 32)
+        mask[word] = (1 << high) - (1 << low)
+
+
 @helper
 def _best_split(
     plan: np.record,
@@ -234,10 +212,13 @@ def _best_split(
         cells = flattened(histogram[0, feature])[: 2 * n_bins]
         if not _may_beat(to_beat, plan, cells, steps[0], channels[0], scratch):
             return
-    order = orders[described.is_category, :n_bins]
+    order = orders[0, :n_bins]
     has_missing = histogram[0, feature, MISSING_BIN, HESSIAN] > 0
     if described.is_category:
-        _sort_categories(histogram, feature, channels, steps, scratch[_G], order)
+        order = orders[1, : seen_bins(histogram, feature, n_bins, orders[1])]
+        if len(order) < 2:
+            return
+        sort_categories(histogram, feature, channels, steps, scratch, order)
     n_passes = 2 if has_missing and not described.is_category else 1
     split.gain, position, side, right_is_heavier = _search(
         plan, histogram, feature, order, n_passes, channels, steps, described.direction, bounds, scratch
@@ -245,16 +226,12 @@ def _best_split(
     # Values that this node has not seen follow the heavier side.
     mask = split.right_bins
     if described.is_category:
-        mask[:] = n_seen = 0
-        for i in range(n_bins):
-            seen = histogram[0, feature, order[i], HESSIAN] > 0
-            _set_bit(mask, np.int64(order[i]), i > position if seen else right_is_heavier)
-            n_seen += seen
-        split.gain *= smaller(FREE_LEVELS / n_seen, 1.0)
+        _set_run(mask, np.int64(0), n_bins * right_is_heavier)
+        for i in range(len(order)):
+            _set_bit(mask, np.int64(order[i]), i > position)
+        split.gain *= smaller(FREE_LEVELS / len(order), 1.0)
     else:
-        for word in range(MASK_WORDS):
-            low, high = min(max(position + 1 - 32 * word, 0), 32), min(max(n_bins - 32 * word, 0), 32)
-            mask[word] = (1 << high) - (1 << low)
+        _set_run(mask, position + 1, np.int64(n_bins))
         _set_bit(mask, np.int64(MISSING_BIN), side == 1 if has_missing else right_is_heavier)
 
 
