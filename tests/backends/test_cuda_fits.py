@@ -53,6 +53,15 @@ def test_features_beyond_one_group(n_columns):
     assert n_columns - 1 in cpu.model_.nodes["feature"]
 
 
+def test_categories_with_nearly_equal_means_are_sorted_alike():
+    """The CPU sorts them roughly at first. Every third is absent from most nodes."""
+    levels = np.repeat(np.arange(240), 4)
+    means = np.where(np.arange(240) % 3, 1 + 1e-5 * np.random.default_rng(0).permutation(240), -2)
+    options = {"categorical_features": [0], "reg_lambda": 0, "min_child_weight": 1, "max_depth": 4}
+    cpu, _ = fit_on_both("regression", levels[:, None], means[levels], n_estimators=1, **options)
+    assert cpu.model_.is_leaf.sum() == 9
+
+
 def test_sums_that_overflow_32_bits_are_carried():
     rng = np.random.default_rng(0)
     X = rng.integers(0, 2, (40_000, 2)) * (rng.random((40_000, 2)) < 0.7)
