@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from tests.problems import random_case, refusal
+from tests.problems import estimator, make_problem, random_case, refusal
 
 
 def fitted(model, arguments, **parameters):
@@ -66,3 +66,11 @@ def test_whole_weights_act_as_repeated_rows(seed):
     weighted = raw_scores(clone(model).fit(X, y, repeats), X)
     repeated = raw_scores(model.fit(X.repeat(repeats, axis=0), y.repeat(repeats, axis=0)), X)
     np.testing.assert_allclose(weighted, repeated, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 4])
+def test_a_fit_that_diverges_says_so(n_outputs, device):
+    X, y = make_problem("regression", 200)
+    model = estimator("regression", learning_rate=100, n_estimators=9, max_depth=1, max_bin=8, device=device)
+    with pytest.raises(FloatingPointError, match="lower learning_rate"):
+        model.fit(X, 1e29 * np.tile(y[:, None], n_outputs).squeeze())

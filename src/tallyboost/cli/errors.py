@@ -59,7 +59,7 @@ def _explain(error: BaseException) -> str:
         return "standard output was closed before the command ended"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, ValueError | OSError | RuntimeError | ImportError):
+    if isinstance(error, ValueError | OSError | RuntimeError | ImportError | FloatingPointError):
         return str(error)
     if isinstance(error, MemoryError):
         detail = f" ({error})" if str(error) else ""

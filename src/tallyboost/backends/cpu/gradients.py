@@ -180,6 +180,9 @@ def quantize(
     for k in range(len(steps)):
         flat = flattened(pairs[k, start:stop])
         scale_h, scale_g = 1.0 / steps[k, HESSIAN], 1.0 / steps[k, GRADIENT]
+        if scale_h == 0 or scale_g == 0:  # an overflow, which the grower reports: NaN would fit no histogram
+            flat[: 2 * (stop - start)] = 1
+            continue
         for i in range(stop - start):
             # A Hessian of at least 1 makes a positive sum mean that a bin has rows.
             h = np.rint(larger(float32_from_bits(flat[2 * i + HESSIAN]) * scale_h, 1.0))

@@ -102,7 +102,8 @@ __device__ void sort_categories(const Settings& plan, Histogram histogram, const
     strongest = Larger()(Candidate{spread * channels[k].gain_weight, k}, strongest);
   }
   int k = block_reduce(strongest, Larger()).tag, own = threadIdx.x;
-  double key = keys[own] = gradient(k, own) / smoothed(k, own);
+  double key = gradient(k, own) / smoothed(k, own);
+  keys[own] = key = key == key ? key : 0.0;  // after an overflow, NaN would leave gaps in `order`
   __syncthreads();
   if (own < histogram.n_bins) {
     rank = 0;
