@@ -6,6 +6,7 @@ made from these declarations.
 
 import math
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
@@ -93,7 +94,7 @@ def _is_own_loss(value: Any) -> bool:
 
 def _whole(low: int, high: int | None = None) -> Rule:
     expected = f"a whole number of at least {low}" if high is None else f"a whole number from {low} to {high}"
-    return Rule(expected, lambda v: _is(v, Integral) and low <= v <= (high or math.inf), int)
+    return Rule(expected, lambda v: _is(v, Integral) and low <= v <= (high or sys.float_info.max), int)
 
 
 def _number(expected: str, accepts: Callable[[float], bool]) -> Rule:

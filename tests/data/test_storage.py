@@ -1,8 +1,6 @@
 """Dataset files and pickles: what they keep, and what they refuse."""
 
 import datetime
-import hashlib
-import json
 import pickle
 import struct
 import subprocess
@@ -18,6 +16,7 @@ from numpy.testing import assert_array_equal
 import tallyboost as tb
 from tallyboost import paging
 from tallyboost.data import storage
+from tests import damage
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ROW = np.arange(64)
@@ -119,16 +118,6 @@ def test_saving_over_the_open_file(path, expected):
     assert fingerprint(first) == fingerprint(second) == expected
 
 
-def test_every_cut_and_every_flipped_bit_is_noticed():
-    contents = (FIXTURES / "v1.bins").read_bytes()
-    for position in range(len(contents)):
-        flipped = bytearray(contents)
-        flipped[position] ^= 1 << position % 8
-        for damaged in (contents[:position], bytes(flipped)):
-            with pytest.raises(storage.DatasetFileError, match=r"truncated|corrupt"):
-                storage.from_bytes(damaged, "file")
-
-
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
@@ -150,18 +139,14 @@ def test_other_files_are_named(path, contents, message):
 def forged(entries=(), **cells):
     """Return the fixture with other header entries or first bytes of arrays, and a checksum that fits."""
     contents = (FIXTURES / "v1.bins").read_bytes()
-    n_text = struct.unpack_from("<Q", contents, 12)[0]
-    header, body = json.loads(contents[28 : 28 + n_text]), bytearray(contents[28 + n_text : -32])
+    header, body = damage.unpack(contents)
     start = 64 * sum(column["n_cuts"] > 0 for column in header["columns"])
     for name, width in {"bins": 8, "codes": 4, "y": 4, "weight": 8, "margin": 8}.items():
         replacement = cells.get(name, b"")
         body[start : start + len(replacement)] = replacement
         start += 64 * width
     assert start == len(body)
-    text = json.dumps(header | dict(entries)).encode()
-    text += b" " * (-(28 + len(text)) % 64)
-    contents = storage.MAGIC + struct.pack("<IQQ", 1, len(text), len(body)) + text + body
-    return contents + hashlib.sha256(contents).digest()
+    return damage.pack(contents, header | dict(entries), body)
 
 
 def target(dtype, shape=(), labels=None):
@@ -198,6 +183,7 @@ def test_the_last_valid_bins_and_codes_pass():
         (target("|O"), {}, "type is unknown"),
         (target("<i4", [1]), {}, "shape is wrong"),
         (target("<i4", labels=[[], []]), {}, "not text or a number"),
+        (target("<i4", labels="ab"), {}, "labels are not a list"),
         (target("<f4"), {"y": struct.pack("<f", np.nan)}, "targets are not all finite"),
         (target("<U1"), {"y": b"\xff" * 4}, "not of its array's type"),
         (target("|b1", [4]), {"y": b"\x02"}, "not of its array's type"),
@@ -206,23 +192,6 @@ def test_the_last_valid_bins_and_codes_pass():
 def test_a_valid_checksum_does_not_excuse_invalid_contents(entries, cells, message):
     with pytest.raises(storage.DatasetFileError, match=f"file is corrupt: .*{message}"):
         storage.from_bytes(forged(entries, **cells), "file")
-
-
-def test_mutations_under_a_valid_checksum_are_refused_or_in_range():
-    contents, random, n_accepted = (FIXTURES / "v1.bins").read_bytes()[:-32], np.random.default_rng(0), 0
-    for _ in range(1500):
-        mutant = bytearray(contents)
-        for position in random.integers(8, len(mutant), random.integers(1, 3)):
-            mutant[position] = random.choice([*b'0129-e."[]', 0, 1, 8, 9, 255])
-        try:
-            examples, _ = storage.from_bytes(bytes(mutant) + hashlib.sha256(mutant).digest(), "file")
-        except storage.DatasetFileError:
-            continue
-        n_accepted += 1
-        for position, column in enumerate(examples.table.schema.columns):
-            assert examples.table.bins[:, position].max() <= len(column.cuts) + 1
-            assert all(0 <= code <= len(column.levels) for code in examples.table.codes.get(position, ()))
-    assert 100 < n_accepted < 1400
 
 
 @linux_only

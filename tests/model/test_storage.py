@@ -3,11 +3,9 @@
 import copy
 import datetime
 import functools
-import hashlib
 import json
 import os
 import pickle
-import random
 import struct
 import tracemalloc
 
@@ -17,9 +15,10 @@ from sklearn.base import clone
 
 import tallyboost as tb
 from tallyboost.model import storage
+from tests import damage
+from tests.damage import unpack
 from tests.model import samples
 
-PREFIX = struct.Struct("<8sIQQ")
 STORED = sorted(samples.FIXTURES.glob("v*/*.tally"))
 CLASSIFIER = (samples.FIXTURES / "v1" / "classifier.tally").read_bytes()
 every_stored = pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}")
@@ -29,15 +28,8 @@ def stored(name):
     return (samples.FIXTURES / "v2" / f"{name}.tally").read_bytes()
 
 
-def unpack(contents):
-    _, _, n_text, _ = PREFIX.unpack_from(contents)
-    return json.loads(contents[PREFIX.size :][:n_text]), bytearray(contents[PREFIX.size + n_text : -32])
-
-
 def pack(header, body, version=1):
-    text = json.dumps(header).encode()
-    contents = PREFIX.pack(b"\x89TALLY\r\n", version, len(text), len(body)) + text + body
-    return contents + hashlib.sha256(contents).digest()
+    return damage.pack(CLASSIFIER, header, body, version)
 
 
 @pytest.fixture
@@ -167,16 +159,6 @@ def test_wrong_paths_are_named(tmp_path):
         tb.load(STORED[0]).save(tmp_path)
 
 
-def test_every_truncation_and_flipped_byte_is_refused():
-    for position in range(len(CLASSIFIER)):
-        with pytest.raises(ValueError, match="truncated"):
-            storage.from_bytes(CLASSIFIER[:position], "file")
-        flipped = bytearray(CLASSIFIER)
-        flipped[position] ^= 1 << position % 8
-        with pytest.raises(ValueError, match="corrupt"):
-            storage.from_bytes(bytes(flipped), "file")
-
-
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
@@ -198,6 +180,7 @@ def test_other_files_are_refused(load, contents, message):
         ("nodes", 0, 1000, "feature is out of range"),
         ("nodes", 4, 0, "child is out of range"),
         ("nodes", 4, 2**32 - 1, "child is out of range"),
+        ("nodes", 4, 3, "not breadth first"),
         ("tree_starts", 8, 10**6, "offsets are out of range"),
         ("values", 0, 0x7FC00000, "values are not all finite"),
     ],
@@ -250,6 +233,7 @@ def test_bad_outputs_under_a_good_checksum_are_named(load, first_round, message)
         ("multilabel", "estimator.classes.labels", [0, 2, 1], "classes do not match"),
         ("tweedie", "estimator.parameters.loss.loss", "Loss", "loss 'Loss' is unknown"),
         ("tweedie", "estimator.parameters.loss.arguments.power", 3, "power must be"),
+        pytest.param("binary", "estimator.parameters.min_samples_leaf", 10**400, "not valid", id="no float"),
         ("custom", "estimator.parameters.loss.unsaved", 1, "not text"),
         ("custom", "estimator.parameters.max_depth", {"unsaved": "f"}, "max_depth=.* is not valid"),
     ],
@@ -281,61 +265,3 @@ def test_two_counts_cannot_multiply_into_a_large_allocation(load):
         assert tracemalloc.get_traced_memory()[1] < 2**24
     finally:
         tracemalloc.stop()
-
-
-def places(value):
-    """Yield each container in a header with each of its keys, of a long list only the first."""
-    for key in value if isinstance(value, dict) else range(min(len(value), 8)):
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from places(value[key])
-
-
-@every_stored
-def test_a_mutated_file_is_refused_or_predicts(load, path):
-    contents, X = path.read_bytes(), samples.table(20)
-    version, shape = PREFIX.unpack_from(contents)[1], tb.load(path).predict(X).shape
-    odd = [
-        None,
-        True,
-        -1,
-        0,
-        1,
-        5,
-        2**31,
-        2**64,
-        10**400,
-        0.5,
-        np.nan,
-        "",
-        "(,",
-        "time",
-        "empty",
-        [],
-        [[]],
-        {},
-    ]
-    rng, n_loaded = random.Random(0), 0
-    for trial in range(300):
-        header, body = unpack(contents)
-        if trial % 4:
-            container, key = rng.choice(list(places(header)))
-            container[key] = rng.choice(odd)
-            if rng.random() < 0.1:
-                del container[key]
-        else:
-            for _ in range(5):
-                body[rng.randrange(len(body))] = rng.choice([0, 1, 7, 255])
-        try:
-            model = load(pack(header, body, version))
-        except storage.ModelFileError:
-            continue
-        n_loaded += 1
-        try:
-            leaves = model.apply(X)
-        except ValueError as error:
-            assert "in training" in str(error)  # noqa: PT017 - a column was renamed or retyped
-            continue
-        assert model.model_.is_leaf[model.model_.tree_starts[:-1] + leaves].all()
-        assert model.predict(X).shape == shape
-    assert 30 < n_loaded < 270

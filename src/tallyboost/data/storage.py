@@ -167,6 +167,7 @@ def _checked_target(y: np.ndarray, labels: list[Any] | None) -> np.ndarray:
     is_table = y.ndim == 2 and y.shape[1] > 1 and kind in _NUMBERS and labels is None
     require(y.ndim == 1 or is_table, "its targets' shape is wrong")
     if labels is not None:
+        require(isinstance(labels, list), "its labels are not a list")
         require(all(isinstance(label, Level) for label in labels), "a label is not text or a number")
         require(kind == "i" and _is_within(y, len(labels) - 1), "a label's code is out of range")
         return np.array(labels, object)[y]

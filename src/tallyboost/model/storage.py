@@ -105,6 +105,12 @@ def _check_trees(model: Model) -> None:
     # Children come after their parent, so every walk ends.
     leads_down = np.where(model.is_leaf, child == position, (child > position) & (child + 1 < size))
     require(leads_down.all(), "a node's child is out of range")
+    # A shared child would give a small tree countless paths, and TreeSHAP and the exports follow them all.
+    is_split = child != position
+    n_before = np.append(0, is_split.cumsum())
+    earlier_splits = n_before[:-1] - np.repeat(n_before[starts[:-1]], sizes)
+    is_whole = (sizes == 1 + 2 * np.diff(n_before[starts])).all()
+    require(is_whole and (child == 1 + 2 * earlier_splits)[is_split].all(), "a tree is not breadth first")
     require((model.nodes["feature"] < model.schema.n_features).all(), "a node's feature is out of range")
     for name in ("base_score", "tree_weights", "values", "gains", "covers"):
         require(np.isfinite(getattr(model, name)).all(), f"its {name} are not all finite")
