@@ -1,4 +1,4 @@
-"""Writes docs/images from the examples in explaining.md."""
+"""Writes docs/images from the pages' examples."""
 
 import re
 import tempfile
@@ -6,14 +6,16 @@ from contextlib import chdir
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent
-IMAGES = {"curves": "learning-curves.png", "bars": "importance.png", "tree": "tree.png"}
+IMAGES = {
+    "explaining.md": {"curves": "learning-curves.png", "bars": "importance.png", "tree": "tree.png"},
+    "variants.md": {"band": "intervals.png", "calibration": "calibration.png"},
+}
+"""For each page, the file of each variable that holds a plot's axes."""
 
 if __name__ == "__main__":
-    examples, names = (
-        re.findall(r"```python\n(.*?)```", (DOCS / "explaining.md").read_text("utf-8"), re.S),
-        {},
-    )
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        exec("\n".join(examples), names)
-    for name, file in IMAGES.items():
-        names[name].figure.savefig(DOCS / "images" / file, dpi=90)
+    for page, images in IMAGES.items():
+        examples, names = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.S), {}
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            exec("\n".join(examples), names)
+        for name, file in images.items():
+            names[name].figure.savefig(DOCS / "images" / file, dpi=90)

@@ -10,10 +10,16 @@ INTRODUCTION = """# Parameters
 `TallyRegressor` and `TallyClassifier` take these by keyword. Names shared with XGBoost keep their meaning.
 The resources never change the model. `make docs` writes this page from `src/tallyboost/params.py`.
 """
-GAMS = """## GAMs
+VARIANTS = {
+    params.DistributionParameters: """## Distributions
 
-`TallyGAMRegressor` and `TallyGAMClassifier` take the above, with these changes.
-"""
+`TallyDistributionRegressor` takes the regressor's parameters but `loss`, with these changes.
+""",
+    params.GAMParameters: """## GAMs
+
+`TallyGAMRegressor` and `TallyGAMClassifier` take the regressor's and the classifier's, with these changes.
+""",
+}
 HEADER = ["| name | default | takes | meaning |", "|---|---|---|---|"]
 
 
@@ -27,7 +33,8 @@ def page() -> str:
     for group in dict.fromkeys(parameter.metadata["group"] for parameter in declared):
         lines += [f"## {group.title()}\n", *HEADER]
         lines += [*(row(p) for p in declared if p.metadata["group"] == group), ""]
-    lines += [GAMS, *HEADER, *(row(p) for p in fields(params.GAMParameters) if p not in declared), ""]
+    for kind, heading in VARIANTS.items():
+        lines += [heading, *HEADER, *(row(p) for p in fields(kind) if p not in declared), ""]
     return "\n".join(lines)
 
 

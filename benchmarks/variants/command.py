@@ -11,7 +11,7 @@ import joblib
 
 from benchmarks.options import Add, add_contender_options, chosen, contenders, positive
 
-COMPARISONS = ("gam",)
+COMPARISONS = ("distribution", "gam")
 
 
 def variants(options: argparse.Namespace) -> None:

@@ -1,12 +1,14 @@
 """Gradient-boosted trees for NVIDIA GPUs and CPUs, with the same model, bit for bit, on both."""
 
-from tallyboost import callbacks, losses
+from tallyboost import callbacks, distributions, losses
 from tallyboost.data.dataset import Dataset
 from tallyboost.estimators.classifier import TallyClassifier
+from tallyboost.estimators.distribution import TallyDistributionRegressor
 from tallyboost.estimators.gam import TallyGAMClassifier, TallyGAMRegressor
 from tallyboost.estimators.loading import load
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.estimators.single_tree import grow_tree
+from tallyboost.explain.calibration_plot import plot_calibration
 from tallyboost.explain.plots import plot_importance, plot_learning_curves
 from tallyboost.explain.shape_plot import plot_shape_function
 from tallyboost.explain.tree_plot import plot_tree
@@ -21,16 +23,19 @@ __all__ = [
     "Metric",
     "Model",
     "TallyClassifier",
+    "TallyDistributionRegressor",
     "TallyGAMClassifier",
     "TallyGAMRegressor",
     "TallyRegressor",
     "__version__",
     "callbacks",
     "cross_validate",
+    "distributions",
     "fit_many",
     "grow_tree",
     "load",
     "losses",
+    "plot_calibration",
     "plot_importance",
     "plot_learning_curves",
     "plot_shape_function",

@@ -22,6 +22,8 @@ class Purpose(IntEnum):
     TREES = 5
     DROPS = 6
     PAIR_SAMPLE = 9
+    CALIBRATION_ROWS = 11
+    CALIBRATION_TIES = 12
 
 
 def draw(key: Any, counter: Any) -> Any:

@@ -422,6 +422,22 @@ def _with_default(name: str, default: Any) -> Any:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
+class DistributionParameters(Parameters):
+    """Trees are shallower, since an overfitted mean also leaves too small a spread."""
+
+    max_depth: int | None = _with_default("max_depth", 4)
+    distribution: Any = _parameter(
+        "normal",
+        "boosting",
+        _one_of("normal", "lognormal", "gamma", "student_t", "poisson", "negative_binomial").or_else(
+            "a tallyboost.distributions.Family",
+            lambda v: isinstance(v, Unsaved) or _is_instance_with(v, "scipy_name"),
+        ),
+        "The family whose parameters the trees predict.",
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class GAMParameters(Parameters):
     """Trees on one column learn little each, so there are many, and they stop early."""
 

@@ -1,10 +1,12 @@
-"""Our own `exp` and `log`: the constants of the kernels' versions, and versions for the host.
+"""Our own `exp` and `log`: the constants of the kernels' versions, and versions for arrays.
 
 CUDA's, libm's and NumPy's differ in the last bits. Ours use only + - * / and bit operations, in one
-order and without fused multiply-add, so they give the same bits everywhere.
+order and without fused multiply-add, so they give the same bits everywhere. NumPy hands calls on CuPy's
+arrays to CuPy, where each operation is a kernel of its own, and so is never fused with the next.
 """
 
 import math
+from collections.abc import Sequence
 from decimal import Context, Decimal
 
 import numpy as np
@@ -25,11 +27,22 @@ LARGEST_LOG_LOSS = 36.04365338911715
 """-log(2**-52), where scikit-learn clips too."""
 
 
+def polynomial(series: Sequence[float], x: np.ndarray) -> np.ndarray:
+    """Highest power first."""
+    total = x * series[0]
+    for coefficient in series[1:-1]:
+        total += coefficient
+        total *= x
+    total += series[-1]
+    return total
+
+
 def exp(x: np.ndarray) -> np.ndarray:
+    """Return the exponential of a float64 array, with the same bits on every device."""
     x = np.clip(x, -LARGEST_EXPONENT, LARGEST_EXPONENT)
     exponent = np.rint(x * LOG2_E)
     remainder = (x - exponent * LN2_HIGH) - exponent * LN2_LOW
-    return np.ldexp(np.polyval(EXP_SERIES, remainder), exponent.astype(np.int32))
+    return np.ldexp(polynomial(EXP_SERIES, remainder), exponent.astype(np.int32))
 
 
 def log(x: float) -> float:

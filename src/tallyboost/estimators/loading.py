@@ -4,6 +4,7 @@ import os
 
 from tallyboost.estimators import saving
 from tallyboost.estimators.classifier import TallyClassifier
+from tallyboost.estimators.distribution import TallyDistributionRegressor
 from tallyboost.estimators.gam import TallyGAMClassifier, TallyGAMRegressor
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.model import storage
@@ -13,10 +14,11 @@ _KINDS = {
     "classification": TallyClassifier,
     "gam_regression": TallyGAMRegressor,
     "gam_classification": TallyGAMClassifier,
+    "distribution": TallyDistributionRegressor,
 }
 
 
-def load(path: str | os.PathLike[str]) -> TallyRegressor | TallyClassifier:
+def load(path: str | os.PathLike[str]) -> TallyRegressor | TallyClassifier | TallyDistributionRegressor:
     """Return the estimator that `save` wrote to `path`. No code in the file is run, and no GPU is needed."""
     model, stored = storage.read(path)
     try:

@@ -83,7 +83,7 @@ class Prediction:
         check_margin_outputs(examples.margin, model.n_outputs, "base_margin")
         examples.check_bins(model.schema)
         self._own_bins = examples.binned.bins if examples.binned and not model.schema.encodings else None
-        self._backend = backend = _choose_backend(examples.gpu_array, predictor.device, predictor.n_jobs)
+        self._backend = backend = choose_backend(examples.gpu_array, predictor.device, predictor.n_jobs)
         self._n_rows, self._empty = examples.shard.n_rows, predictor.empty(answer)
         stay_on_gpu |= examples.gpu_array is not None and not isinstance(X, Dataset)
         self._on_device = stay_on_gpu and self._empty.dtype.kind in "biuf"  # CuPy arrays hold no text
@@ -184,7 +184,7 @@ class Prediction:
         return self._backend.free_bytes() - is_beside * n_values * self._empty.itemsize
 
 
-def _choose_backend(gpu_array: Array | None, device: str, n_jobs: int | None) -> Backend:
+def choose_backend(gpu_array: Array | None, device: str, n_jobs: int | None) -> Backend:
     if gpu_array is not None:
         return backend_of(gpu_array, n_jobs)
     try:

@@ -9,12 +9,13 @@ from sklearn.base import is_regressor
 
 from tallyboost import params
 from tallyboost.data.files.options import Conventions
+from tallyboost.distributions import StudentT
 from tallyboost.losses import Huber, Quantile, Tweedie
 from tallyboost.losses.custom import function_name
 from tallyboost.model.container import require
 from tallyboost.model.ensemble import Model
 
-_LOSSES: dict[str, Any] = {"Huber": Huber, "Quantile": Quantile, "Tweedie": Tweedie}
+_LOSSES: dict[str, Any] = {"Huber": Huber, "Quantile": Quantile, "StudentT": StudentT, "Tweedie": Tweedie}
 _LABEL_TYPES = (str, int, float)
 _LABEL_DTYPES = r"[SU]|\|?O|[<>|][biuf]\d+|[<>][mM]8\[\d*\w+\]"
 _MOST_PADDED_CHARACTERS = 2**24

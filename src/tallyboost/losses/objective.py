@@ -78,6 +78,10 @@ class Objective(ABC):
         """Return the quantile of each output's residuals that its leaves start from, if they do."""
         return None
 
+    def _restraints(self, reg_lambda: float, max_delta_step: float) -> np.ndarray | None:
+        """Return a further L2 penalty and a limit on leaf values, `(2, outputs)`. Splits do not see them."""
+        return None
+
     @property
     def _domain(self) -> str:
         return _DOMAINS.get(self.link, "numbers")

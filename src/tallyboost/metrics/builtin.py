@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tallyboost.arrays import Array
+from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.losses.regression import Huber, Quantile, Tweedie
 from tallyboost.metrics.ranking import Curve, count_sides
@@ -112,6 +113,11 @@ class Ranked(BuiltIn):
         return "needs both classes, but y has only one" + (" in each column" if truth.y.shape[1] > 1 else "")
 
 
+@dataclass(frozen=True)
+class ScoringRule(BuiltIn):
+    """The weighted mean of a score of each row's whole distribution, which its family works out."""
+
+
 def _first_outside(domain: Domain, truth: Truth) -> tuple[int, int, float] | None:
     """Return the row, the column and the value of the whole set's first cell that is not admitted."""
     shard, cell = truth.weights.shard, truth.first_outside(domain.admits)
@@ -166,6 +172,8 @@ def _for_classes(log_loss: Term, hit: Term, labels: Domain | None) -> dict[str, 
 
 
 def usable_with(loss: Objective) -> dict[str, BuiltIn]:
+    if isinstance(loss, Likelihood):
+        return dict.fromkeys(("nll", "crps"), ScoringRule(None, False)) | _for_numbers(loss)
     if loss.link is Link.SOFTMAX:
         metrics = _for_classes(Term.SOFTMAX_LOSS, Term.SOFTMAX_HIT, None)
         return metrics | {"mlogloss": metrics["logloss"]}  # XGBoost's spelling

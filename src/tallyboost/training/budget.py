@@ -19,12 +19,12 @@ from tallyboost.backends.layout import N_SIZES
 from tallyboost.backends.workspace import Workspace, most_partial_bytes
 from tallyboost.collective import EXCHANGE_BYTES
 from tallyboost.data.scratch import least_scratch
-from tallyboost.losses.custom import Custom
-from tallyboost.losses.objective import Link
+from tallyboost.losses.likelihood import Likelihood
+from tallyboost.losses.objective import Formula, Link
 from tallyboost.model.ensemble import TREE_NODE
 from tallyboost.model.schema import row_width
 from tallyboost.params import GAMParameters, finds_pairs, most_pairs
-from tallyboost.training import evaluation, gradients, pair_search, weighing
+from tallyboost.training import calibration_rows, evaluation, family_passes, gradients, pair_search, weighing
 from tallyboost.training.job import Job, SetShape
 from tallyboost.training.leaves import MOST_BYTE_COUNTERS
 from tallyboost.training.node_values import PIECE_VALUES
@@ -116,8 +116,8 @@ def _target_rows(job: Job) -> int:
 
 
 def _vector_bytes(job: Job, rows: SetShape) -> int:
-    """Only metrics and a user's loss go on reading a file's vectors."""
-    is_read = rows is not job.train or isinstance(job.loss, Custom) or bool(job.params.verbose)
+    """Only metrics, families and users' losses go on reading a file's vectors."""
+    is_read = rows is not job.train or job.loss._formula is Formula.GIVEN or bool(job.params.verbose)
     on_host = rows.vector_bytes + rows.mapped_bytes * is_read
     return 4 * rows.n_rows * rows.has_weights + (0 if job.on_gpu else on_host)
 
@@ -173,6 +173,13 @@ def _passes(job: Job, schedule: Schedule, plan: Any) -> tuple[dict[str, int], in
         )
         searching = pair_search.needs(train.n_rows, job.n_columns) * finds_pairs(params)
         passing = max(passing, temporary + searching)
+    if isinstance(job.loss, Likelihood):
+        longest = max(rows.n_rows for rows in (train, *job.evals.values()))
+        passing += family_passes.temporary_bytes(longest, job.n_outputs, schedule.n_threads, job.on_gpu)
+        n_held = max((rows.total_rows for rows in job.evals.values() if not rows.shares_scores), default=0)
+        width = row_width(job.n_features + job.n_old_encodings)
+        kept["calibration rows"], temporary = calibration_rows.needs(n_held, width, job.n_outputs, job.on_gpu)
+        passing = max(passing, temporary)
     return kept, passing
 
 

@@ -15,6 +15,7 @@ from tallyboost.model.ensemble import Model, Tree
 from tallyboost.model.schema import Schema
 from tallyboost.model.terms import TermWeights
 from tallyboost.params import Parameters
+from tallyboost.training.calibration_rows import CalibrationRows
 from tallyboost.training.checkpoint_file import Identity, Progress
 from tallyboost.training.dropout import Dropout
 from tallyboost.training.memory_plan import MemoryPlan
@@ -42,6 +43,7 @@ class FitState:
     """For showing progress when there is no eval set. It takes the round."""
     _memory: MemoryPlan | None = None
     _greater_is_better: dict[str, bool] = field(default_factory=dict)
+    _calibration_rows: CalibrationRows | None = None
     _n_given: int = 0
     """The rounds that a warm start began with."""
     _is_over: bool = False

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,13 +11,16 @@ from tallyboost.arrays import Array, on_gpu, read_only, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
 from tallyboost.caching import cached_property
+from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.objective import Link, Objective
-from tallyboost.metrics.builtin import Counted, Mean, Ranked
+from tallyboost.losses.regression import SquaredError
+from tallyboost.metrics.builtin import Counted, Mean, Ranked, ScoringRule
 from tallyboost.metrics.choice import Metrics
 from tallyboost.metrics.custom import OwnMetric
 from tallyboost.metrics.terms import Sum, Term
 from tallyboost.metrics.truth import Truth
 from tallyboost.training import ranges, ranker, term_sums, user_view
+from tallyboost.training.family_passes import FamilyScores
 from tallyboost.training.targets import Targets
 
 
@@ -45,6 +49,12 @@ def needs(
 ) -> tuple[int, int]:
     """Return the resident and the most temporary bytes of one `Evaluator`, beyond those of its `Rows`."""
     link = loss.link
+    if isinstance(loss, Likelihood):  # y, the means, and a scoring rule's terms; then the means' metrics
+        resident, temporary = needs(
+            metrics, SquaredError(), n_rows, total_rows, 1, 1, has_weights, False, on_gpu
+        )
+        resident += 12 * n_rows + user_view.resident_bytes(link, n_rows, n_outputs, has_margin)
+        return resident, max(temporary, 8 * n_rows)
     ranked = [metric for metric in metrics.values() if isinstance(metric, Ranked)]
     sums = _sums_for(metrics, link, n_outputs)
     parts = [
@@ -77,7 +87,14 @@ class Evaluator:
 
     def __init__(self, backend: Backend, name: str, rows: Rows, targets: Targets, metrics: Metrics) -> None:
         self.rows = rows
-        self._name, self._metrics = name, metrics
+        self._name, self._metrics, self._family = name, metrics, None
+        if isinstance(targets.loss, Likelihood):
+            self._family = FamilyScores(
+                backend, targets.loss.family, rows, user_view.UserView(backend, targets)
+            )
+            targets, means = targets.of_means(), backend.zeros(rows.target.shape, np.float32)
+            rows = replace(rows, scores=means, base_score=backend.asarray(targets.base_score))
+        self._scores, self._origin = rows.scores, float(targets.base_score[0])
         self._truth = truth = _truth(targets)
         sums = _sums_for(metrics, truth.link, truth.n_outputs)
         self._sums = term_sums.TermSums(backend, sums, rows, truth.link, targets.y, targets.margin)
@@ -89,7 +106,8 @@ class Evaluator:
 
     @phases.timed("evaluation", "metrics")
     def measure(self, iteration: int) -> dict[str, float]:
-        values, truth, found = {}, self._truth, self._sums.measure()
+        values = self._measure_family(self._family) if self._family else {}
+        truth, found = self._truth, self._sums.measure()
         for name, metric in self._metrics.items():
             if isinstance(metric, Mean | Counted):
                 sums = [found[each] for each in metric.sums(truth.link, truth.n_outputs)]
@@ -99,8 +117,15 @@ class Evaluator:
         if self._ranker:
             values |= self._ranker.measure()
         if self._own:
-            values |= self._own.measure(self.rows.scores, f"on {self._name!r} in round {iteration}")
+            values |= self._own.measure(self._scores, f"on {self._name!r} in round {iteration}")
         return {name: values[name] for name in self._metrics}
+
+    def _measure_family(self, family: FamilyScores) -> dict[str, float]:
+        """Return the scoring rules' values, and give the other metrics the means as their scores."""
+        rules = [name for name, metric in self._metrics.items() if isinstance(metric, ScoringRule)]
+        if len(rules) < len(self._metrics):
+            family.write_means(self._origin, self._scores)
+        return {rule: family.mean(rule) for rule in rules}
 
     def _warn_of_infinity(self, name: str, term: Term) -> None:
         if term in (Term.SQUARED_LOG_ERROR, Term.DEVIANCE) and name not in self._warned:

@@ -6,6 +6,7 @@ from tallyboost import phases
 from tallyboost.arrays import Array
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.examples import Examples
+from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import Metrics, resolve
 from tallyboost.model.ensemble import Model
@@ -21,6 +22,7 @@ from tallyboost.params import (
 from tallyboost.training import warm_start
 from tallyboost.training.allowance import Allowance
 from tallyboost.training.boosting import Booster
+from tallyboost.training.calibration_rows import CalibrationRows
 from tallyboost.training.callbacks import (
     Callback,
     EarlyStopping,
@@ -104,6 +106,8 @@ def _set_up(
     history: History = {name: {metric: [] for metric in metrics} for name in eval_targets}
     state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
     state._greater_is_better = {name: metric.greater_is_better for name, metric in metrics.items()}
+    if isinstance(loss, Likelihood) and (unseen := sets.last_unseen) is not None:
+        state._calibration_rows = CalibrationRows.of(backend, eval_bins[unseen], eval_targets[unseen])
     binned = {"": (bins, targets)} | {f"{n}'s ": (eval_bins[n], own) for n, own in eval_targets.items()}
     opened = opening(state, params, earlier, features.records["direction"], keeper, binned, backend.threads)
 

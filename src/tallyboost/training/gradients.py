@@ -1,5 +1,6 @@
 """The gradients and Hessians at some scores, from a built-in formula or from a user's function."""
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +11,10 @@ from tallyboost.arrays import Array, on_gpu, to_host
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Derivatives, Rows
 from tallyboost.losses.custom import Custom
+from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.objective import Formula, Objective
 from tallyboost.training import ranges, user_view
+from tallyboost.training.family_passes import NaturalGradients
 from tallyboost.training.user_view import UserView
 
 
@@ -26,6 +29,9 @@ def needs(
 ) -> tuple[int, int]:
     """Return the resident and the most temporary bytes of one `Gradients` with its `UserView`."""
     resident = 1536 + 16 * n_outputs + 16 * n_rows * (loss._formula is Formula.SOFTMAX)
+    if isinstance(loss, Likelihood):  # `family_passes` declares its temporaries
+        resident += user_view.resident_bytes(loss.link, n_rows, n_outputs, has_margin)
+        return resident + 8 * n_rows * (n_outputs + 1), 0
     if not isinstance(loss, Custom):
         return resident, 0
     ignored = n_outputs if n_columns > 1 else has_weights
@@ -38,7 +44,11 @@ def needs(
 class Gradients:
     def __init__(self, backend: Backend, loss: Objective, rows: Rows, view: UserView) -> None:
         self.rows = rows
-        self._own = _OwnLoss(backend, loss, rows, view) if isinstance(loss, Custom) else None
+        self._own: _Given | None = None
+        if isinstance(loss, Custom):
+            self._own = _OwnLoss(backend, loss, rows, view)
+        elif isinstance(loss, Likelihood):
+            self._own = _OfFamily(backend, loss, rows, view)
         if self._own:
             rows = replace(rows, scores=self._own.gradient, target=self._own.hessian, has_gaps=False)
         arguments = backend.asarray(loss._arguments(len(rows.scores)))
@@ -50,19 +60,12 @@ class Gradients:
         self.kernels.refresh()
 
 
-class _OwnLoss:
-    def __init__(self, backend: Backend, loss: Custom, rows: Rows, view: UserView) -> None:
-        self._backend, self._loss, self._scores, self._view = backend, loss, rows.scores, view
+class _Given(ABC):
+    """The arrays that `Formula.GIVEN` reads."""
+
+    def __init__(self, backend: Backend, loss: Objective, rows: Rows) -> None:
+        self._backend, self._loss, self._scores, self._shard = backend, loss, rows.scores, rows.weights.shard
         self.gradient, self.hessian = (backend.zeros(rows.scores.shape, np.float32) for _ in range(2))
-        self._shard, self._ignored = rows.weights.shard, None
-        if rows.has_gaps and len(rows.target) == len(rows.scores):
-            self._ignored = backend.xp.isnan(rows.target)
-        if rows.weight_values is not None and rows.weights.has_zeros:
-            weightless = (rows.weight_values == 0)[None]
-            if self._ignored is None:
-                self._ignored = weightless
-            else:
-                self._ignored |= weightless
 
     def call(self, iteration: int) -> None:
         where = f"the loss {self._loss._name!r} in round {iteration}"
@@ -76,11 +79,54 @@ class _OwnLoss:
                 f"{where} returned a Hessian of 0 for every row: return 1 for plain gradient steps"
             )
 
+    @abstractmethod
+    def _fill(self, where: str) -> None: ...
+
+    def _check(self, where: str) -> tuple[bool, bool]:
+        """Refuse faulty values, and say whether any gradient and any Hessian is not 0."""
+        extremes = [find() for array in (self.gradient, self.hessian) for find in (array.min, array.max)]
+        least_g, most_g, least_h, most_h = to_host(self._backend.xp.stack(extremes)).tolist()
+        if not -np.inf < least_g <= most_g < np.inf:
+            fault, array = "a non-finite gradient (or one beyond float32)", to_host(self.gradient)
+        elif not -np.inf < least_h <= most_h < np.inf:
+            fault, array = "a non-finite Hessian (or one beyond float32)", to_host(self.hessian)
+        elif least_h < 0:
+            fault, array = "a negative Hessian", to_host(self.hessian)
+        else:
+            return bool(least_g or most_g), most_h > 0
+        faulty = array < 0 if np.isfinite(array).all() else ~np.isfinite(array)
+        row, output = divmod(int(faulty.T.argmax()), len(array))
+        position = f"row {self._shard.numbers(row)}" + (f", output {output}" if len(array) > 1 else "")
+        raise ValueError(f"{where} returned {fault}: {array[output, row]:g} in {position}")
+
+
+class _OfFamily(_Given):
+    def __init__(self, backend: Backend, loss: Likelihood, rows: Rows, view: UserView) -> None:
+        super().__init__(backend, loss, rows)
+        self._natural = NaturalGradients(backend, loss.family, rows, view)
+
+    def _fill(self, where: str) -> None:
+        self._natural.write(self.gradient, self.hessian)
+
+
+class _OwnLoss(_Given):
+    def __init__(self, backend: Backend, loss: Custom, rows: Rows, view: UserView) -> None:
+        super().__init__(backend, loss, rows)
+        self._function, self._view, self._ignored = loss.function, view, None
+        if rows.has_gaps and len(rows.target) == len(rows.scores):
+            self._ignored = backend.xp.isnan(rows.target)
+        if rows.weight_values is not None and rows.weights.has_zeros:
+            weightless = (rows.weight_values == 0)[None]
+            if self._ignored is None:
+                self._ignored = weightless
+            else:
+                self._ignored |= weightless
+
     def _fill(self, where: str) -> None:
         score = self._view.raw_scores(self._scores)
         try:
             with phases.step("custom loss", self._loss._name):
-                result = self._loss.function(self._view.y, score)
+                result = self._function(self._view.y, score)
         except Exception as error:
             error.add_note(f"Raised by {where}.")
             raise
@@ -105,23 +151,6 @@ class _OwnLoss:
                 out[:, rows] = self._backend.asarray(values[rows] if shape else values.reshape(1)).T
             if self._ignored is not None:
                 out[:, rows] = self._backend.xp.where(self._ignored[:, rows], np.float32(0), out[:, rows])
-
-    def _check(self, where: str) -> tuple[bool, bool]:
-        """Refuse faulty values, and say whether any gradient and any Hessian is not 0."""
-        extremes = [find() for array in (self.gradient, self.hessian) for find in (array.min, array.max)]
-        least_g, most_g, least_h, most_h = to_host(self._backend.xp.stack(extremes)).tolist()
-        if not -np.inf < least_g <= most_g < np.inf:
-            fault, array = "a non-finite gradient (or one beyond float32)", to_host(self.gradient)
-        elif not -np.inf < least_h <= most_h < np.inf:
-            fault, array = "a non-finite Hessian (or one beyond float32)", to_host(self.hessian)
-        elif least_h < 0:
-            fault, array = "a negative Hessian", to_host(self.hessian)
-        else:
-            return bool(least_g or most_g), most_h > 0
-        faulty = array < 0 if np.isfinite(array).all() else ~np.isfinite(array)
-        row, output = divmod(int(faulty.T.argmax()), len(array))
-        position = f"row {self._shard.numbers(row)}" + (f", output {output}" if len(array) > 1 else "")
-        raise ValueError(f"{where} returned {fault}: {array[output, row]:g} in {position}")
 
 
 def _as_array(values: Any) -> Array:

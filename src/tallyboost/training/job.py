@@ -8,6 +8,7 @@ import numpy as np
 
 from tallyboost.caching import cached_property
 from tallyboost.losses.custom import Custom
+from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import Metrics
 from tallyboost.params import Parameters
@@ -18,8 +19,8 @@ HELD_OUT = "valid_0"
 
 
 def matches_outputs(loss: Objective, n_targets: int) -> bool:
-    """False where only a user's loss knows what the outputs have to do with `y`."""
-    return (
+    """False where only a family or a user's loss knows what the outputs have to do with `y`."""
+    return not isinstance(loss, Likelihood) and (
         n_targets == loss._n_outputs(n_targets) or not isinstance(loss, Custom) or loss.link is Link.SOFTMAX
     )
 

@@ -65,9 +65,10 @@ class LeafFitter:
     ) -> None:
         self._backend, self._loss, self._gradients, self._view = backend, loss, gradients, view
         self._collective, self._rows = collective, gradients.rows
-        self.penalties = Penalties(
+        self._penalties = Penalties(
             params.reg_lambda, params.reg_alpha, params.max_delta_step or loss._largest_step
         )
+        self._restraints = loss._restraints(params.reg_lambda, params.max_delta_step)
         self._levels = loss._levels(len(self._rows.scores))
         self._n_steps = params.leaf_steps if loss._takes_newton_steps else 0
         self._sums, self._trial_sums = (
@@ -80,6 +81,13 @@ class LeafFitter:
     def is_always_needed(self) -> bool:
         return self._n_steps > 1 or self._levels is not None or self._rows.has_gaps
 
+    def best_values(self, gradient: np.ndarray, hessian: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Return the Newton step of sums that are `(nodes, outputs)`."""
+        if self._restraints is None:
+            return self._penalties.best_values(gradient, hessian)
+        stiffness, limits = self._restraints[:, outputs]
+        return self._penalties.best_values(gradient, hessian + stiffness).clip(-limits, limits)
+
     def fit(self, tree: Tree, iteration: int) -> None:
         """Write the values of `tree`'s nodes for its outputs, which it holds as zeros."""
         tree, values = replace(tree, weight=1.0), tree.values
@@ -90,7 +98,7 @@ class LeafFitter:
             for group in row_ranges(len(tree.outputs), MOST_BYTE_COUNTERS // (len(values) << bits)):
                 outputs = tree.outputs[group]
                 quantiles = self._quantiles(outputs, self._levels[outputs], leaves, len(values), bits)
-                values[:, group] = self.penalties.limited(quantiles)
+                values[:, group] = self._penalties.limited(quantiles)
         self._take_newton_steps(tree, leaves, iteration)
         average_upward(tree)
 
@@ -108,7 +116,7 @@ class LeafFitter:
                 gradient, hessian = sums[GRADIENT], sums[HESSIAN]
                 if step and self._loss.link is Link.SOFTMAX and len(tree.outputs) > 1:
                     hessian = 2 * hessian  # classes that move together curve the loss up to twice as much
-                aim = self.penalties.best_values(gradient - hessian * values, hessian)
+                aim = self.best_values(gradient - hessian * values, hessian, tree.outputs[group])
                 values[...] = _bracketed(aim, values, *(own[:, group] for own in brackets)) if ends else aim
 
     @cached_property

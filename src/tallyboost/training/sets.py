@@ -42,6 +42,15 @@ class Sets:
     def every(self) -> list[Examples]:
         return [self.train, *self.evals.values()]
 
+    @property
+    def last_unseen(self) -> str | None:
+        """The last eval set whose rows are not trained on."""
+        own = self.train.table
+        names = [
+            name for name, each in self.evals.items() if each.table is not own or self.held_out is not None
+        ]
+        return names[-1] if names else None
+
     def is_training_set(self, examples: Examples) -> bool:
         """Such an eval set shares the training set's bins and scores."""
         same = examples.table is self.train.table and examples.margin is self.train.margin

@@ -1,5 +1,6 @@
 """Checking a set's targets against the loss, and putting them in the form that the kernels take."""
 
+import copy
 import mmap
 from dataclasses import replace
 
@@ -14,8 +15,10 @@ from tallyboost.column_statistics import Columns, difference, is_unknown
 from tallyboost.data.examples import Examples
 from tallyboost.data.vectors import check_margin_outputs
 from tallyboost.losses.custom import Custom
+from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.log_loss import log_priors
 from tallyboost.losses.objective import Link, Objective
+from tallyboost.losses.regression import SquaredError
 from tallyboost.tiles import LEAST_BUDGET, Tiling
 from tallyboost.training.job import matches_outputs
 from tallyboost.weights import Weights, check_some_positive, editable
@@ -51,6 +54,8 @@ class Targets:
         """On any worker."""
         self.coverage = np.ones(n_outputs)
         """The share of the weight for which each output is known; 0 if splits can learn nothing of it."""
+        self.typical_row: tuple[np.ndarray, ...] = ()
+        """For a family: some y, `(1,)`, and the mean raw scores before any tree, `(outputs, 1)`."""
 
         if base_score is None and isinstance(loss, Custom) and loss.has_own_base_score:
             base_score = self._own_base_score(loss)
@@ -75,6 +80,12 @@ class Targets:
         target, base_score = backend.asarray(self.target), backend.asarray(self.base_score)
         return Rows(bins, target, scores, base_score, self.weights, values, self.has_gaps)
 
+    def of_means(self) -> "Targets":
+        """Return a family's targets as those of a plain regressor, whose scores are the means."""
+        plain = copy.copy(self)
+        plain.loss, plain.n_outputs, plain.base_score, plain.margin = SquaredError(), 1, self._origins, None
+        return plain
+
     def _write_margin(self, backend: Backend, margin: np.ndarray, scores: Array) -> None:
         self._check_range(max(float(margin.max(initial=0)), -float(margin.min(initial=0))), "base_margin")
         for rows in row_ranges(len(margin), _TILE_ROWS):
@@ -92,6 +103,9 @@ class Targets:
     def _prepare(self, y: Columns, finds_base: bool) -> None:
         self.has_gaps = y.has_gaps
         self._check_domain(y)
+        if isinstance(self.loss, Likelihood):
+            self._prepare_for_family(self.loss, y, finds_base)
+            return
         if not self.matches_outputs:
             self._write_target(y, y.means(), centred=True)
             return
@@ -111,6 +125,19 @@ class Targets:
         output = int(np.argmin(reaches <= _LARGEST_SCORE))
         self._check_range(reaches[output], self._name(output) + (", less its mean," if is_linear else ""))
         self._write_target(y, origins, centred=is_linear)
+
+    def _prepare_for_family(self, loss: Likelihood, y: Columns, finds_base: bool) -> None:
+        self._check_range(max(y.highs[0], -y.lows[0]), "y")
+        margins = np.zeros(self.n_outputs)
+        if self.margin is not None:
+            margins = Columns.of(self.margin, self.weights, y.tiling).means()
+        if finds_base:
+            _check_spread(y)
+            self.base_score = loss.start(y) - margins
+        self.typical_row = y.lows, (self.base_score + margins)[:, None]
+        # Centring would cost a positive target's small means their precision.
+        self._origins = y.means() if loss.family.support == "real" else np.zeros(1)
+        self._write_target(y, self._origins, centred=True)
 
     def _write_target(self, y: Columns, origins: np.ndarray, centred: bool) -> None:
         """Rows of weight 0 get a harmless value, so that they cannot overflow anything."""

@@ -151,7 +151,7 @@ class TreeBuilder:
             covers[some] = (sums[..., HESSIAN] * recipe.channels["share"]).cumsum(axis=1)[:, -1]
             if not needs_rows:
                 own = sums[:, :n_outputs]
-                values[some] = self._leaves.penalties.best_values(own[..., GRADIENT], own[..., HESSIAN])
+                values[some] = self._leaves.best_values(own[..., GRADIENT], own[..., HESSIAN], sketch.outputs)
         tree = Tree(nodes, values, grown.gains, covers, weight, sketch.outputs)
         if needs_rows:
             self._leaves.fit(tree, iteration)

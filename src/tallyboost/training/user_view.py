@@ -28,6 +28,7 @@ class UserView:
         self._given_y, self._given_weights = targets.y, targets.given_weights
         self._base_score = backend.asarray(targets.base_score)[:, None]
         self._given_margin = targets.margin if self._link.is_linear else None  # else it is in the scores
+        self.typical_row = targets.typical_row
 
     @property
     def y(self) -> Array:
@@ -39,6 +40,14 @@ class UserView:
 
     def raw_scores(self, scores: Array) -> Array:
         return _protected(_by_row(self._raw(scores)), shared=False)
+
+    def some_rows(self, scores: Array, rows: slice) -> tuple[Array, Array]:
+        """Return a range of a 1-D `y`, and its raw scores, `(outputs, rows)`."""
+        return _protected(self._y[0, rows]), _protected(self._raw(scores, rows), shared=False)
+
+    def prepare(self) -> None:
+        """Make what `some_rows` needs, before threads would each make it."""
+        self.some_rows(self._base_score[:, :0], slice(0, 0))
 
     def predictions(self, scores: Array) -> Array:
         """For a classifier, probabilities: of class 1 if there are two."""

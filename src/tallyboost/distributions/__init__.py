@@ -1,0 +1,8 @@
+"""The base class of users' families, and functions that give them the same bits on every device."""
+
+from tallyboost.distributions.continuous import StudentT
+from tallyboost.distributions.family import Family
+from tallyboost.distributions.special import digamma, log, log_gamma, trigamma
+from tallyboost.portable import exp
+
+__all__ = ["Family", "StudentT", "digamma", "exp", "log", "log_gamma", "trigamma"]

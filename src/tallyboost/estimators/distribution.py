@@ -1,0 +1,160 @@
+"""Regression that predicts each row's whole distribution."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from tallyboost import params
+from tallyboost.arrays import Array, to_host
+from tallyboost.data.examples import Examples
+from tallyboost.distributions import storage
+from tallyboost.distributions.calibration import Calibration
+from tallyboost.distributions.choice import FAMILIES, family_of
+from tallyboost.distributions.family import Family
+from tallyboost.estimators import scoring, tasks
+from tallyboost.estimators.base import TallyEstimator
+from tallyboost.estimators.declaring import taking
+from tallyboost.estimators.forecasting import Forecaster
+from tallyboost.estimators.predicting import ask
+from tallyboost.estimators.prediction import choose_backend
+from tallyboost.lazy import is_lazy
+from tallyboost.losses.likelihood import Likelihood
+from tallyboost.model.container import require
+from tallyboost.training.callbacks import FitState
+
+
+@taking(params.DistributionParameters)
+class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, TallyEstimator):
+    """Natural-gradient boosting of a distribution's parameters, for prediction intervals.
+
+    If the fit has held-out rows, from an `eval_set` or from early stopping, they calibrate `predict_interval`
+    and `predict_quantiles`. The model has one raw score for each parameter, as `base_margin` must.
+    """
+
+    def _task(self, train: Examples, evals: dict[str, Examples]) -> tasks.Task:
+        loss = self._loss_for(1)
+        if self._earlier and (old := self._family._name) != loss._name:
+            raise ValueError(f"warm_start cannot continue a model of the family {old!r} with {loss._name!r}")
+        _, train, evals, _ = tasks.regression(loss, train, evals)
+        return loss, train, evals, {"_family": loss.family, "_calibration": None}
+
+    def _loss_for(self, n_outputs: int) -> Likelihood:
+        loss = Likelihood(family_of(self.distribution))
+        loss._n_outputs(n_outputs)
+        return loss
+
+    def _keep(self, attributes: dict[str, Any], state: FitState) -> None:
+        super()._keep(attributes, state)
+        if state._calibration_rows:
+            with choose_backend(None, self.device_, self.n_jobs) as backend:
+                calibration = state._calibration_rows.calibrate(backend, self.model_, self._family)
+            self._calibration: Calibration | None = calibration
+
+    @property
+    def is_calibrated_(self) -> bool:
+        """Held-out rows have calibrated `predict_interval` and `predict_quantiles`."""
+        check_is_fitted(self)
+        return self._calibration is not None
+
+    def predict(self, X: Any, base_margin: Any = None) -> Array:
+        """Return each row's mean, as float64 `(rows,)`: CuPy for input on a GPU, else NumPy."""
+        return ask(self._predictor(), "values", X, base_margin)
+
+    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
+        """Yield the means after each round."""
+        return self._staged("values", X, base_margin)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, base_margin: Any = None) -> tuple[Array, Array]:
+        """Return `(lower, upper)`, which hold `coverage` of new rows and miss as many on each side.
+
+        They are calibrated if the fit had held-out rows. Counts' intervals include their ends, and hold more.
+        """
+        coverage = _read_levels(coverage, "coverage must be a number", most_axes=0).item()
+        ends = self.predict_quantiles(
+            X, [(1 - coverage) / 2, min((1 + coverage) / 2, 1 - 2**-53)], base_margin
+        )
+        return ends[:, 0], ends[:, 1]
+
+    def predict_quantiles(self, X: Any, quantiles: ArrayLike, base_margin: Any = None) -> Array:
+        """Return `(rows, quantiles)`, or `(rows,)` for a single number. They never cross.
+
+        They are calibrated if the fit had held-out rows.
+        """
+        levels = _read_levels(quantiles, "quantiles must be a number, or a list of numbers,", most_axes=1)
+        forecaster, flat = self._predictor(), levels.reshape(-1)
+        family = forecaster.family
+        residuals = self._calibration.at(flat, family) if self._calibration else family._ideal_residuals(flat)
+        values = ask(replace(forecaster, residuals=residuals), "values", X, base_margin)
+        return values if levels.ndim else values[:, 0]
+
+    def predict_distribution(self, X: Any, base_margin: Any = None) -> Any:
+        """Return a frozen `scipy.stats` distribution, with parameters for each row. It is never calibrated.
+
+        SciPy's arrays are on the host, so rows on a GPU or a cluster have their parameters brought here.
+        """
+        raw, family = self._predict("raw", X, base_margin), self._predictor().family
+        raw = to_host(raw.compute() if is_lazy(raw) else raw)
+        return family.distribution(*family._from_raw(raw.reshape(-1, len(family.parameters)).T))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the R² of the means."""
+        return self._score("values", partial(scoring.explained, levels=None), X, y, sample_weight)
+
+    def to_onnx(self, **options: Any) -> NoReturn:
+        """Raise a ValueError: the graph would hold neither the family nor its calibration."""
+        self._refuse_export("ONNX")
+
+    def to_xgboost(self, path: str | os.PathLike[str], **options: Any) -> NoReturn:
+        """Raise a ValueError: the file would hold neither the family nor its calibration."""
+        self._refuse_export("XGBoost's format")
+
+    def _refuse_export(self, form: str) -> NoReturn:
+        check_is_fitted(self)
+        raise ValueError(
+            f"a {type(self).__name__} cannot be exported to {form}, which would hold neither its family, "
+            f"{self._family._name!r}, nor its calibration. Use save, or for intervals in ONNX, fit "
+            "TallyRegressor(loss=tallyboost.losses.Quantile([0.05, 0.95]))"
+        )
+
+    def _predictor(self) -> Forecaster:
+        """A user's class may have been given back to a loaded model."""
+        plain, family, given = super()._predictor(), self._family, self.distribution
+        is_same = isinstance(given, Family) and given._name == family._name
+        is_given_back = is_same and isinstance(family, storage.Described)
+        return Forecaster(**vars(plain), family=given if is_given_back else family)
+
+    def _describe_variant(self) -> dict[str, Any]:
+        return {
+            "task": "distribution",
+            "family": storage.describe_family(self._family),
+            "calibration": storage.describe_calibration(self._calibration),
+        }
+
+    def _restore_variant(self, stored: dict[str, Any]) -> None:
+        self._family: Family = storage.restore_family(stored["family"])
+        self._calibration = storage.restore_calibration(stored["calibration"])
+        fits = (self.model_.link, self.model_.n_outputs) == ("identity", len(self._family.parameters))
+        require(fits, "its family does not match its outputs")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, given = super().__sklearn_tags__(), self.distribution
+        family = FAMILIES.get(given) if isinstance(given, str) else given
+        tags.target_tags.multi_output = False
+        tags.target_tags.positive_only = getattr(family, "support", "real") != "real"
+        return tags
+
+
+def _read_levels(given: Any, expected: str, most_axes: int) -> np.ndarray:
+    levels = np.asarray(to_host(given))
+    is_shaped = levels.dtype.kind == "f" and levels.size and levels.ndim <= most_axes
+    if not (is_shaped and ((levels > 0) & (levels < 1)).all()):
+        raise ValueError(f"{expected} between 0 and 1, such as 0.9, not {given!r}")
+    return levels.astype(np.float64)

@@ -1,0 +1,68 @@
+"""A bounded sample of held-out rows, with which any round's model can be calibrated after the fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallyboost import hashing, paging
+from tallyboost.arrays import Array, to_host
+from tallyboost.backends.protocol import Backend
+from tallyboost.distributions.calibration import Calibration
+from tallyboost.distributions.family import Family
+from tallyboost.model.ensemble import Model, rounds_of
+from tallyboost.training.targets import Targets
+
+MOST_ROWS = 1 << 15
+"""They fix the coverage of a 90% interval to a sixth of a percent."""
+
+_TILE_ROWS = 1 << 10
+
+
+def needs(total_rows: int, row_width: int, n_outputs: int, on_gpu: bool) -> tuple[int, int]:
+    """Return the resident and the most temporary bytes, on the training device."""
+    n_rows = min(total_rows, MOST_ROWS)
+    if on_gpu:
+        return 0, n_rows * (row_width + 8 + 4 * n_outputs)
+    kept = n_rows * (row_width + 24 + 8 * n_outputs)
+    return kept, max(2 * kept, 128 * n_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class CalibrationRows:
+    """On the host, and the same on every worker."""
+
+    bins: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    margin: np.ndarray
+
+    @classmethod
+    def of(cls, backend: Backend, bins: Array, targets: Targets) -> "CalibrationRows":
+        """Take a random row from each of `MOST_ROWS` even stretches of the set. All workers take part."""
+        weights, n_rows = targets.weights, min(targets.weights.n_positive, MOST_ROWS)
+        edges = np.arange(n_rows + 1) * weights.n_positive // n_rows
+        draws = hashing.draws(0, hashing.Purpose.CALIBRATION_ROWS, 0, n_rows)
+        wanted = edges[:-1] + (draws % np.diff(edges).astype(np.uint64)).astype(np.int64)
+        pieces = {}
+        for tile, ranks in weights.ranked_tiles(_TILE_ROWS):
+            if len(own := wanted[slice(*wanted.searchsorted([ranks.start, ranks.stop]))]):
+                rows = weights.positive(np.arange(tile.start, tile.stop), tile)[own - ranks.start]
+                pieces[ranks.start] = (
+                    to_host(bins[backend.asarray(rows)]),
+                    targets.y[rows, 0].astype(np.float64),
+                    np.ones(len(rows)) if weights.values is None else weights.values[rows].astype(np.float64),
+                    np.zeros((len(rows), targets.n_outputs))
+                    if targets.margin is None
+                    else targets.margin[rows],
+                )
+                paging.release(bins[tile])
+        pieces = {rank: piece for own in weights.shard.team.all_gather(pieces) for rank, piece in own.items()}
+        return cls(*map(np.concatenate, zip(*(pieces[rank] for rank in sorted(pieces)), strict=True)))
+
+    def calibrate(self, backend: Backend, model: Model, family: Family) -> Calibration:
+        bins, scores = backend.asarray(self.bins), backend.zeros(self.margin.shape[::-1], np.float32)
+        for trees in rounds_of(model):
+            backend.add_trees(backend.forest_of(trees), bins, scores)
+        raw = to_host(scores) + model.base_score[:, None] + self.margin.T
+        draws = (hashing.draws(0, hashing.Purpose.CALIBRATION_TIES, 0, len(self.y)) >> np.uint64(11)) / 2**53
+        return Calibration.of(family._residuals(self.y, draws, *family._from_raw(raw)), self.weight)
