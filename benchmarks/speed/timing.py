@@ -41,8 +41,8 @@ class Timer:
 
     def _by_run(self, workload: Workload) -> Measurements:
         found = {name: Measurement() for name in workload.contenders}
-        repeats = 1 if workload.cold else self.repeats
-        for name in found if not workload.cold else ():
+        repeats = 1 if workload.once else self.repeats
+        for name in found if not workload.once else ():
             with self._recording_failure(name, found):
                 whole = self._trial(name, workload)
                 self._worker(name).call(trial.seconds, replace(whole, workload=whole.workload.warm_up(name)))

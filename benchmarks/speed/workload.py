@@ -38,6 +38,7 @@ class Workload:
     row_by_row: bool = False  # a call for each row
     by_round: bool = False  # the contenders are variants of tallyboost, whose rounds take turns
     cold: bool = False  # no kernel has been compiled
+    once: bool = False  # one run, and no warm-up
     tenth: str | None = None  # the field that the contender `tallyboost-tenth` has a tenth of
     threads: int | None = None  # if it does not take those of the run
 
@@ -107,6 +108,7 @@ class Workload:
             max_depth=self.max_depth and min(self.max_depth, 4),
             max_leaves=self.max_leaves and min(self.max_leaves, 8),
             model=self.model and self.model.quick(),
+            once=self.name == "startup",  # it has no size
         )
 
     def warm_up(self, contender: str) -> "Workload":

@@ -56,7 +56,7 @@ def _growth(device: str, rows: int) -> list[Workload]:
 
 
 def _startup(case: str, seconds: float | None, cold: bool = False) -> Workload:
-    return Workload("startup", "cpu", 0, 0, ("tallyboost",), (Seconds(seconds),), case=case, cold=cold)
+    return Workload("startup", "cpu", 0, 0, ("tallyboost",), (Seconds(seconds),), case, cold=cold, once=cold)
 
 
 def _like_dense(device: str, rows: int, columns: int, **settings: object) -> list[Workload]:

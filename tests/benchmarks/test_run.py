@@ -42,6 +42,7 @@ def test_quick_shrinks_every_workload(device: str, monkeypatch: pytest.MonkeyPat
     assert set(measured) == {label for label, whole in wholes.items() if not whole.cold}
     for label, quick in measured.items():
         assert quick.contenders == wholes[label].contenders
+        assert quick.rows or quick.once
         for small, whole in filter(all, [(quick, wholes[label]), (quick.model, wholes[label].model)]):
             assert small.rows <= min(whole.rows / 10, 5_000)
             assert small.rounds <= min(whole.rounds / 4, 5)
