@@ -421,6 +421,13 @@ def _with_default(name: str, default: Any) -> Any:
     return field(default=default, metadata=Parameters.__dataclass_fields__[name].metadata)
 
 
+def _automatic(name: str, meaning: str) -> Any:
+    """Declare a shared parameter anew, with the default "auto"."""
+    shared = Parameters.__dataclass_fields__[name].metadata
+    rule = shared["rule"].or_else("'auto'", _one_of("auto").accepts)
+    return _parameter("auto", shared["group"], rule, f"{shared['doc']} 'auto' {meaning}.")
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class DistributionParameters(Parameters):
     """Trees are shallower, since an overfitted mean also leaves too small a spread."""
@@ -442,15 +449,15 @@ class GAMParameters(Parameters):
     """Trees on one column learn little each, so there are many, and they stop early."""
 
     n_estimators: int = _with_default("n_estimators", 5000)
-    learning_rate: float | Callable[[int], float] = _with_default("learning_rate", 0.1)
-    early_stopping_rounds: Any = _parameter(
-        "auto",
-        "boosting",
-        _whole(1).or_else("'auto'", _one_of("auto").accepts).or_none(),
-        f"A GAM's 'auto' means {AUTO_PATIENCE}. But it holds no rows out of fewer than {AUTO_LEAST_ROWS}, "
-        f"and then ends the fit {AUTO_ROUNDS} rounds after all terms have joined it.",
+    learning_rate: Any = _automatic(
+        "learning_rate", "rises from 0.1 to 1 over 900 rounds, and is half that for trees deeper than 1"
     )
-    max_depth: int | None = _with_default("max_depth", 2)
+    early_stopping_rounds: Any = _automatic(
+        "early_stopping_rounds",
+        f"means {AUTO_PATIENCE}. But it holds no rows out of fewer than {AUTO_LEAST_ROWS}, "
+        f"and then ends the fit {AUTO_ROUNDS} rounds after all terms have joined it",
+    )
+    max_depth: Any = _automatic("max_depth", "means 1, or 2 if there are pairs")
     interactions: Any = _parameter(
         0,
         "trees",
@@ -474,6 +481,11 @@ class GAMClassifierParameters(GAMParameters, ClassifierParameters):
 def most_pairs(params: Parameters) -> int:
     given: Any = params.interactions if isinstance(params, GAMParameters) else 0
     return int(given) if isinstance(given, Integral) else len(given)
+
+
+def depth_of(params: Parameters) -> int | None:
+    """Stumps overfit a shape least, and need no rows to be moved. But a pair needs two splits."""
+    return 1 + bool(most_pairs(params)) if isinstance(params.max_depth, str) else params.max_depth
 
 
 def is_auto_stopped(params: Parameters) -> bool:
@@ -522,6 +534,8 @@ def is_monotone(params: Parameters) -> bool:
 
 
 def learning_rate_of(params: Parameters, iteration: int) -> float:
+    if isinstance(params.learning_rate, str):  # the first steps are large, and gain most from shrinking
+        return min(0.1 + iteration / 1000, 1.0) / (1 if depth_of(params) == 1 else 2)
     if not callable(params.learning_rate):
         return params.learning_rate
     with phases.whole_step("callbacks", "learning_rate"):

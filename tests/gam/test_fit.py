@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import tallyboost as tb
+from tallyboost.params import learning_rate_of
 from tallyboost.training import pair_search, terms
 from tests.gam.tables import gam, mixed, planted, score_from_tables
 from tests.training.test_checkpoint import crash, run
@@ -69,6 +71,14 @@ def test_too_few_rows_to_hold_out_get_a_fixed_number_of_rounds(tmp_path):
     assert (model.fit(**few).n_estimators_, model.evals_result_) == (100, {})
     assert model.set_params(warm_start=True).fit(**few).n_estimators_ == 200
     assert list(tb.TallyGAMRegressor(n_estimators=2).fit(X[:100], y[:100]).evals_result_) == ["valid_0"]
+
+
+@pytest.mark.parametrize(("interactions", "depth"), [(0, 1), ([(1, 4)], 2)])
+def test_the_automatic_depth_and_rate(interactions, depth):
+    automatic = gam(interactions=interactions, n_estimators=8)
+    spelled = clone(automatic).set_params(max_depth=depth, learning_rate=lambda i: (0.1 + i / 1000) / depth)
+    assert outcome(automatic.fit(X, y)) == outcome(spelled.fit(X, y))
+    assert learning_rate_of(automatic, 4000) == 1 / depth
 
 
 def test_searches_give_the_models_of_separate_fits():

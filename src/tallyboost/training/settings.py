@@ -13,7 +13,7 @@ from tallyboost.backends import layout
 from tallyboost.losses.objective import Objective
 from tallyboost.losses.regression import SquaredError
 from tallyboost.model.schema import BINS, ROW_ALIGNMENT, row_width
-from tallyboost.params import Parameters, is_monotone, most_pairs
+from tallyboost.params import Parameters, depth_of, is_monotone, most_pairs
 from tallyboost.training.features import group_words
 from tallyboost.training.job import Job
 from tallyboost.training.sketch import Sketch
@@ -123,7 +123,7 @@ def _plan_sampling(plan: Any, params: Parameters, n_features: int) -> None:
 
 def _plan_waves(plan: Any, job: Job, pool: int) -> None:
     params, n_features = job.params, int(plan.n_features)
-    plan.max_depth = depth = min(int(params.max_depth or _UNLIMITED_DEPTH), _UNLIMITED_DEPTH)
+    plan.max_depth = depth = min(int(depth_of(params) or _UNLIMITED_DEPTH), _UNLIMITED_DEPTH)
     plan.by_depth = params.grow_policy == "depthwise"
     n_blocks = 1 if pool >= 2 * n_features else -(-n_features // (pool // LEAST_POOL * ROW_ALIGNMENT))
     plan.block_features = min(row_width(-(-n_features // n_blocks)), n_features)
