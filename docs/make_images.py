@@ -8,7 +8,12 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parent
 IMAGES = {
     "explaining.md": {"curves": "learning-curves.png", "bars": "importance.png", "tree": "tree.png"},
-    "variants.md": {"band": "intervals.png", "calibration": "calibration.png"},
+    "variants.md": {
+        "band": "intervals.png",
+        "calibration": "calibration.png",
+        "shapes": "shapes.png",
+        "dart": "dart.png",
+    },
 }
 """For each page, the file of each variable that holds a plot's axes."""
 
