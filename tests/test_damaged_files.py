@@ -111,6 +111,9 @@ FILES = {
     **{f"{name} model": stored(f"model/fixtures/v2/{name}.tally") for name in samples.NAMES},
     "GAM": fitted(tb.TallyGAMRegressor(interactions=[(0, 3)]), y),
     "GAM of classes": fitted(tb.TallyGAMClassifier(), y.astype(int) % 3),
+    "distribution": fitted(
+        tb.TallyDistributionRegressor(distribution="student_t", early_stopping_rounds=2), y
+    ),
     "dataset": stored("data/fixtures/v1.bins"),
     "dataset of several targets": lambda path: tb.Dataset(X, np.column_stack([y, y]), max_bin=8).save(path),
     "dataset from a file": save_trained_on_a_file,
