@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ Array: TypeAlias = Any
 """A NumPy array or a CuPy array."""
 
 _CACHE_LINE = 64
+_MOST_PINNED_BYTES = 1 << 20  # CuPy's pool keeps them, and a larger copy dwarfs its wait
 
 
 def on_gpu(array: object) -> bool:
@@ -37,6 +39,23 @@ def to_host(array: Array) -> np.ndarray:
     phases.count("bytes_to_host", array.nbytes)
     with beside(array):
         return array.get()
+
+
+def all_to_host(*arrays: Array) -> Sequence[np.ndarray]:
+    """Copy contiguous arrays from the current GPU with one wait, which takes pinned memory."""
+    if not (on_gpu(arrays[0]) and all(0 < array.nbytes <= _MOST_PINNED_BYTES for array in arrays)):
+        return list(map(to_host, arrays))
+    copies = [array.get(out=pinned(array.shape, array.dtype), blocking=False) for array in arrays]
+    phases.count("bytes_to_host", sum(copy.nbytes for copy in copies))
+    wait_for(sys.modules["cupy"].cuda.get_current_stream())
+    return copies
+
+
+def pinned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Return host memory from CuPy's pool, which a GPU copies to and from while the host goes on."""
+    count = math.prod(shape)
+    memory = sys.modules["cupy"].cuda.alloc_pinned_memory(count * dtype.itemsize)
+    return np.frombuffer(memory, dtype, count).reshape(shape)
 
 
 def taken_to(array: Array, values: np.ndarray) -> Array:

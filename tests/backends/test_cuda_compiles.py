@@ -3,6 +3,7 @@
 import re
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -11,6 +12,36 @@ import tallyboost
 STEMS = sorted(path.stem for path in Path(tallyboost.__file__).parent.rglob("*.cu"))
 
 pytestmark = pytest.mark.cuda
+
+
+class Budget(NamedTuple):
+    """A multiprocessor holds four blocks of 256 threads at 64 registers, three at 80, and two at 128."""
+
+    registers: int = 64
+    local_bytes: int = 0
+    shared_bytes: int = 128
+    """Static. Histograms take their 64 KiB at the launch."""
+
+
+BUDGETS = {
+    "bin_float32": Budget(shared_bytes=32768),
+    "bin_float64": Budget(shared_bytes=32768),
+    "mix_channels": Budget(registers=80),
+    "count_sizes": Budget(registers=80, shared_bytes=32768),
+    "thin_out": Budget(local_bytes=32),
+    "count_residuals": Budget(registers=80, shared_bytes=32768),
+    "sum_by_leaf": Budget(registers=80, shared_bytes=32832),
+    "find_splits": Budget(registers=80, local_bytes=96, shared_bytes=3328),
+    "find_monotone_splits": Budget(registers=128, shared_bytes=3328),
+}
+ATOMICS = {
+    "binning": {"global.add.u32"},
+    "gradients": {"global.add.u64", "global.max.u64", "shared.add.u32"},
+    "histogram": {"global.add.u64", "shared.add.u32"},
+    "leaves": {"global.add.u64", "global.max.u64", "shared.add.u32"},
+    "metrics": {"global.add.u64", "global.max.u64"},
+    "partition": {"global.add.u32", "global.add.u64"},
+}
 
 
 @pytest.fixture
@@ -24,7 +55,7 @@ def compile_file(monkeypatch):
 
 @pytest.mark.parametrize("architecture", ["75", "80", "90", "120"])
 @pytest.mark.parametrize("stem", STEMS)
-def test_kernels_compile_to_the_cpus_arithmetic(compile_file, stem, architecture):
+def test_kernels_compile_to_the_cpus_arithmetic_within_their_budgets(compile_file, stem, architecture):
     cubin, ptx, log = compile_file(stem, architecture, "--ptxas-options=-v")
     assert cubin.startswith(b"\x7fELF")
     headers_start, header_bytes, n_headers = struct.unpack_from("<Q14xHH", cubin, 32)
@@ -33,9 +64,17 @@ def test_kernels_compile_to_the_cpus_arithmetic(compile_file, stem, architecture
     assert not re.search(rb"\b(fma|mad)\.\S*f(32|64)|\.ftz|\.approx", ptx)
     # Without a rounding mode, the assembler would be free to fuse them.
     assert not re.search(rb"\b(add|sub|mul)\.f(32|64)", ptx)
-    assert max(map(int, re.findall(r"(\d+) bytes spill stores", log))) <= 128
+    # Any other atomic in shared memory, and any on floats, would be a compare-and-swap loop or inexact.
+    atomics = re.findall(rb"\b(?:atom|red)\.(?:relaxed\.\w+\.)?(\S+)", re.sub(rb"bar\S*red\S*", b"", ptx))
+    assert {name.decode() for name in atomics} == ATOMICS.get(stem, set())
+    kernels = re.split(r"Compiling entry function '(\w+)'", log)[1:]
+    assert kernels
+    for name, report in zip(kernels[::2], kernels[1::2], strict=True):
+        most = BUDGETS.get(name, Budget())
+        assert most_of("registers", report) <= most.registers, name
+        assert most_of("bytes (?:spill stores|stack frame)", report) <= most.local_bytes, name
+        assert most_of("bytes smem", report) <= most.shared_bytes, name
 
 
-def test_histograms_use_only_native_shared_atomics(compile_file):
-    _, ptx, _ = compile_file("histogram", "75")
-    assert set(re.findall(rb"atom\S*\.shared\S*", ptx)) == {b"atom.shared.add.u32"}
+def most_of(unit, report):
+    return max(map(int, re.findall(rf"(\d+) {unit}", report)), default=0)

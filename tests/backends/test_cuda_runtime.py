@@ -146,8 +146,35 @@ def test_syncs_do_not_grow_with_the_depth(emulator, growth):
     shallow, deep = (
         metered_fit(emulator, 2000, max_depth=depth, **growth).per_round()[0] for depth in (2, 7)
     )
-    assert shallow <= 4
+    assert shallow == 2
     assert deep <= shallow + (1 if growth else 0)
+
+
+SKETCHED = {"sketch": "random_projection", "sketch_size": 1}
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "expected"),
+    [
+        ("regression", {"max_depth": 1}, (12, 2, 156, 152)),
+        ("regression", {}, (18, 2, 332, 376)),  # each further level is six launches
+        ("binary", {"eval_metric": ["logloss", "accuracy", "f1"]}, (23, 3, 332, 440)),
+        ("multiclass", SKETCHED, (21, 3, 860, 760)),
+        ("multiclass", {"multi_strategy": "one_output_per_tree", "max_depth": 1}, (35, 6, 620, 456)),
+    ],
+)
+def test_the_launches_syncs_and_bytes_of_a_round(emulator, task, options, expected):
+    class Resetting(tb.callbacks.Callback):
+        def after_round(self, state):
+            if state.iteration == 1:
+                emulator.reset()
+
+    X, y = make_problem(task, 300)
+    model = estimator(task, device="cuda", callbacks=[Resetting()], **{"max_depth": 2, **options})
+    with emulator.settings(checks=False):
+        model.fit(X, y, eval_set=[(X[:50], y[:50])] if "eval_metric" in options else None)
+    c = emulator.counters
+    assert (c.launches.total(), c.syncs, c.bytes_to_device, c.bytes_to_host) == expected
 
 
 def test_transfers_do_not_grow_with_the_rows(emulator):

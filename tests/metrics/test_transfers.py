@@ -62,7 +62,7 @@ def test_metrics_of_one_kind_share_their_predictions(cost):
     assert Counter(one.name for one in log if one.kind == "launch") == {"apply_link": 2, "sum_terms": 2}
 
 
-def test_many_outputs_take_one_launch_and_one_sync_for_each_term(cost):
+def test_many_outputs_take_one_launch_for_each_term_and_one_sync(cost):
     y = np.tile(SIGNALS > 0, 30)
     log = cost(tb.TallyClassifier, y, ["logloss", "accuracy", "f1", "precision", "recall_micro"], ROWS[:50])
-    assert Counter(one.kind for one in log) == {"launch": 4, "to_host": 4, "sync": 4}
+    assert Counter(one.kind for one in log) == {"launch": 4, "to_host": 4, "sync": 1}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallyboost import phases
-from tallyboost.arrays import row_ranges, to_host
+from tallyboost.arrays import all_to_host, row_ranges
 from tallyboost.backends import layout
 from tallyboost.backends.layout import NONE
 from tallyboost.backends.protocol import TREE_PHASES, Backend
@@ -79,9 +79,9 @@ class Grower:
     def _extract(self, status: np.void) -> GrownTree:
         """Copy the tree out of the node table, in an order that the schedule has no say in."""
         work, n_nodes = self._work, int(status["n_nodes"])
-        table = self._backend.fetch(work.nodes[:n_nodes], layout.NODE)
+        records, side_sums, steps = all_to_host(work.nodes[:n_nodes], work.side_sums[:n_nodes], work.steps)
+        table = records.view(layout.NODE).reshape(-1)
         phases.note_tree(table)
-        side_sums, steps = to_host(work.side_sums[:n_nodes]), to_host(work.steps)
         if not np.isfinite(steps).all():
             raise overflow()
 

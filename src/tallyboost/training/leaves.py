@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost.arrays import Array, row_ranges, to_host
+from tallyboost.arrays import Array, all_to_host, row_ranges, to_host
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.backends.protocol import Backend, LossKernels
 from tallyboost.caching import cached_property
@@ -43,11 +43,12 @@ class LeafSums:
             largest, sums = kernels.sum_by_leaf(outputs[pending], leaves, n_nodes, guess, self._squared)
             self._collective.all_reduce(largest, operation="max")
             self._collective.all_reduce(sums)
-            largest = to_host(largest).view(np.float64)
+            largest, sums = all_to_host(largest, sums)
+            largest = largest.view(np.float64)
             if not np.isfinite(largest).all():
                 raise overflow()
             self._scales[outputs[pending]] = scales = term_scales(largest, self._n_terms)
-            result[pending] = to_host(sums) / guess[:, None]
+            result[pending] = sums / guess[:, None]
             pending = pending[(scales != guess).any(axis=1)]
         return np.ascontiguousarray(result.transpose(2, 1, 0))
 

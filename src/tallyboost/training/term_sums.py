@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from tallyboost.arrays import Array, on_gpu, to_host
+from tallyboost.arrays import Array, all_to_host, on_gpu
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
 from tallyboost.caching import cached_property
@@ -63,7 +63,7 @@ class TermSums:
         pending, weights = list(self._tallies.values()), self._rows.weights
         while pending:
             self._add_all(pending)
-            found = [to_host(tally.counts) for tally in pending]
+            found = all_to_host(*(tally.counts for tally in pending))
             weights.shard.team.all_reduce(*(largest for largest, _ in found), operation="max")
             weights.shard.team.all_reduce(*(totals for _, totals in found))
             pending = [

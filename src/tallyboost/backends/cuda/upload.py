@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from tallyboost.arrays import Array, copy_to_gpu, row_ranges, wait_for
+from tallyboost.arrays import Array, copy_to_gpu, pinned, row_ranges, wait_for
 from tallyboost.backends.blocks import Blocks, row_bytes
 from tallyboost.backends.threads import ThreadPool
 
@@ -33,7 +33,7 @@ def device_blocks(
     # Threads fill one pinned buffer while the GPU reads the other.
     ranges = row_ranges(table.n_rows, min(scratch, _STAGE_BYTES) // (float_bytes + own_bytes))
     shape = (ranges[0].stop, table.n_columns)
-    stages = [_pinned(shape, table.dtype) for _ in ranges[:2]]
+    stages = [pinned(shape, table.dtype) for _ in ranges[:2]]
     copied: list[Any] = [None, None]
     block, stream = cupy.empty(shape, table.dtype), cupy.cuda.get_current_stream()
     try:
@@ -47,11 +47,6 @@ def device_blocks(
             yield rows, block[: len(stage)]
     finally:
         wait_for(stream)  # the pinned buffers go back to CuPy's pool
-
-
-def _pinned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
-    count = shape[0] * shape[1]
-    return np.frombuffer(cupy.cuda.alloc_pinned_memory(count * dtype.itemsize), dtype, count).reshape(shape)
 
 
 def _fill(stage: np.ndarray, table: Blocks, first_row: int, threads: ThreadPool) -> None:
