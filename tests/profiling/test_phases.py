@@ -56,6 +56,8 @@ def test_every_step_of_a_back_end_belongs_to_a_phase(monkeypatch):
     profiler = tb.callbacks.Profiler()
     tb.TallyGAMRegressor(n_estimators=4, interactions=1, callbacks=[profiler]).fit(X, y)
     assert "pair search" in profiler.report()["phases"]
+    tb.TallyDistributionRegressor(n_estimators=2, callbacks=[profiler]).fit(X, y, eval_set=EVAL_SET)
+    assert {"gradients", "evaluation"} <= profiler.report()["phases"].keys()
 
     assert {name for name, own in found.items() if "unaccounted" in own} == set()
     kernels = {name for own in IMPLEMENTATIONS if own is not protocol.Backend for name in methods_of(own)}
