@@ -457,7 +457,7 @@ class GAMParameters(Parameters):
         f"means {AUTO_PATIENCE}. But it holds no rows out of fewer than {AUTO_LEAST_ROWS}, "
         f"and then ends the fit {AUTO_ROUNDS} rounds after all terms have joined it",
     )
-    max_depth: Any = _automatic("max_depth", "means 1, or 2 if there are pairs")
+    max_depth: Any = _automatic("max_depth", "means 1, or 3 if there are pairs")
     interactions: Any = _parameter(
         0,
         "trees",
@@ -484,8 +484,10 @@ def most_pairs(params: Parameters) -> int:
 
 
 def depth_of(params: Parameters) -> int | None:
-    """Stumps overfit a shape least, and need no rows to be moved. But a pair needs two splits."""
-    return 1 + bool(most_pairs(params)) if isinstance(params.max_depth, str) else params.max_depth
+    """Stumps overfit a shape least, and need no rows to be moved. A pair needs room for corners."""
+    if isinstance(params.max_depth, str):
+        return 3 if most_pairs(params) else 1
+    return params.max_depth
 
 
 def is_auto_stopped(params: Parameters) -> bool:

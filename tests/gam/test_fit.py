@@ -73,12 +73,12 @@ def test_too_few_rows_to_hold_out_get_a_fixed_number_of_rounds(tmp_path):
     assert list(tb.TallyGAMRegressor(n_estimators=2).fit(X[:100], y[:100]).evals_result_) == ["valid_0"]
 
 
-@pytest.mark.parametrize(("interactions", "depth"), [(0, 1), ([(1, 4)], 2)])
-def test_the_automatic_depth_and_rate(interactions, depth):
+@pytest.mark.parametrize(("interactions", "depth", "share"), [(0, 1, 1), ([(1, 4)], 3, 0.5)])
+def test_the_automatic_depth_and_rate(interactions, depth, share):
     automatic = gam(interactions=interactions, n_estimators=8)
-    spelled = clone(automatic).set_params(max_depth=depth, learning_rate=lambda i: (0.1 + i / 1000) / depth)
+    spelled = clone(automatic).set_params(max_depth=depth, learning_rate=lambda i: (0.1 + i / 1000) * share)
     assert outcome(automatic.fit(X, y)) == outcome(spelled.fit(X, y))
-    assert learning_rate_of(automatic, 4000) == 1 / depth
+    assert learning_rate_of(automatic, 4000) == share
 
 
 def test_searches_give_the_models_of_separate_fits():

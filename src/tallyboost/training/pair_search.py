@@ -1,9 +1,9 @@
 """Measuring how strongly each pair of columns interacts, in the gradients that remain.
 
-Each column's bins are merged into a few groups. A cut of each column divides the rows into four quadrants,
-and a pair's strength is the most that their four means gain over the best sum of two one-column steps. So a
-main effect counts for nothing, even one that the model has yet to learn. This is FAST (Lou, Caruana, Gehrke
-and Hooker, 2013) with that contrast in the place of the quadrants' whole gain.
+Each column's bins are merged into a few groups, so a pair's rows fall into a small table. Its strength is
+what a value for each cell gains over the best sum of two one-column shapes, less what noise would gain in as
+many cells. So a main effect counts for nothing, even one that the model has yet to learn. Unlike the best
+four quadrants (FAST: Lou, Caruana, Gehrke and Hooker, 2013), it also sees how correlated columns interact.
 
 The work grows with the square of the columns, so large tables are sampled. It is done on the host, from the
 integers that split search sees, so every device and cluster finds the same strengths.
@@ -24,8 +24,6 @@ from tallyboost.training.weighing import tiles_of
 _GROUPS = 16
 _SAMPLE_CELLS, _LEAST_ROWS, _MOST_ROWS = 1 << 23, 1 << 14, 1 << 17
 _COLUMNS_AT_ONCE = 64
-_SMOOTHING = 2.0**-9
-"""This share of all Hessians joins each quadrant's, so that a few odd rows make no interaction."""
 
 
 def _sample_rows(n_columns: int) -> int:
@@ -35,8 +33,8 @@ def _sample_rows(n_columns: int) -> int:
 def needs(n_rows: int, n_columns: int) -> int:
     """Return the most that a search takes on the host, beside a tile of bins."""
     sampled = min(n_rows, _sample_rows(n_columns) * 17 // 16)
-    tables = 8 * 16 * _GROUPS**2 * min(n_columns, _COLUMNS_AT_ONCE)
-    return sampled * (n_columns + 24) + tables + 24 * n_columns**2
+    tables = 2 * 16 * _GROUPS**2 * min(n_columns, _COLUMNS_AT_ONCE)
+    return sampled * (n_columns + 24) + tables + 48 * n_columns**2
 
 
 class PairSearch:
@@ -51,7 +49,6 @@ class PairSearch:
         seed: int,
     ) -> None:
         self._backend, self._rows, self._team = backend, rows, rows.weights.shard.team
-        self._is_category = np.array([column.kind == "category" for column in columns])
         self._key = hashing.draws_key(seed, hashing.Purpose.PAIR_SAMPLE)
         self._threshold = hashing.threshold(_sample_rows(len(columns)) / rows.weights.n_positive)
         bin_groups = np.array(list(map(_groups_of, columns, weights)))
@@ -67,6 +64,7 @@ class PairSearch:
     def add(self, work: Workspace, gain_weights: np.ndarray) -> None:
         """Add the strengths in the workspace's channels."""
         steps, pairs = to_host(work.steps), np.empty((self._groups.shape[1], 2), np.int32)
+        gains, freedoms = measured = np.zeros((2, *self.strengths.shape))
         for channel, gain_weight in enumerate(gain_weights.tolist()):
             for tile, sampled, own in self._tiles():
                 pairs[own] = to_host(work.pairs[channel, tile])[sampled]
@@ -74,8 +72,9 @@ class PairSearch:
             for first in range(len(self._groups)):
                 for block in row_ranges(len(self._groups) - first - 1, _COLUMNS_AT_ONCE):
                     others = slice(first + 1 + block.start, first + 1 + block.stop)
-                    gains = self._gains(first, others, pairs)
-                    self.strengths[first, others] += gain_weight * step_g * step_g / step_h * gains
+                    measured[:, first, others] = self._measure(first, others, pairs)
+            beyond_noise = gains - _noise(gains, freedoms) * freedoms
+            self.strengths += gain_weight * step_g * step_g / step_h * beyond_noise
 
     def _sampled(self, tile: slice) -> np.ndarray:
         """Return positions within the tile."""
@@ -91,8 +90,8 @@ class PairSearch:
             sampled = self._sampled(tile)
             yield tile, sampled, slice(stop, stop := stop + len(sampled))
 
-    def _gains(self, first: int, others: slice, pairs: np.ndarray) -> np.ndarray:
-        from tallyboost.backends.cpu.pair_sums import sum_by_groups  # it imports Numba
+    def _measure(self, first: int, others: slice, pairs: np.ndarray) -> np.ndarray:
+        from tallyboost.backends.cpu.pair_sums import gain_over_main_effects, sum_by_groups  # imports Numba
 
         threads, groups = self._backend.threads, self._groups[others]
         sums = np.zeros((len(groups), _GROUPS, _GROUPS, 2), np.int64)
@@ -101,21 +100,15 @@ class PairSearch:
             row_ranges(len(groups), -(-len(groups) // threads.size)),
         )
         self._team.all_reduce(sums)
-
-        contrast = variance = 0.0
-        smoothing = max(_SMOOTHING * int(sums[0, ..., HESSIAN].sum()), 1)
-        for i, half in enumerate(_sides(sums, 1, self._is_category[first, None])):
-            for j, quadrant in enumerate(_sides(half, 2, self._is_category[others])):
-                stiffness = quadrant[..., HESSIAN] + smoothing
-                contrast = contrast + (1 if i == j else -1) * quadrant[..., GRADIENT] / stiffness
-                variance = variance + 1 / stiffness
-        return np.max(contrast * contrast / variance, axis=(1, 2))
+        measured = np.empty((2, len(groups)))
+        gain_over_main_effects(sums, measured)
+        return measured
 
 
-def _sides(sums: np.ndarray, axis: int, is_category: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Cut the groups on `axis` in two: numbers after each group, and categories into each and the rest."""
-    left = np.where(is_category[:, None, None, None], sums, sums.cumsum(axis))
-    return left, sums.sum(axis, keepdims=True) - left
+def _noise(gains: np.ndarray, freedoms: np.ndarray) -> float:
+    """Return the gain for each degree of freedom in a pair that does not interact, as most do not."""
+    is_free = freedoms >= 1
+    return float(np.median(gains[is_free] / freedoms[is_free])) if is_free.any() else 0.0
 
 
 def _groups_of(column: Column, weights: np.ndarray) -> np.ndarray:
