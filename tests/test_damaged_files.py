@@ -29,13 +29,6 @@ SMALL = {"n_estimators": 2, "max_depth": 3, "max_bin": 8, "min_samples_leaf": 1,
 RESUMED = tb.TallyRegressor(**SMALL | {"n_estimators": 3}, drop_rate=0.5, early_stopping_rounds=2)
 
 
-def save_trained_on_a_file(path):
-    rows = "".join(f"{i % 5},5;{13 + i % 9}/01/2024;{'ab-'[i % 3]};{i % 7}\n" for i in range(60))
-    path.write_text(rows)
-    dataset = tb.Dataset.from_files(path, "column4", header=False, missing="-", max_bin=8, device="cpu")
-    dataset.save(path)
-
-
 def save_checkpoint(path):
     class Interrupt(tb.callbacks.Callback):
         def after_round(self, state):
@@ -53,10 +46,6 @@ def resume(path, *callbacks):
 
 def stored(fixture):
     return lambda path: path.write_bytes((Path(__file__).parent / fixture).read_bytes())
-
-
-def fitted(estimator, target):
-    return lambda path: estimator.set_params(**SMALL).fit(X, target).save(path)
 
 
 def uses_of_model(path):
@@ -108,15 +97,10 @@ READERS = {
 }
 FILES = {
     "model of version 1": stored("model/fixtures/v1/classifier.tally"),
-    **{f"{name} model": stored(f"model/fixtures/v2/{name}.tally") for name in samples.NAMES},
-    "GAM": fitted(tb.TallyGAMRegressor(interactions=[(0, 3)]), y),
-    "GAM of classes": fitted(tb.TallyGAMClassifier(), y.astype(int) % 3),
-    "distribution": fitted(
-        tb.TallyDistributionRegressor(distribution="student_t", early_stopping_rounds=2), y
-    ),
+    **{f"{name} model": stored(samples.CURRENT / f"{name}.tally") for name in samples.NAMES},
     "dataset": stored("data/fixtures/v1.bins"),
     "dataset of several targets": lambda path: tb.Dataset(X, np.column_stack([y, y]), max_bin=8).save(path),
-    "dataset from a file": save_trained_on_a_file,
+    "dataset from a file": stored("data/fixtures/v1-from-a-file.bins"),
     "checkpoint": save_checkpoint,
 }
 

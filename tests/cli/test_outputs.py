@@ -79,7 +79,7 @@ def test_a_bad_target_is_named_by_its_cell(fails, cell, given, needed):
 
 @pytest.mark.parametrize("name", samples.NAMES)
 def test_predict_takes_every_kind_of_model(succeeds, name):
-    path, X = samples.FIXTURES / "v2" / f"{name}.tally", samples.table(40)
+    path, X = samples.CURRENT / f"{name}.tally", samples.table(40)
     X.astype({"code": float}).to_parquet("new.parquet")
     succeeds("predict --output out.csv", str(path), "new.parquet")
     expected = tb.load(path).predict(X)

@@ -14,6 +14,7 @@ import tallyboost as tb
 from tallyboost.model import storage
 
 FIXTURES = Path(__file__).parent / "fixtures"
+CURRENT = FIXTURES / f"v{storage.VERSION}"
 
 
 def table(n_rows=400):
@@ -64,6 +65,10 @@ def _cases():
         "quantiles": (tb.TallyRegressor(loss=tb.losses.Quantile([0.1, 0.5, 0.9])), y),
         "grouped": (tb.TallyRegressor(loss=tb.losses.Huber(2.5), multi_strategy=[[1], [0, 2]]), several),
         "custom": (tb.TallyRegressor(loss=pseudo_huber, learning_rate=decay), y),
+        "dart": (tb.TallyRegressor(drop_rate=0.9), y),
+        "gam": (tb.TallyGAMRegressor(interactions=[("a[0]", "größe")]), y),
+        "gam_of_classes": (tb.TallyGAMClassifier(), y.astype(int) % 3),
+        "distribution": (tb.TallyDistributionRegressor(distribution="student_t", early_stopping_rounds=3), y),
     }
 
 
@@ -80,19 +85,21 @@ def answers(estimator):
     X = table(40)
     X.loc[0, ["größe", "many"]] = "unseen"
     methods = [m for m in ("predict", "decision_function", "predict_proba") if hasattr(estimator, m)]
-    return {
-        "fingerprint": estimator.model_.fingerprint(),
-        **{method: getattr(estimator, method)(X).tolist() for method in methods},
-    }
+    found = {method: getattr(estimator, method)(X).tolist() for method in methods}
+    if hasattr(estimator, "predict_interval"):  # SciPy's last bits may change
+        found["predict_interval"] = np.round(estimator.predict_interval(X), 5).tolist()
+    if hasattr(estimator, "shape_function"):
+        shape = estimator.shape_function((estimator.interactions_ or ["a[0]"])[0])
+        found["shape_function"] = shape.filter(regex="score|weight").round(5).to_numpy().tolist()
+    return {"fingerprint": estimator.model_.fingerprint(), **found}
 
 
 if __name__ == "__main__":
-    folder = FIXTURES / f"v{storage.VERSION}"
-    folder.mkdir()
+    CURRENT.mkdir()
     for name in NAMES:
         estimator = fit(name)
-        estimator.save(folder / f"{name}.tally")
+        estimator.save(CURRENT / f"{name}.tally")
         if name == "custom":  # its own pickle would need this module's functions
-            estimator = tb.load(folder / f"{name}.tally")
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(estimator, protocol=4))
-        (folder / f"{name}.json").write_text(json.dumps(answers(estimator)) + "\n")
+            estimator = tb.load(CURRENT / f"{name}.tally")
+        (CURRENT / f"{name}.pickle").write_bytes(pickle.dumps(estimator, protocol=4))
+        (CURRENT / f"{name}.json").write_text(json.dumps(answers(estimator)) + "\n")

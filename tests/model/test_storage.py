@@ -14,6 +14,8 @@ import pytest
 from sklearn.base import clone
 
 import tallyboost as tb
+from tallyboost.data.files.options import Conventions
+from tallyboost.estimators import saving
 from tallyboost.model import storage
 from tests import damage
 from tests.damage import unpack
@@ -79,6 +81,15 @@ def test_stored_files_and_pickles_keep_their_predictions(path):
     unpickled = pickle.loads(path.with_suffix(".pickle").read_bytes())
     assert samples.answers(unpickled) == expected
     assert unpickled.get_params() == tb.load(path).get_params()
+
+
+def test_stored_files_keep_their_optional_entries():
+    dataset = tb.Dataset.open(samples.FIXTURES.parents[1] / "data" / "fixtures" / "v1-from-a-file.bins")
+    expected = Conventions(False, ("-",), (), {"column2": True}, {"column1": ","}, 4)
+    assert saving.conventions_of(tb.TallyRegressor(n_estimators=1, max_bin=8).fit(dataset)) == expected
+    assert saving.conventions_of(tb.load(samples.FIXTURES / "optional" / "v3-reading.tally")) == expected
+    (column,) = tb.load(samples.FIXTURES / "optional" / "v3-duration.tally").model_.schema.columns
+    assert column.is_duration
 
 
 def test_the_current_version_has_every_sample():

@@ -14,7 +14,7 @@ from tallyboost.model.container import Arrays, Format, decode_schema, describe_s
 from tallyboost.model.ensemble import ARRAY_NAMES, NO_OUTPUT, TREE_NODE, Model
 
 MAGIC = b"\x89TALLY\r\n"
-VERSION = 2
+VERSION = 3
 _LINKS = ("identity", "logistic", "softmax", "log", "sorted")
 
 
