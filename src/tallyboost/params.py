@@ -523,6 +523,11 @@ def check_for_fit(declared: type[Parameters], params: Parameters) -> None:
         raise ValueError("sampling_method='gradient_based' needs a subsample below 1, such as 0.3")
     if params.sketch is None and params.sketch_size is not None:
         raise ValueError("sketch_size needs a sketch, but sketch=None: leave one of them out")
+    if most_pairs(params) and (depth_of(params) == 1 or params.max_leaves in (1, 2)):
+        raise ValueError(
+            f"interactions needs trees with two splits in a row, which max_depth={params.max_depth!r} and "
+            f"max_leaves={params.max_leaves!r} do not allow: raise the limit, or ask for no pairs"
+        )
     if params.sketch == "random_projection" and is_monotone(params):
         raise ValueError(
             "sketch='random_projection' mixes the outputs with random signs, so split search could not "

@@ -104,6 +104,8 @@ def test_found_pairs_obey_interaction_constraints():
         ({"interactions": [(0, 1), (1, 0)]}, "twice"),
         ({"interactions": [(0, "age")]}, "not a column"),
         ({"interactions": [(0, 1)], "interaction_constraints": [[1, 2]]}, "forbids"),
+        ({"interactions": [(0, 1)], "max_depth": 1}, "two splits in a row"),
+        ({"interactions": 1, "max_leaves": 2}, "two splits in a row"),
     ],
 )
 def test_bad_pairs_are_refused(parameters, message):
