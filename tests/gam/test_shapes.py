@@ -158,6 +158,15 @@ def test_pictures_show_the_tables_scores_and_the_density(model):
 
 
 @pytest.mark.usefixtures("no_screen")
+@pytest.mark.parametrize("unit", ["seconds", "minutes", "hours", "days"])
+def test_a_duration_is_drawn_in_its_own_unit(unit):
+    table = pd.DataFrame({"wait": pd.to_timedelta(np.arange(20), unit)})
+    ax = tb.plot_shape_function(gam(n_estimators=1).fit(table, np.arange(20)), "wait")
+    assert ax.get_xlabel() == f"wait ({unit})"
+    assert ax.get_xlim() == pytest.approx((-0.5, 19.5))
+
+
+@pytest.mark.usefixtures("no_screen")
 def test_pictures_of_several_classes():
     model = gam(tb.TallyGAMClassifier, interactions=PAIRS[:1], n_estimators=4).fit(X, CLASSES)
     assert [text.get_text() for text in tb.plot_shape_function(model, "x").get_legend().texts] == [

@@ -55,5 +55,5 @@ def plot_calibration(
         ax.plot(_PERCENTS, held, marker=".", label=f"{name}: {quoted:.1f}% at {_QUOTED}%")
     ax.set(xlabel="Coverage asked for (%)", ylabel="Rows in the interval (%)", xlim=(0, 101), ylim=(0, 101))
     drawing.tidy(ax, "both")
-    ax.legend(frameon=False, loc="upper left")
+    ax.legend(frameon=False)
     return ax

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _NAME_WIDTH, _LEVEL_WIDTH = 40, 18
 _MOST_LEVELS, _MOST_LINES = 25, 10
 _DENSITY_BINS, _DENSITY_HEIGHT = 30, 0.18
-_SECONDS_PER_DAY = 86_400
+_SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
 def plot_shape_function(
@@ -117,7 +117,9 @@ class _Scale:
             if len(levels) < len(self.levels):
                 name += f" (the heaviest of {len(self.column.levels):,} levels)"
         else:
-            if self.column.kind == "time":
+            if self.column.is_duration:
+                name += f" ({_time_unit(self.column)})"
+            elif self.column.kind == "time":
                 axis.set_major_locator(locator := dates.AutoDateLocator())
                 axis.set_major_formatter(dates.ConciseDateFormatter(locator))
             elif self.column.origin:
@@ -138,7 +140,13 @@ def _edges(column: Column) -> np.ndarray:
         gaps = np.diff(cuts) if len(cuts) > 1 else np.maximum(np.abs(cuts) / 100, 1)
         before, after = np.maximum(gaps[[0, -1]], np.ptp(cuts) / _DENSITY_BINS)
         edges = np.r_[cuts[0] - before, column.cuts.clip(cuts[0], cuts[-1]), cuts[-1] + after]
-    return (edges + column.origin) / _SECONDS_PER_DAY if column.kind == "time" else edges
+    return (edges + column.origin) / _SECONDS[_time_unit(column)] if column.kind == "time" else edges
+
+
+def _time_unit(column: Column) -> str:
+    """Matplotlib's dates are in days. A duration is in the longest unit that it reaches three of."""
+    reach = np.abs(column.cuts + column.origin).max(initial=0) if column.is_duration else np.inf
+    return next((unit for unit, seconds in _SECONDS.items() if reach >= 3 * seconds), "seconds")
 
 
 def _middles(edges: np.ndarray) -> np.ndarray:
@@ -164,7 +172,7 @@ def _draw_lines(
     span = np.ptp(shown) or 1.0
     ax.set_ylim(shown.min() - 1.6 * _DENSITY_HEIGHT * span, shown.max() + 0.08 * span)
     drawing.tidy(ax, "y")
-    legend = ax.legend(lines[:: len(scale.stretches)], names, frameon=False) if len(names) > 1 else None
+    legend = ax.legend(lines[:: len(scale.stretches)], names) if len(names) > 1 else None
     drawing.show_verbatim([ax.set_ylabel(title), *(legend.get_texts() if legend else [])])
 
 
