@@ -167,3 +167,13 @@ def test_searches_give_the_lone_fits():
     expected = shifted.estimators[0].predict(X[:150], margin[:150])
     assert shifted.scores[0] == pytest.approx(r2_score(y[:150], expected))
     np.testing.assert_array_equal(result.oof_predictions[:150], template.predict(X[:150]))
+
+
+def test_a_scorer_gets_the_margins_in_every_kind_of_prediction():
+    def total(model, X, _, **margin):
+        ends, median = model.predict_interval(X, **margin), model.predict_quantiles(X, 0.5, **margin)
+        return np.sum([*ends, median, model.predict_distribution(X, **margin).mean()])
+
+    X, y = draw("normal", 200)
+    result = tb.cross_validate(regressor(), X, y, cv=2, base_margin=X[:, 1:], scoring=total)
+    assert result.scores[0] == total(result.estimators[0], X[:100], None, base_margin=X[:100, 1:])

@@ -78,9 +78,8 @@ class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, 
         They are calibrated if the fit had held-out rows. Counts' intervals include their ends, and hold more.
         """
         coverage = _read_levels(coverage, "coverage must be a number", most_axes=0).item()
-        ends = self.predict_quantiles(
-            X, [(1 - coverage) / 2, min((1 + coverage) / 2, 1 - 2**-53)], base_margin
-        )
+        levels = [(1 - coverage) / 2, min((1 + coverage) / 2, 1 - 2**-53)]
+        ends = self.predict_quantiles(X, levels, base_margin=base_margin)
         return ends[:, 0], ends[:, 1]
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike, base_margin: Any = None) -> Array:

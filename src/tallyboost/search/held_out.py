@@ -9,13 +9,23 @@ import numpy as np
 
 from tallyboost.arrays import Array, to_host
 
+_TAKING_MARGINS = (
+    "predict",
+    "predict_proba",
+    "decision_function",
+    "predict_quantiles",
+    "predict_interval",
+    "predict_distribution",
+    "_score",
+)
+
 
 def with_margin(estimator: Any, margin: Array | None) -> Any:
     """Return an estimator whose predictions add `margin`, which scorers have no way to pass."""
     if margin is None:
         return estimator
     bound = copy(estimator)
-    for name in ("predict", "predict_proba", "decision_function", "_score"):
+    for name in _TAKING_MARGINS:
         if method := getattr(estimator, name, None):
             setattr(bound, name, update_wrapper(partial(method, base_margin=to_host(margin)), method))
     return bound
