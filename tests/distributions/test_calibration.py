@@ -53,6 +53,14 @@ def test_counts_get_whole_ends_that_hold_at_least_the_coverage():
     assert coverage((lower + 1, upper - 1), y) < 0.9 < coverage((lower, upper), y)
 
 
+def test_counts_that_vary_far_more_than_their_family_are_still_covered():
+    X, y = draw("gamma", 1000, 1)
+    y = np.rint(1000 * y)
+    model = regressor("poisson").fit(X[:400], y[:400], eval_set=[(X[400:], y[400:])])
+    lower, upper = model.predict_interval(X[400:])
+    assert [(y[400:] < lower).mean(), (y[400:] > upper).mean()] == pytest.approx([0.05, 0.05], abs=0.005)
+
+
 def test_the_ends_are_split_conformal_order_statistics():
     X, y = draw("normal", 199, 1)
     model = regressor().fit(*draw("normal", 300), eval_set=[(X, y)])
@@ -83,6 +91,9 @@ def test_training_rows_never_calibrate():
     X, y = draw("normal", 300)
     model, dataset = regressor(), tb.Dataset(X, y)
     assert model.fit(X, y, eval_set=[draw("normal", 30, 1)]).is_calibrated_
+    assert model.fit(X, y, eval_set=[draw("normal", 300, 1)]).is_calibrated_
+    assert not model.fit(X, y, eval_set=[(X.copy(), y.tolist())]).is_calibrated_
+    assert not model.fit(dataset, eval_set=[(X, y)]).is_calibrated_
     assert not model.fit(dataset, eval_set=[dataset]).is_calibrated_
     assert not model.fit(X, y, eval_set=[(X, y)]).is_calibrated_
     np.testing.assert_allclose(model.predict_interval(X), model.predict_distribution(X).interval(0.9))

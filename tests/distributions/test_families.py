@@ -6,6 +6,7 @@ from scipy import integrate, special
 
 from tallyboost import distributions
 from tallyboost.distributions.choice import FAMILIES
+from tallyboost.distributions.special import log_gamma
 from tests.distributions.samples import COUNTS, NAMES, Exponential, Laplace, log_likelihood
 
 EVERY = [*FAMILIES.values(), distributions.StudentT(1.5), Laplace(), Exponential()]
@@ -23,7 +24,7 @@ def cases(family, n_rows):
     ("ours", "oracle"),
     [
         (distributions.log, np.log),
-        (distributions.log_gamma, special.gammaln),
+        (log_gamma, special.gammaln),
         (distributions.digamma, special.digamma),
         (distributions.trigamma, lambda x: special.polygamma(1, x)),
     ],
@@ -96,6 +97,21 @@ def test_the_residuals_of_counts_are_spread_evenly(name):
     raw, y = cases(family, 5000)
     residuals = family._residuals(y, np.random.default_rng(1).random(len(y)), *family._from_raw(raw))
     np.testing.assert_allclose(np.histogram(special.ndtr(residuals), 5, (0, 1))[0], 1000, rtol=0.1)
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_counts_far_in_the_tails_have_residuals_that_lead_back(name):
+    family, y = FAMILIES[name], np.array([0.0, 300, 700, 1400, 3000, 1e6])
+    parameters = np.full((len(family.parameters), len(y)), 1000.0)
+    residuals = family._residuals(y, np.full(len(y), 0.3), *parameters)
+    assert [family._value_at(residual, *parameters)[0] for residual in residuals] == y.tolist()
+
+
+@pytest.mark.parametrize("mean", [2e7, 1e12])
+def test_poisson_quantiles_of_large_means(mean):
+    for score in (-3, 0.5, 2):
+        (count,) = FAMILIES["poisson"]._value_at(score, np.array([mean]))
+        assert special.pdtr(count - 1, mean) < special.ndtr(score) <= special.pdtr(count, mean)
 
 
 @pytest.mark.parametrize("df", [1, 0, np.inf, np.nan, "4"])

@@ -106,13 +106,23 @@ def test_a_margin_is_an_exposure():
         assert np.median(abs(model.predict(X, own) / exposure - (1 + (X[:, 0] > 0.5)))) < 0.03
 
 
+@pytest.mark.parametrize("name", NAMES[:4])
+def test_what_a_margin_explains_is_no_part_of_the_spread(name):
+    X, y = draw(name, 300)
+    margin = np.column_stack([np.linspace(-1, 1, len(y)), np.zeros(len(y))])
+    margin *= 100 if name in ("normal", "student_t") else 3
+    moved = y + margin[:, 0] if name in ("normal", "student_t") else y * np.exp(margin[:, 0])
+    model, plain = regressor(name).fit(X, moved, base_margin=margin), regressor(name).fit(X, y)
+    np.testing.assert_allclose(model.model_.base_score, plain.model_.base_score, atol=1e-5)
+
+
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("kind", ["constant", "tied", "outlier", "one row"])
 def test_awkward_targets_give_finite_ordered_answers(name, kind):
     X, y = draw(name, 1 if kind == "one row" else 200)
     y = {"constant": np.full(len(y), 3.0), "tied": np.where(X[:, 0] < 0.5, 3, y)}.get(kind, y)
     y[0] = 1e9 if kind == "outlier" else y[0]
-    model = regressor(name, n_estimators=25, learning_rate=1).fit(X, y, eval_set=[(X.copy(), y)])
+    model = regressor(name, n_estimators=25, learning_rate=1).fit(X, y, eval_set=[(X[:150], y[:150])])
     quantiles = model.predict_quantiles(X[:20], [1e-6, 0.05, 0.5, 0.95, 1 - 1e-6])
     assert np.isfinite([*quantiles.flat, *model.predict(X), *model.evals_result_["valid_0"]["nll"]]).all()
     assert (np.diff(quantiles) >= 0).all()

@@ -2,7 +2,7 @@
 
 from tallyboost.distributions.continuous import StudentT
 from tallyboost.distributions.family import Family
-from tallyboost.distributions.special import digamma, log, log_gamma, trigamma
+from tallyboost.distributions.special import digamma, log, trigamma
 from tallyboost.portable import exp
 
-__all__ = ["Family", "StudentT", "digamma", "exp", "log", "log_gamma", "trigamma"]
+__all__ = ["Family", "StudentT", "digamma", "exp", "log", "trigamma"]

@@ -11,7 +11,7 @@ from scipy import special, stats
 from tallyboost import portable
 from tallyboost.arrays import Array
 from tallyboost.column_statistics import Columns
-from tallyboost.distributions.family import Family, Gradients
+from tallyboost.distributions.family import Family, Gradients, unlogged
 from tallyboost.distributions.special import HALF_LOG_2_PI, digamma, log, log_gamma, trigamma
 
 _LARGEST_SHAPE = 1e10
@@ -64,6 +64,9 @@ class LogNormal(Normal):
 
     def distribution(self, loc: np.ndarray, scale: np.ndarray) -> Any:
         return stats.lognorm(scale, scale=portable.exp(loc))
+
+    def _less_margin(self, y: np.ndarray, margin: np.ndarray) -> np.ndarray:
+        return y / unlogged(margin)
 
     def _start(self, y: Columns) -> Sequence[float]:
         return super()._start(y.derive(lambda cells: log(cells.astype(np.float64))))

@@ -15,7 +15,7 @@ _LEAST_EXCESS = 0.1  # of the variance over the mean, at the start: with none, t
 _INFORMATION_TERMS = 12
 _SPREAD_STEP = 0.4
 _SPREAD_POINTS = np.exp(np.arange(-14, 22, _SPREAD_STEP))
-_SMALLEST_TAIL = 1e-15
+_LARGEST_EXACT_MEAN = 1e7
 
 
 class _Counts(Family):
@@ -23,10 +23,6 @@ class _Counts(Family):
 
     def _mean(self, mean: Array, *others: Array) -> Array:
         return mean
-
-    def _value_at(self, residual: float, *parameters: np.ndarray) -> np.ndarray:
-        """SciPy finds a count's quantile from one less the tail, which must not round to 1."""
-        return super()._value_at(min(residual, -special.ndtri(_SMALLEST_TAIL)), *parameters)
 
 
 class Poisson(_Counts):
@@ -48,6 +44,12 @@ class Poisson(_Counts):
     def _crps(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
         frozen, spread = self.distribution(mean), special.i0e(2 * mean) + special.i1e(2 * mean)
         return (y - mean) * (2 * frozen.cdf(y) - 1) + mean * (2 * frozen.pmf(np.floor(y)) - spread)
+
+    def _quantile(self, score: float, mean: np.ndarray) -> np.ndarray:
+        """For large means SciPy's search fails, and the Cornish-Fisher expansion is as good as exact."""
+        expanded = np.ceil(mean + score * np.sqrt(mean) + (score * score - 1) / 6 - 0.5)
+        exact = super()._quantile(score, np.minimum(mean, _LARGEST_EXACT_MEAN))
+        return np.where(mean > _LARGEST_EXACT_MEAN, expanded, exact)
 
 
 class NegativeBinomial(_Counts):

@@ -17,6 +17,7 @@ SUPPORTS = {"real": "numbers", "positive": "numbers above 0", "counts": "numbers
 
 _LARGEST_LOG = 150.0  # a parameter's square, and its ratio to that of any y, stay finite
 _LARGEST_NORMAL_SCORE = 37.0  # beyond it, a tail's probability is not a float64
+_LARGEST_COUNT_SCORE = 7.0  # SciPy finds a count's quantile from one less the tail, which must not round to 1
 _CONSTANT_SPREAD = 2.0**-30
 _CRPS_SCORES = np.linspace(-5, 5, 101)
 
@@ -75,9 +76,15 @@ class Family:
         """Return the parameters of float64 raw scores, `(parameters, rows)`."""
         values = []
         for (name, link), score in zip(self.parameters.items(), raw, strict=True):
-            value = portable.exp(np.clip(score, -_LARGEST_LOG, _LARGEST_LOG)) if link == "log" else score
+            value = unlogged(score) if link == "log" else score
             values.append(np.minimum(value, self._ceilings[name]) if name in self._ceilings else value)
         return values
+
+    def _less_margin(self, y: np.ndarray, margin: np.ndarray) -> np.ndarray:
+        """Return y as it would be if the first raw score lacked `margin`, where the family can tell."""
+        if self.support == "real" and not self._is_logged[0]:
+            return y - margin
+        return y / unlogged(margin) if self.support == "positive" and self._is_logged[0] else y
 
     def _start(self, y: Columns) -> Sequence[float]:
         """All workers take part. A constant y gets a tiny deviation, and one of zeros half a count."""
@@ -111,7 +118,8 @@ class Family:
     def _residuals(self, y: np.ndarray, draws: np.ndarray, *parameters: Array) -> np.ndarray:
         """Return where each y lies in its distribution, on a scale that all rows share: as a normal score.
 
-        A count spans a range of levels, within which its uniform draw places it.
+        A count spans a range of levels, within which its uniform draw places it. Counts that vary more than
+        their family allows lie beyond any level that SciPy can invert, and there scores go on in a line.
         """
         frozen = self.distribution(*parameters)
         below, above = frozen.cdf(y), frozen.sf(y)
@@ -119,7 +127,14 @@ class Family:
             below = draws * below + (1 - draws) * frozen.cdf(y - 1)
             above = draws * above + (1 - draws) * frozen.sf(y - 1)
         scores = np.where(below < above, special.ndtri(below), -special.ndtri(above))
-        return scores.clip(-_LARGEST_NORMAL_SCORE, _LARGEST_NORMAL_SCORE)
+        if self.support != "counts":
+            return scores.clip(-_LARGEST_NORMAL_SCORE, _LARGEST_NORMAL_SCORE)
+        for side in (-1, 1):
+            if (far := side * scores > _LARGEST_COUNT_SCORE).any():
+                edge, slope = self._tail_line(side, *(own[far] for own in parameters))
+                beyond = side * (y[far] - 1 + draws[far] - edge) / slope
+                scores[far] = side * (_LARGEST_COUNT_SCORE + beyond.clip(0))
+        return scores
 
     def _ideal_residuals(self, levels: np.ndarray) -> np.ndarray:
         """Return the residuals' quantiles if the model were right."""
@@ -127,9 +142,27 @@ class Family:
 
     def _value_at(self, residual: float, *parameters: Array) -> np.ndarray:
         """The inverse of `_residuals`."""
+        if self.support != "counts" or abs(residual) <= _LARGEST_COUNT_SCORE:
+            return self._quantile(residual, *parameters)
+        side = 1 if residual > 0 else -1
+        edge, slope = self._tail_line(side, *parameters)
+        counts = np.ceil(edge + slope * (residual - side * _LARGEST_COUNT_SCORE))
+        return counts.clip(*self.distribution(*parameters).support()) + 0.0  # which clears the sign of -0.0
+
+    def _tail_line(self, side: int, *parameters: Array) -> tuple[np.ndarray, np.ndarray]:
+        """Return the count at the outermost score on one side, and the counts for each further unit."""
+        inner, edge = (self._quantile(side * (_LARGEST_COUNT_SCORE - step), *parameters) for step in (1, 0))
+        return edge, np.maximum(abs(edge - inner), 1)
+
+    def _quantile(self, score: float, *parameters: Array) -> np.ndarray:
+        """Return the quantile at a normal score."""
         frozen = self.distribution(*parameters)
-        tail = special.ndtr(-min(abs(residual), _LARGEST_NORMAL_SCORE))
-        return frozen.isf(tail) if residual > 0 else frozen.ppf(tail)
+        tail = special.ndtr(-min(abs(score), _LARGEST_NORMAL_SCORE))
+        return frozen.isf(tail) if score > 0 else frozen.ppf(tail)
+
+
+def unlogged(score: Array) -> Array:
+    return portable.exp(np.clip(score, -_LARGEST_LOG, _LARGEST_LOG))
 
 
 def check(family: Family) -> None:

@@ -16,7 +16,7 @@ _BERNOULLI = {12: -691 / 2730, 10: 5 / 66, 8: -1 / 30, 6: 1 / 42, 4: -1 / 30, 2:
 
 
 def log(x: Array) -> Array:
-    """Return the natural logarithm."""
+    """Return the natural logarithm of finite numbers above 0."""
     mantissa, exponent = np.frexp(x)
     is_low = mantissa < _SQRT_HALF
     mantissa, exponent = mantissa + mantissa * is_low, exponent.astype(np.float64) - is_low
@@ -35,7 +35,7 @@ def log_gamma(x: Array) -> Array:
 
 
 def digamma(x: Array) -> Array:
-    """Return the derivative of `log_gamma`."""
+    """Return the derivative of the gamma function's logarithm, for numbers above 0."""
     far = x + _STEPS
     square = 1.0 / (far * far)
     series = polynomial([b / n for n, b in _BERNOULLI.items()], square) * square
@@ -43,7 +43,7 @@ def digamma(x: Array) -> Array:
 
 
 def trigamma(x: Array) -> Array:
-    """Return the derivative of `digamma`."""
+    """Return the derivative of `digamma`, for numbers above 0."""
     far = x + _STEPS
     square = 1.0 / (far * far)
     series = (1.0 + 0.5 / far + polynomial(list(_BERNOULLI.values()), square) * square) / far

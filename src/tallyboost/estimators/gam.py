@@ -32,10 +32,10 @@ class Additive:
     def shape_function(self, feature: str | int | tuple[str | int, str | int]) -> "pandas.DataFrame":
         """Return what a column, or a pair in `interactions_`, adds to the raw score.
 
-        A number or time above `lower`, and at most `upper`, gets that row's `score`. A category has a row
-        for each `level`. The row marked `missing` also serves unseen levels. A pair has these columns for
-        both features, after their names. Several outputs have a score each. `weight` is that of the training
-        rows, by which the scores average to 0.
+        A number or time (in UTC) above `lower`, and at most `upper`, gets that row's `score`. A category has
+        a row for each `level`. The row marked `missing` also serves unseen levels. A pair has these columns
+        for both features, after their names. Several outputs have a score each. `weight` is that of the
+        training rows, by which the scores average to 0.
         """
         columns = self._columns_of(feature)
         return shape_table(self._shapes(), columns, self._output_names())

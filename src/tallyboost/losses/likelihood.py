@@ -42,8 +42,17 @@ class Likelihood(Objective):
         limits = np.where(is_logged & (not max_delta_step), _LARGEST_LOG_STEP, np.inf)
         return np.array([penalties, limits], np.float32)
 
-    def start(self, y: Columns) -> np.ndarray:
-        """Return the raw scores of one distribution for all rows. All workers take part."""
+    def start(self, y: Columns, margin: np.ndarray | None, mean_margins: np.ndarray) -> np.ndarray:
+        """Return the base scores: those of one distribution for all rows. All workers take part.
+
+        What the margin explains of y is no part of its spread, which the trees would be slow to take back.
+        """
+
+        def levelled(cells: np.ndarray, own: np.ndarray, mean: np.ndarray) -> np.ndarray:
+            return self.family._less_margin(cells, own - mean)
+
+        if margin is not None:
+            y = y.derive(levelled, margin[:, :1], mean_margins[:1])
         given, is_logged = self.family._start(y), self.family._is_logged
         scores = np.array(given, np.float64, ndmin=1)
         if scores.shape != is_logged.shape or not (
@@ -54,4 +63,4 @@ class Likelihood(Objective):
                 f"is 'log', not {given!r}"
             )
         scores[is_logged] = [portable.log(value) for value in scores[is_logged].tolist()]
-        return scores
+        return scores - mean_margins

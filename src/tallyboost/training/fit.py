@@ -106,7 +106,7 @@ def _set_up(
     history: History = {name: {metric: [] for metric in metrics} for name in eval_targets}
     state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
     state._greater_is_better = {name: metric.greater_is_better for name, metric in metrics.items()}
-    if isinstance(loss, Likelihood) and (unseen := sets.last_unseen) is not None:
+    if isinstance(loss, Likelihood) and (unseen := sets.last_unseen()) is not None:
         state._calibration_rows = CalibrationRows.of(backend, eval_bins[unseen], eval_targets[unseen])
     binned = {"": (bins, targets)} | {f"{n}'s ": (eval_bins[n], own) for n, own in eval_targets.items()}
     opened = opening(state, params, earlier, features.records["direction"], keeper, binned, backend.threads)

@@ -103,12 +103,12 @@ def of_data(
         shard = targets.weights.shard
         vectors = {"y": targets.y, "sample_weight": targets.weights.values, "base_margin": targets.margin}
         for name, vector in vectors.items():
-            digests[prefix + name] = None if vector is None else _digest(vector, shard, tiling)
-        digests[f"{prefix}X"] = _digest(bins.view(np.uint32), shard, tiling, are_words=True)
+            digests[prefix + name] = None if vector is None else digest(vector, shard, tiling)
+        digests[f"{prefix}X"] = digest(bins.view(np.uint32), shard, tiling, are_words=True)
     return digests
 
 
-def _digest(table: Array, shard: Shard, tiling: Tiling, are_words: bool = False) -> str:
+def digest(table: Array, shard: Shard, tiling: Tiling, are_words: bool = False) -> str:
     """Sum each word times a hash of its row and one of its column, so that any division gives one total."""
     sums: list[int] = []
     first = 0

@@ -8,7 +8,9 @@ import numpy as np
 from tallyboost.data.examples import Examples
 from tallyboost.losses.objective import Objective
 from tallyboost.params import Parameters, holds_rows_out
+from tallyboost.tiles import Tiling
 from tallyboost.training import holdout
+from tallyboost.training.identity import digest
 from tallyboost.training.job import HELD_OUT
 from tallyboost.training.targets import without_unknown_rows
 from tallyboost.weights import Weights
@@ -42,14 +44,22 @@ class Sets:
     def every(self) -> list[Examples]:
         return [self.train, *self.evals.values()]
 
-    @property
     def last_unseen(self) -> str | None:
-        """The last eval set whose rows are not trained on."""
-        own = self.train.table
-        names = [
-            name for name, each in self.evals.items() if each.table is not own or self.held_out is not None
-        ]
-        return names[-1] if names else None
+        """Return the last eval set whose rows are not trained on. All workers take part."""
+        if self.held_out is not None:
+            return HELD_OUT
+        return next(
+            (name for name in reversed(list(self.evals)) if not self._is_seen(self.evals[name])), None
+        )
+
+    def _is_seen(self, examples: Examples) -> bool:
+        """A copy of the training set, as `frame[columns]` makes each time, is known by its targets."""
+        if examples.table is self.train.table:
+            return True
+        if examples.shard.total_rows != self.train.shard.total_rows:
+            return False
+        own, trained = (digest(each.target, each.shard, Tiling()) for each in (examples, self.train))
+        return own == trained
 
     def is_training_set(self, examples: Examples) -> bool:
         """Such an eval set shares the training set's bins and scores."""

@@ -133,7 +133,7 @@ class Targets:
             margins = Columns.of(self.margin, self.weights, y.tiling).means()
         if finds_base:
             _check_spread(y)
-            self.base_score = loss.start(y) - margins
+            self.base_score = loss.start(y, self.margin, margins)
         self.typical_row = y.lows, (self.base_score + margins)[:, None]
         # Centring would cost a positive target's small means their precision.
         self._origins = y.means() if loss.family.support == "real" else np.zeros(1)
