@@ -27,6 +27,7 @@ _SHAPES: WeakKeyDictionary[Model, Shapes] = WeakKeyDictionary()
 
 class Additive:
     model_: Model
+    interactions: Any
     _term_weights: TermWeights
 
     def shape_function(self, feature: str | int | tuple[str | int, str | int]) -> "pandas.DataFrame":
@@ -62,6 +63,8 @@ class Additive:
 
     def _restore_variant(self, stored: dict[str, Any]) -> None:
         self._term_weights = restore_terms(stored["terms"], self.model_)
+        if isinstance(self.interactions, list):  # JSON has no tuples
+            self.interactions = [tuple(pair) for pair in self.interactions]
 
     def _shapes(self) -> Shapes:
         check_is_fitted(self)
