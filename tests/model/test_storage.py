@@ -85,7 +85,7 @@ def test_stored_files_and_pickles_keep_their_predictions(path):
 
 def test_stored_files_keep_their_optional_entries():
     dataset = tb.Dataset.open(samples.FIXTURES.parents[1] / "data" / "fixtures" / "v1-from-a-file.bins")
-    expected = Conventions(False, ("-",), (), {"column2": True}, {"column1": ","}, 4)
+    expected = Conventions(False, ("-",), (), {"column2": True}, {"column1": ",", "column4": ","}, 4)
     assert saving.conventions_of(tb.TallyRegressor(n_estimators=1, max_bin=8).fit(dataset)) == expected
     assert saving.conventions_of(tb.load(samples.FIXTURES / "optional" / "v3-reading.tally")) == expected
     (column,) = tb.load(samples.FIXTURES / "optional" / "v3-duration.tally").model_.schema.columns

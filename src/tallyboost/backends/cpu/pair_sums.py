@@ -55,7 +55,7 @@ def gain_over_main_effects(sums: np.ndarray, out: np.ndarray) -> None:
         gain = freedom = 0.0
         n_cells, n_effects = 0, -1
         for i in range(n):
-            n_effects += np.int64(totals[0, HESSIAN, i] > 0) + np.int64(totals[1, HESSIAN, i] > 0)
+            n_effects += int(totals[0, HESSIAN, i] > 0) + int(totals[1, HESSIAN, i] > 0)
             for j in range(n):
                 stiffness = h[i, j] + max(_SMOOTHING * all_h, 1.0)
                 gain += g[i, j] * g[i, j] / stiffness
