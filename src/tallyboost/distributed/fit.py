@@ -16,9 +16,10 @@ from tallyboost.distributed.sets import Given, Reading, place
 from tallyboost.profiling.profiler import profilers_among
 from tallyboost.profiling.recorder import Recorder, Recording
 from tallyboost.profiling.report import WORKERS
-from tallyboost.training.callbacks import FitState, watchers_of
+from tallyboost.training.callbacks import watchers_of
 from tallyboost.training.fit import fit
 from tallyboost.training.memory_plan import MemoryPlan
+from tallyboost.training.state import FitState
 
 
 def fit_on_cluster(estimator: Any, train: Given, evals: Mapping[str, Given]) -> None:

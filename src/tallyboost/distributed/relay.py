@@ -9,8 +9,9 @@ from tallyboost.distributed.job import Job
 from tallyboost.model.ensemble import Tree
 from tallyboost.model.terms import TermWeights
 from tallyboost.params import Parameters, learning_rate_of
-from tallyboost.training.callbacks import Callback, FitState, Keeper, checked_keeper, values_at
+from tallyboost.training.callbacks import Callback, Keeper, checked_keeper
 from tallyboost.training.checkpoint_file import Identity, Progress
+from tallyboost.training.state import FitState, values_at
 
 
 class Relay(Callback):

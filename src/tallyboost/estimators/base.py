@@ -27,11 +27,11 @@ from tallyboost.losses.objective import Objective
 from tallyboost.model import storage
 from tallyboost.model.ensemble import Model
 from tallyboost.profiling.profiler import profiled
-from tallyboost.training.callbacks import FitState
 from tallyboost.training.fit import fit
 from tallyboost.training.memory_plan import MemoryPlan
 from tallyboost.training.seat import Seat
 from tallyboost.training.shapes import plan_without_data
+from tallyboost.training.state import FitState
 
 
 class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass=ABCMeta):

@@ -28,7 +28,7 @@ from tallyboost.estimators.prediction import choose_backend
 from tallyboost.lazy import is_lazy
 from tallyboost.losses.likelihood import Likelihood
 from tallyboost.model.container import require
-from tallyboost.training.callbacks import FitState
+from tallyboost.training.state import FitState
 
 
 @taking(params.DistributionParameters)

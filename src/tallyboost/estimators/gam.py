@@ -15,7 +15,7 @@ from tallyboost.explain.shape_table import shape_table
 from tallyboost.explain.shapes import Shapes
 from tallyboost.model.ensemble import Model
 from tallyboost.model.terms import Term, TermWeights, describe_terms, pairs_among, restore_terms
-from tallyboost.training.callbacks import FitState
+from tallyboost.training.state import FitState
 from tallyboost.training.terms import columns_named
 
 if TYPE_CHECKING:

@@ -12,8 +12,9 @@ from tallyboost import files, phases
 from tallyboost.phases import Function
 from tallyboost.profiling import report, table, trace
 from tallyboost.profiling.recorder import FIT, Recorder, Recording
-from tallyboost.training.callbacks import Callback, FitState
+from tallyboost.training.callbacks import Callback
 from tallyboost.training.memory_plan import MemoryPlan
+from tallyboost.training.state import FitState
 
 _watching: dict[int, Recorder] = {}
 """By the `id` of each profiler that has a fit in progress. It is kept here so that profilers pickle."""

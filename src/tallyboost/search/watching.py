@@ -9,8 +9,9 @@ import numpy as np
 
 from tallyboost.backends.threads import Quota
 from tallyboost.params import Parameters
-from tallyboost.training.callbacks import Callback, FitState, watchers_of
+from tallyboost.training.callbacks import Callback, watchers_of
 from tallyboost.training.checkpoint import Checkpoint
+from tallyboost.training.state import FitState
 
 
 def watchers_for(params: Parameters, name: str, quota: Quota) -> list[Callback]:

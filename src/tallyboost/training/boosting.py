@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from tallyboost import phases
 from tallyboost.model.ensemble import Tree
 from tallyboost.params import Parameters, learning_rate_of
-from tallyboost.training.callbacks import Callback, FitState, History, values_at
+from tallyboost.training.callbacks import Callback
 from tallyboost.training.evaluation import Evaluator
 from tallyboost.training.scores import Scores
+from tallyboost.training.state import FitState, History, values_at
 from tallyboost.training.tree_builder import TreeBuilder
 
 

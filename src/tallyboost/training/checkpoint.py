@@ -9,8 +9,9 @@ import numpy as np
 from tallyboost import files
 from tallyboost.params import Parameters
 from tallyboost.training import checkpoint_file, identity
-from tallyboost.training.callbacks import FitState, Keeper
+from tallyboost.training.callbacks import Keeper
 from tallyboost.training.checkpoint_file import Identity, Progress
+from tallyboost.training.state import FitState
 
 _MOST_DIFFERENCES = 5
 _MORE_ROUNDS = ". For more rounds, finish that fit, and then fit it again with warm_start and another path"

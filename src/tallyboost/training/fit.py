@@ -23,16 +23,7 @@ from tallyboost.training import warm_start
 from tallyboost.training.allowance import Allowance
 from tallyboost.training.boosting import Booster
 from tallyboost.training.calibration_rows import CalibrationRows
-from tallyboost.training.callbacks import (
-    Callback,
-    EarlyStopping,
-    FitState,
-    History,
-    Keeper,
-    RoundLimit,
-    checked_keeper,
-    watchers_of,
-)
+from tallyboost.training.callbacks import Callback, Keeper, checked_keeper, watchers_of
 from tallyboost.training.evaluation import Evaluator, check_defined, only_defined
 from tallyboost.training.features import Features
 from tallyboost.training.job import matches_outputs
@@ -41,6 +32,8 @@ from tallyboost.training.placement import Placer
 from tallyboost.training.releasing import releasing
 from tallyboost.training.scores import Scores
 from tallyboost.training.sets import Sets
+from tallyboost.training.state import FitState, History
+from tallyboost.training.stopping import EarlyStopping, RoundLimit
 from tallyboost.training.targets import Targets
 from tallyboost.training.terms import Terms, lead_in
 from tallyboost.training.tree_builder import TreeBuilder

@@ -10,8 +10,9 @@ from tallyboost.model.ensemble import Model, Tree, rounds_of
 from tallyboost.params import Parameters
 from tallyboost.tiles import Tiling
 from tallyboost.training import identity, warm_start
-from tallyboost.training.callbacks import FitState, History, Keeper
+from tallyboost.training.callbacks import Keeper
 from tallyboost.training.checkpoint_file import CheckpointFileError, Progress
+from tallyboost.training.state import FitState, History
 from tallyboost.training.targets import Targets
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from tallyboost.training.callbacks import Callback, FitState
+from tallyboost.training.callbacks import Callback
+from tallyboost.training.state import FitState
 
 _LINES_PER_FIT = 10
 _BAR_WIDTH = 20

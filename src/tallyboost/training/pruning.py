@@ -2,7 +2,8 @@
 
 from typing import Any, Self
 
-from tallyboost.training.callbacks import Callback, FitState
+from tallyboost.training.callbacks import Callback
+from tallyboost.training.state import FitState
 
 
 class OptunaPruning(Callback):

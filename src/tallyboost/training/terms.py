@@ -20,9 +20,9 @@ from tallyboost.model.ensemble import Tree
 from tallyboost.model.schema import Schema
 from tallyboost.model.terms import Term, term_of
 from tallyboost.params import Parameters, finds_pairs, most_pairs
-from tallyboost.training.callbacks import FitState
 from tallyboost.training.features import interaction_masks
 from tallyboost.training.pair_search import PairSearch
+from tallyboost.training.state import FitState
 from tallyboost.training.weighing import Weighing
 
 _LEAD_IN = 100
