@@ -42,6 +42,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.cuda)
         if item.get_closest_marker("huge") and not item.config.getoption("huge"):
             item.add_marker(pytest.mark.skip(reason="needs --huge"))
+    # The shared cluster stays up to the end, and tests that trace memory would count its threads' too.
+    items.sort(key=lambda item: "three_processes" in getattr(item, "fixturenames", ()))
 
 
 # A hook and not a fixture, so that fixtures of wider scope are set up on the test's side of the swap too.
