@@ -49,6 +49,14 @@ def test_a_product_is_found_among_many_columns():
     assert gam(interactions=3).fit(X[:, ::-1], y).interactions_[0] == (145, 148)
 
 
+def test_correlated_columns_are_paired_for_their_ratio():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 6))
+    X[:, 3] = X[:, 2] + rng.normal(size=4000) / 3
+    y = 3 * abs(X[:, 3] - X[:, 2]) + X[:, 0] * X[:, 1] / 4 + rng.normal(size=4000) / 4
+    assert gam(interactions=2).fit(X, y).interactions_ == [(2, 3), (0, 1)]
+
+
 def test_early_stopping_waits_for_the_pairs_of_a_pure_interaction():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, 4)), columns=list("abcd"))
     X["d"] = np.array(list("pqrs"))[np.arange(len(X)) % 4]
@@ -85,7 +93,7 @@ def test_searches_give_the_models_of_separate_fits():
     candidates = [{"interactions": 0}, {"interactions": 2, "early_stopping_rounds": "auto"}]
     for found, own in zip(tb.fit_many(gam(n_estimators=8), candidates, X, y), candidates, strict=True):
         assert outcome(found) == outcome(gam(n_estimators=8, **own).fit(X, y))
-    first = tb.cross_validate(gam(n_estimators=8, interactions=1), X, y, cv=2).estimators[0]
+    first = tb.cross_validate(gam(n_estimators=60, interactions=1), X, y, cv=2).estimators[0]
     assert first.shape_function((1, 4))["weight"].sum() == len(y) / 2
 
 

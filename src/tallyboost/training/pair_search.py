@@ -4,6 +4,7 @@ Each column's bins are merged into a few groups, so a pair's rows fall into a sm
 what a value for each cell gains over the best sum of two one-column shapes, less what noise would gain in as
 many cells. So a main effect counts for nothing, even one that the model has yet to learn. Unlike the best
 four quadrants (FAST: Lou, Caruana, Gehrke and Hooker, 2013), it also sees how correlated columns interact.
+Noise hides a faint interaction in so many cells, so a coarser table is tried too.
 
 The work grows with the square of the columns, so large tables are sampled. It is done on the host, from the
 integers that split search sees, so every device and cluster finds the same strengths.
@@ -21,7 +22,7 @@ from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.model.schema import BINS, Column
 from tallyboost.training.weighing import tiles_of
 
-_GROUPS = 16
+_GROUPS, _COARSE_GROUPS = 16, 4
 _SAMPLE_CELLS, _LEAST_ROWS, _MOST_ROWS = 1 << 23, 1 << 14, 1 << 17
 _COLUMNS_AT_ONCE = 64
 
@@ -34,7 +35,7 @@ def needs(n_rows: int, n_columns: int) -> int:
     """Return the most that a search takes on the host, beside a tile of bins."""
     sampled = min(n_rows, _sample_rows(n_columns) * 17 // 16)
     tables = 2 * 16 * _GROUPS**2 * min(n_columns, _COLUMNS_AT_ONCE)
-    return sampled * (n_columns + 24) + tables + 48 * n_columns**2
+    return sampled * (n_columns + 24) + tables + 88 * n_columns**2
 
 
 class PairSearch:
@@ -64,7 +65,7 @@ class PairSearch:
     def add(self, work: Workspace, gain_weights: np.ndarray) -> None:
         """Add the strengths in the workspace's channels."""
         steps, pairs = to_host(work.steps), np.empty((self._groups.shape[1], 2), np.int32)
-        gains, freedoms = measured = np.zeros((2, *self.strengths.shape))
+        fine, coarse = measured = np.zeros((2, 2, *self.strengths.shape))
         for channel, gain_weight in enumerate(gain_weights.tolist()):
             for tile, sampled, own in self._tiles():
                 pairs[own] = to_host(work.pairs[channel, tile])[sampled]
@@ -72,8 +73,8 @@ class PairSearch:
             for first in range(len(self._groups)):
                 for block in row_ranges(len(self._groups) - first - 1, _COLUMNS_AT_ONCE):
                     others = slice(first + 1 + block.start, first + 1 + block.stop)
-                    measured[:, first, others] = self._measure(first, others, pairs)
-            beyond_noise = gains - _noise(gains, freedoms) * freedoms
+                    measured[:, :, first, others] = self._measure(first, others, pairs)
+            beyond_noise = np.maximum(_beyond_noise(*fine), _beyond_noise(*coarse))
             self.strengths += gain_weight * step_g * step_g / step_h * beyond_noise
 
     def _sampled(self, tile: slice) -> np.ndarray:
@@ -100,15 +101,22 @@ class PairSearch:
             row_ranges(len(groups), -(-len(groups) // threads.size)),
         )
         self._team.all_reduce(sums)
-        measured = np.empty((2, len(groups)))
-        gain_over_main_effects(sums, measured)
+        merged = (_COARSE_GROUPS, _GROUPS // _COARSE_GROUPS)
+        measured = np.empty((2, 2, len(groups)))
+        gain_over_main_effects(sums, measured[0])
+        gain_over_main_effects(sums.reshape(-1, *merged, *merged, 2).sum(axis=(2, 4)), measured[1])
         return measured
 
 
-def _noise(gains: np.ndarray, freedoms: np.ndarray) -> float:
-    """Return the gain for each degree of freedom in a pair that does not interact, as most do not."""
-    is_free = freedoms >= 1
-    return float(np.median(gains[is_free] / freedoms[is_free])) if is_free.any() else 0.0
+def _beyond_noise(gains: np.ndarray, freedoms: np.ndarray) -> np.ndarray:
+    """Take off the mean and two deviations of what noise gains, whose size the median pair shows.
+
+    A pair with a constant column comes last.
+    """
+    is_free = freedoms > 0
+    variance = np.median(gains[is_free] / freedoms[is_free]) if is_free.any() else 0.0
+    freedoms = np.where(is_free, freedoms, _GROUPS**2)
+    return gains - variance * (freedoms + 2 * np.sqrt(2 * freedoms))
 
 
 def _groups_of(column: Column, weights: np.ndarray) -> np.ndarray:
