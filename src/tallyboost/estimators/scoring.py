@@ -6,7 +6,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
+import sklearn  # it loads `metrics` on first use, which takes a tenth of a second
 
 from tallyboost.collective import Shard
 from tallyboost.column_statistics import Columns, difference
@@ -23,7 +23,7 @@ def accuracy(y: Any, predicted: np.ndarray, weight: Any, shard: Shard, is_binary
     if y.ndim > 1 and y.shape == predicted.shape and (unknown := np.isnan(y)).any():
         y, weight = np.where(unknown, predicted, y), ~unknown.all(axis=1) * (1 if weight is None else weight)
     total = len(y) if weight is None else weight.sum()
-    own = metrics.accuracy_score(y, predicted, sample_weight=weight) if total else 0.0
+    own = sklearn.metrics.accuracy_score(y, predicted, sample_weight=weight) if total else 0.0
     shares, totals = np.array(shard.team.all_gather((own, total))).T
     if not totals.any():
         raise ValueError("y is NaN in every row that has weight: nothing is known")
@@ -55,9 +55,9 @@ def _read(y: Any, weight: Any, shard: Shard) -> tuple[np.ndarray, np.ndarray | N
 
 def _r2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None) -> float:
     if y.dtype.kind != "f" or not np.isnan(y).any():
-        return float(metrics.r2_score(y, predicted, sample_weight=weight))
+        return float(sklearn.metrics.r2_score(y, predicted, sample_weight=weight))
     scores = [
-        metrics.r2_score(
+        sklearn.metrics.r2_score(
             y[known, k], predicted[known, k], sample_weight=None if weight is None else weight[known]
         )
         for k, known in enumerate(~np.isnan(y.T))
@@ -69,7 +69,9 @@ def _r2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None) -> floa
 def _pinball_d2(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None, levels: np.ndarray) -> float:
     pairs = zip(predicted.T, levels, strict=True)
     return float(
-        np.mean([metrics.d2_pinball_score(y, p, sample_weight=weight, alpha=level) for p, level in pairs])
+        np.mean(
+            [sklearn.metrics.d2_pinball_score(y, p, sample_weight=weight, alpha=level) for p, level in pairs]
+        )
     )
 
 

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import sklearn  # it loads `metrics` on first use
 from sklearn.base import clone, is_classifier
-from sklearn.metrics import check_scoring
 
 from tallyboost import foreign, params
 from tallyboost.data.dataset import Dataset
@@ -65,7 +65,7 @@ def cross_validate(
         raise TypeError("cross_validate needs the raw table: a Dataset's bins come from held-out rows too")
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise TypeError(f"scoring must be one of scikit-learn's scorers, its name, or None, not {scoring!r}")
-    scorer = None if scoring is None else check_scoring(estimator, scoring)
+    scorer = None if scoring is None else sklearn.metrics.check_scoring(estimator, scoring)
     whole = Examples.read(X, y, sample_weight, base_margin)
     _, prepared, _, attributes = clone(estimator)._prepare(whole, {}, set())
     has_classes = is_classifier(estimator) and prepared.target.ndim == 1 and prepared.target.dtype.kind == "i"
