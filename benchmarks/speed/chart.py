@@ -28,7 +28,7 @@ CAPTIONS = {
     "predict, row by row": "predicting one row",
     "explain": "SHAP values",
 }
-_WIDTH, _LEFT, _RIGHT, _LINE = 760, 340, 735, 24
+_WIDTH, _LEFT, _RIGHT, _LINE = 800, 380, 775, 24
 _NUDGES = {"xgboost": -3, "lightgbm": -1, "lightgbm-quantized": 1, "catboost": 3}  # or they hide each other
 _GREY = 'fill="#59636e"'
 
