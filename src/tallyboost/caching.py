@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
+Rest = ParamSpec("Rest")
 
 
 class cached_property(Generic[Value]):
@@ -25,19 +26,21 @@ class cached_property(Generic[Value]):
         return value
 
 
-def cached_for_each(function: Callable[[Key], Value]) -> Callable[[Key], Value]:
-    """Keep each result for as long as its argument lives, to which it must not refer.
+def cached_for_each(
+    function: Callable[Concatenate[Key, Rest], Value],
+) -> Callable[Concatenate[Key, Rest], Value]:
+    """Keep each result for as long as its first argument lives, to which it must not refer.
 
-    It is kept beside the argument, so copies and pickles start without it. There is no lock for a forked
-    process to find held: at worst, two threads work out the same result.
+    Any other arguments must follow from the first. The result is kept beside it, so copies and pickles start
+    without it. There is no lock for a forked process to find held: at worst, two threads do the same work.
     """
     results: WeakKeyDictionary[Key, Value] = WeakKeyDictionary()
 
     @functools.wraps(function)
-    def look_up(key: Key) -> Value:
+    def look_up(key: Key, /, *rest: Rest.args, **named: Rest.kwargs) -> Value:
         try:
             return results[key]
         except KeyError:
-            return results.setdefault(key, function(key))
+            return results.setdefault(key, function(key, *rest, **named))
 
     return look_up

@@ -1,13 +1,13 @@
 """Generalised additive models: ordinary ensembles whose trees each use one column, or one pair."""
 
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from tallyboost import params
+from tallyboost.caching import cached_for_each
 from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.estimators.declaring import taking
 from tallyboost.estimators.regressor import TallyRegressor
@@ -21,7 +21,7 @@ from tallyboost.training.terms import columns_named
 if TYPE_CHECKING:
     import pandas
 
-_SHAPES: WeakKeyDictionary[Model, Shapes] = WeakKeyDictionary()
+_shapes_of = cached_for_each(Shapes.of)
 """Kept beside the estimators, so that asking for a shape neither changes one nor adds to its pickle."""
 
 
@@ -68,9 +68,7 @@ class Additive:
 
     def _shapes(self) -> Shapes:
         check_is_fitted(self)
-        if self.model_ not in _SHAPES:
-            _SHAPES[self.model_] = Shapes.of(self.model_, self._term_weights)
-        return _SHAPES[self.model_]
+        return _shapes_of(self.model_, self._term_weights)
 
     def _columns_of(self, feature: Any) -> Term:
         check_is_fitted(self)
