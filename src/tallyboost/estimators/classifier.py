@@ -77,12 +77,12 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
         """Return the accuracy; for multilabel targets, the share of rows whose known labels are all right."""
         check_is_fitted(self)
         measure = partial(scoring.accuracy, is_binary=self.model_.link == "logistic")
-        return self._score("labels", measure, X, y, sample_weight)
+        return self._score(self._predictor(), "labels", measure, X, y, sample_weight)
 
     def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
         """Yield the labels after each round."""
-        return self._staged("labels", X, base_margin)
+        return self._predictor().staged("labels", X, base_margin)
 
     def staged_predict_proba(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
         """Yield the probabilities after each round."""
-        return self._staged("probabilities", X, base_margin)
+        return self._predictor().staged("probabilities", X, base_margin)

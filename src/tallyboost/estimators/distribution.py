@@ -66,11 +66,11 @@ class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, 
 
     def predict(self, X: Any, base_margin: Any = None) -> Array:
         """Return each row's mean, as float64 `(rows,)`: CuPy for input on a GPU, else NumPy."""
-        return ask(self._predictor(), "values", X, base_margin)
+        return ask(self._forecaster(), "values", X, base_margin)
 
     def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
         """Yield the means after each round."""
-        return self._staged("values", X, base_margin)
+        return self._forecaster().staged("values", X, base_margin)
 
     def predict_interval(self, X: Any, coverage: float = 0.9, base_margin: Any = None) -> tuple[Array, Array]:
         """Return `(lower, upper)`, which hold `coverage` of new rows and miss as many on each side.
@@ -88,7 +88,7 @@ class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, 
         They are calibrated if the fit had held-out rows.
         """
         levels = _read_levels(quantiles, "quantiles must be a number, or a list of numbers,", most_axes=1)
-        forecaster, flat = self._predictor(), levels.reshape(-1)
+        forecaster, flat = self._forecaster(), levels.reshape(-1)
         family = forecaster.family
         residuals = self._calibration.at(flat, family) if self._calibration else family._ideal_residuals(flat)
         values = ask(replace(forecaster, residuals=residuals), "values", X, base_margin)
@@ -99,13 +99,14 @@ class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, 
 
         SciPy's arrays are on the host, so rows on a GPU or a cluster have their parameters brought here.
         """
-        raw, family = self._predict("raw", X, base_margin), self._predictor().family
+        raw, family = self._predict("raw", X, base_margin), self._forecaster().family
         raw = to_host(raw.compute() if is_lazy(raw) else raw)
         return family.distribution(*family._from_raw(raw.reshape(-1, len(family.parameters)).T))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R² of the means."""
-        return self._score("values", partial(scoring.explained, levels=None), X, y, sample_weight)
+        measure = partial(scoring.explained, levels=None)
+        return self._score(self._forecaster(), "values", measure, X, y, sample_weight)
 
     def to_onnx(self, **options: Any) -> NoReturn:
         """Raise a ValueError: the graph would hold neither the family nor its calibration."""
@@ -123,9 +124,9 @@ class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, 
             "TallyRegressor(loss=tallyboost.losses.Quantile([0.05, 0.95]))"
         )
 
-    def _predictor(self) -> Forecaster:
+    def _forecaster(self) -> Forecaster:
         """A user's class may have been given back to a loaded model."""
-        plain, family, given = super()._predictor(), self._family, self.distribution
+        plain, family, given = self._predictor(), self._family, self.distribution
         is_same = isinstance(given, Family) and given._name == family._name
         is_given_back = is_same and isinstance(family, storage.Described)
         return Forecaster(**vars(plain), family=given if is_given_back else family)

@@ -1,9 +1,7 @@
 """Predictions that are a function of each row's distribution, made a chunk at a time like any other."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,23 +17,18 @@ _ROW_BYTES = 160  # SciPy's temporaries
 
 @dataclass(frozen=True)
 class Forecaster(Predictor):
-    """Its "values" are means, or else the quantiles that lie at `residuals`."""
+    """Its only answer is "values": means, or else the quantiles that lie at `residuals`."""
 
     family: Family
     residuals: np.ndarray | None = None
 
-    def predict(self, answer: Answer, X: Any, margin: Any = None, stay_on_gpu: bool = False) -> Array:
-        if answer != "values":
-            return super().predict(answer, X, margin, stay_on_gpu)
-        return _Forecast(self, answer, X, margin, stay_on_gpu=stay_on_gpu).advance(0, self.model.n_trees)
+    def _shortcut(self) -> None:
+        return None
 
-    def staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
-        forecast = _Forecast(self, answer, X, margin, is_staged=True)
-        return (forecast.advance(*trees) for trees in pairwise(self.model.round_starts.tolist()))
+    def _start(self, answer: Answer, X: Any, margin: Any, **options: bool) -> Prediction:
+        return _Forecast(self, answer, X, margin, **options)
 
     def empty(self, answer: Answer) -> np.ndarray:
-        if answer != "values":
-            return super().empty(answer)
         return np.empty(0 if self.residuals is None else (0, len(self.residuals)))
 
 

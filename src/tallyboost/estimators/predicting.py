@@ -1,6 +1,6 @@
 """An estimator's way to its predictions, here or on a cluster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ class Predicting(params.Parameters):
 
     def _score(
         self,
+        predictor: Predictor,
         answer: Answer,
         measure: Callable[..., float],
         X: Any,
@@ -46,12 +47,9 @@ class Predicting(params.Parameters):
         if is_on_cluster(X):
             from tallyboost.distributed.score import score_on_cluster
 
-            return score_on_cluster(self._predictor(), answer, measure, X, y, weight)
-        predicted = to_host(self._predictor().predict(answer, X, base_margin))
+            return score_on_cluster(predictor, answer, measure, X, y, weight)
+        predicted = to_host(predictor.predict(answer, X, base_margin))
         return measure(y, predicted, weight, Shard.whole(len(predicted)))
-
-    def _staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
-        return self._predictor().staged(answer, X, margin)
 
     def apply(self, X: Any) -> Array:
         """Return the leaf that each row reaches in each tree, as its node number: `(rows, trees)`."""

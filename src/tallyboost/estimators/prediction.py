@@ -21,7 +21,7 @@ from tallyboost.data.table import Table, as_table
 from tallyboost.data.vectors import check_margin_outputs
 from tallyboost.estimators.answers import Answer, Answers
 from tallyboost.estimators.chunking import Demand
-from tallyboost.estimators.shortcut import lookups_of, shortcut_for
+from tallyboost.estimators.shortcut import Shortcut, lookups_of, shortcut_for
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import row_width
 
@@ -42,14 +42,14 @@ class Predictor:
 
     def predict(self, answer: Answer, X: Any, margin: Any = None, stay_on_gpu: bool = False) -> Array:
         """The result is on a GPU if `X` is an array there, or with `stay_on_gpu` if the work is."""
-        shortcut = shortcut_for(self.model, self.device, self.n_jobs, self.memory_limit)
+        shortcut = self._shortcut()
         if shortcut and not (stay_on_gpu or isinstance(X, Dataset)) and shortcut.takes(X := as_table(X)):
             floats = shortcut.few_rows.floats(X.aligned(*self.model.schema.layout, "X", self.estimator))
             return shortcut.predict(answer, floats, margin, self.classes)
-        return Prediction(self, answer, X, margin, stay_on_gpu=stay_on_gpu).advance(0, self.model.n_trees)
+        return self._start(answer, X, margin, stay_on_gpu=stay_on_gpu).advance(0, self.model.n_trees)
 
     def staged(self, answer: Answer, X: Any, margin: Any) -> Iterator[Array]:
-        prediction = Prediction(self, answer, X, margin, is_staged=True)
+        prediction = self._start(answer, X, margin, is_staged=True)
         return (prediction.advance(*trees) for trees in pairwise(self.model.round_starts.tolist()))
 
     def empty(self, answer: Answer) -> np.ndarray:
@@ -63,6 +63,12 @@ class Predictor:
         if answer == "probabilities":
             return np.empty((0, 2 if Answers(self.model).is_binary else n_outputs))
         return np.empty((0, n_outputs) if n_outputs > 1 else 0)
+
+    def _shortcut(self) -> Shortcut | None:
+        return shortcut_for(self.model, self.device, self.n_jobs, self.memory_limit)
+
+    def _start(self, answer: Answer, X: Any, margin: Any, **options: bool) -> "Prediction":
+        return Prediction(self, answer, X, margin, **options)
 
 
 class Prediction:

@@ -34,10 +34,11 @@ class TallyRegressor(RegressorMixin, params.RegressorParameters, TallyEstimator)
 
     def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
         """Yield the predictions after each round."""
-        return self._staged("values", X, base_margin)
+        return self._predictor().staged("values", X, base_margin)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over outputs and less unknown targets; for several quantiles, pinball D²."""
         loss = self.loss
         levels = np.ravel(loss.levels) if isinstance(loss, Quantile) and loss.link is Link.SORTED else None
-        return self._score("values", partial(scoring.explained, levels=levels), X, y, sample_weight)
+        measure = partial(scoring.explained, levels=levels)
+        return self._score(self._predictor(), "values", measure, X, y, sample_weight)
