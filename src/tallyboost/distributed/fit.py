@@ -51,7 +51,7 @@ def _launch(client: Any, estimator: Any, train: Given, evals: Mapping[str, Given
         vars(sent).pop("model_", None)
     n_profilers = len(profilers_among(estimator.callbacks))  # workers need not wait for those
     has_callbacks = estimator.callbacks is not None and len(estimator.callbacks) > n_profilers
-    relay = KeepingRelay if mirror.keeper else Relay
+    relay = KeepingRelay if mirror.recall else Relay
     work = _ShardFit(sent, readings, list(evals), relay, has_callbacks, n_profilers > 0)
     return Launch(client, work, shares, mirror)
 

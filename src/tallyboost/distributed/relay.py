@@ -9,8 +9,7 @@ from tallyboost.distributed.job import Job
 from tallyboost.model.ensemble import Tree
 from tallyboost.model.terms import TermWeights
 from tallyboost.params import Parameters, learning_rate_of
-from tallyboost.training.callbacks import Callback, Keeper, checked_keeper
-from tallyboost.training.checkpoint_file import Identity, Progress
+from tallyboost.training.callbacks import Callback, Keeper, Recall, open_keeper
 from tallyboost.training.state import FitState, values_at
 
 
@@ -42,8 +41,8 @@ class Relay(Callback):
 class KeepingRelay(Relay, Keeper):
     """The checkpoint is on the client, so the workers need no access to its file."""
 
-    def _recall(self, params: Parameters, data: dict[str, Any]) -> tuple[Identity, Progress | None]:
-        return self._job.tell("recall", data, wait=True)
+    def _open(self, params: Parameters) -> Recall:
+        return lambda data: self._job.tell("recall", data, wait=True)
 
 
 class Mirror:
@@ -51,13 +50,9 @@ class Mirror:
 
     def __init__(self, params: Parameters, watchers: Sequence[Callback], stack: ExitStack) -> None:
         self._params, self._watchers, self._stack = params, watchers, stack
-        self.keeper = checked_keeper(watchers, params)
+        self.recall = open_keeper(watchers, params)
         self.attributes: dict[str, Any] = {}
         self.state: FitState | None = None
-
-    def recall(self, data: dict[str, Any]) -> tuple[Identity, Progress | None]:
-        assert self.keeper is not None
-        return self.keeper._recall(self._params, data)
 
     def start(self, attributes: dict[str, Any], state: FitState, training: dict[str, float]) -> bool:
         self.attributes, self.state, self._training = attributes, state, training

@@ -1,12 +1,15 @@
 """Watching a fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from tallyboost.params import Parameters
 from tallyboost.training.checkpoint_file import Identity, Progress
 from tallyboost.training.state import FitState
+
+Recall: TypeAlias = Callable[[dict[str, Any]], tuple[Identity, Progress | None]]
+"""Given the data's digests, returns the fit's identity and what was kept of it. It refuses other data."""
 
 
 class Callback:
@@ -26,21 +29,16 @@ class Callback:
 class Keeper(Callback, ABC):
     """A callback that a fit can go on from."""
 
-    def _check(self, params: Parameters) -> None:
-        """Refuse what can be refused before the data is binned."""
-
     @abstractmethod
-    def _recall(self, params: Parameters, data: dict[str, Any]) -> tuple[Identity, Progress | None]:
-        """Return the fit's identity, and what was kept of it. Refuse what was kept of another."""
+    def _open(self, params: Parameters) -> Recall:
+        """Refuse what can be refused before the data is binned, and return the step that follows it."""
 
 
-def checked_keeper(callbacks: Sequence[Callback], params: Parameters) -> Keeper | None:
+def open_keeper(callbacks: Sequence[Callback], params: Parameters) -> Recall | None:
     keepers = [callback for callback in callbacks if isinstance(callback, Keeper)]
     if len(keepers) > 1:
         raise ValueError("callbacks holds several Checkpoints, but a fit can go on from only one")
-    for keeper in keepers:
-        keeper._check(params)
-    return keepers[0] if keepers else None
+    return keepers[0]._open(params) if keepers else None
 
 
 def watchers_of(params: Parameters) -> list[Callback]:

@@ -9,7 +9,7 @@ import numpy as np
 from tallyboost import files
 from tallyboost.params import Parameters
 from tallyboost.training import checkpoint_file, identity
-from tallyboost.training.callbacks import Keeper
+from tallyboost.training.callbacks import Keeper, Recall
 from tallyboost.training.checkpoint_file import Identity, Progress
 from tallyboost.training.state import FitState
 
@@ -52,19 +52,19 @@ class Checkpoint(Keeper):
         )
         state._n_kept = state.iteration + 1
 
-    def _check(self, params: Parameters) -> None:
-        if progress := self._read():
-            self._check_parameters(progress.identity.parameters, identity.of_parameters(params))
+    def _open(self, params: Parameters) -> Recall:
+        parameters, progress = identity.of_parameters(params), self._read()
+        if progress:
+            self._check_parameters(progress.identity.parameters, parameters)
         files.check_writable(self.path)
 
-    def _recall(self, params: Parameters, data: dict[str, Any]) -> tuple[Identity, Progress | None]:
-        own = Identity(identity.of_parameters(params), data)
-        if progress := self._read():
-            self._check_parameters(progress.identity.parameters, own.parameters)
-            if names := _differing(progress.identity.data, data):
+        def recall(data: dict[str, Any]) -> tuple[Identity, Progress | None]:
+            if progress and (names := _differing(progress.identity.data, data)):
                 raise self._refusal(f"other data (there is a difference in {', '.join(names)})")
-        files.remove_partial(self.path)
-        return own, progress
+            files.remove_partial(self.path)
+            return Identity(parameters, data), progress
+
+        return recall
 
     def _read(self) -> Progress | None:
         """An empty file, as `tempfile` makes them, holds nothing to lose."""

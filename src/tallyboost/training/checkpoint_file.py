@@ -50,9 +50,7 @@ def write(path: str | os.PathLike[str], progress: Progress) -> None:
 
 
 def read(path: str | os.PathLike[str]) -> Progress:
-    with open(path, "rb") as file:
-        start = file.read(len(MAGIC))
-        contents = np.frombuffer(start + (file.read() if start == MAGIC else b""), np.uint8)
+    contents = np.frombuffer(_FORMAT.read(path), np.uint8)
     with _FORMAT.decoding(contents, os.fspath(path)) as (header, arrays, _):
         require(header["model_version"] in range(2, storage.VERSION + 1), "its model's version is unknown")
         rounds = storage.restore(header["model"], arrays, header["model_version"])

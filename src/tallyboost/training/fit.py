@@ -23,7 +23,7 @@ from tallyboost.training import warm_start
 from tallyboost.training.allowance import Allowance
 from tallyboost.training.boosting import Booster
 from tallyboost.training.calibration_rows import CalibrationRows
-from tallyboost.training.callbacks import Callback, Keeper, checked_keeper, watchers_of
+from tallyboost.training.callbacks import Callback, Recall, open_keeper, watchers_of
 from tallyboost.training.evaluation import Evaluator, check_defined, only_defined
 from tallyboost.training.features import Features
 from tallyboost.training.job import matches_outputs
@@ -62,11 +62,11 @@ def fit(
     metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(sets.evals))
     allowance = Allowance(backend, params, loss, metrics, sets, n_targets)
     callbacks = _callbacks(params, list(sets.evals), metrics, watchers)
-    keeper = checked_keeper(callbacks, params)
+    recall = open_keeper(callbacks, params)
     states: list[FitState] = []  # it outlives the buffers, which go when `run` ends
 
     def run() -> None:
-        booster = _set_up(backend, allowance, sets, earlier, keeper)
+        booster = _set_up(backend, allowance, sets, earlier, recall)
         states.append(booster.state)
         allowance.trim()
         booster.run(params, callbacks)
@@ -86,7 +86,7 @@ def fit(
 
 
 def _set_up(
-    backend: Backend, allowance: Allowance, sets: Sets, earlier: Model | None, keeper: Keeper | None
+    backend: Backend, allowance: Allowance, sets: Sets, earlier: Model | None, recall: Recall | None
 ) -> Booster:
     """Return a booster that has the rounds of a checkpoint or a warm start, and is ready to add more."""
     job = allowance.choice.job
@@ -102,7 +102,7 @@ def _set_up(
     if isinstance(loss, Likelihood) and (unseen := sets.last_unseen()) is not None:
         state._calibration_rows = CalibrationRows.of(backend, eval_bins[unseen], eval_targets[unseen])
     binned = {"": (bins, targets)} | {f"{n}'s ": (eval_bins[n], own) for n, own in eval_targets.items()}
-    opened = opening(state, params, earlier, features.records["direction"], keeper, binned, backend.threads)
+    opened = opening(state, params, earlier, features.records["direction"], recall, binned, backend.threads)
 
     rows, evaluators = targets.rows(backend, bins), {}
     for name, own in eval_targets.items():

@@ -10,7 +10,7 @@ from tallyboost.model.ensemble import Model, Tree, rounds_of
 from tallyboost.params import Parameters
 from tallyboost.tiles import Tiling
 from tallyboost.training import identity, warm_start
-from tallyboost.training.callbacks import Keeper
+from tallyboost.training.callbacks import Recall
 from tallyboost.training.checkpoint_file import CheckpointFileError, Progress
 from tallyboost.training.state import FitState, History
 from tallyboost.training.targets import Targets
@@ -21,17 +21,17 @@ def opening(
     params: Parameters,
     earlier: Model | None,
     directions: np.ndarray,
-    keeper: Keeper | None,
+    recall: Recall | None,
     sets: Mapping[str, tuple[Array, Targets]],
     threads: ThreadPool,
 ) -> tuple[list[list[Tree]], History | None]:
     """Return the rounds to replay, with their history if it is known, and prepare `state` for them."""
     given = warm_start.rounds_under(earlier, directions) if earlier else []
     state._n_given, (state._dropout, rounds) = len(given), warm_start.at_birth(params, given)
-    if keeper is None:
+    if recall is None:
         return rounds, None
     data = identity.of_data(state._schema, earlier, sets, Tiling(threads))
-    state._identity, progress = keeper._recall(params, data)
+    state._identity, progress = recall(data)
     if progress is None:
         return rounds, None
     rounds = rounds_of(progress.rounds)
