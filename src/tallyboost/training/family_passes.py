@@ -37,15 +37,15 @@ class FamilyPasses:
         self._parts = row_ranges(n_rows, ranges.range_rows(n_rows, _RANGE_WIDTH, backend.on_gpu))
 
     def _each(self, work: Callable[[slice], Any]) -> list[Any]:
-        n_lanes = 1 if self._backend.on_gpu else min(self._backend.threads.size, _MOST_THREADS)
+        """Return a result for each range, in any order."""
+        results = []
 
-        def serve(lane: int) -> list[Any]:
+        def serve(part: slice, _: int) -> None:
             with np.errstate(all="ignore"):
-                return [work(part) for part in self._parts[lane::n_lanes]]
+                results.append(work(part))
 
-        if n_lanes == 1 or len(self._parts) < 2:
-            return serve(0)
-        return [result for own in self._backend.threads.map(serve, range(n_lanes)) for result in own]
+        self._backend.threads.run(serve, self._parts, 1 if self._backend.on_gpu else _MOST_THREADS)
+        return results
 
     def _read(self, part: slice) -> list[Array]:
         """Return y, and then the parameters."""

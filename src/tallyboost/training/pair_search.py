@@ -98,7 +98,7 @@ class PairSearch:
         sums = np.zeros((len(groups), _GROUPS, _GROUPS, 2), np.int64)
         threads.run(
             lambda some, _: sum_by_groups(self._groups[first], groups[some], pairs, sums[some]),
-            row_ranges(len(groups), -(-len(groups) // threads.size)),
+            row_ranges(len(groups), -(-len(groups) // threads.available)),
         )
         self._team.all_reduce(sums)
         merged = (_COARSE_GROUPS, _GROUPS // _COARSE_GROUPS)

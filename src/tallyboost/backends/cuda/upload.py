@@ -50,7 +50,7 @@ def device_blocks(
 
 
 def _fill(stage: np.ndarray, table: Blocks, first_row: int, threads: ThreadPool) -> None:
-    share = min(max(stage.nbytes // threads.size, _LEAST_COPY_BYTES), _COPY_BYTES)
+    share = min(max(stage.nbytes // threads.available, _LEAST_COPY_BYTES), _COPY_BYTES)
     threads.run(
         lambda part, _: np.copyto(
             stage[part], table.read(slice(first_row + part.start, first_row + part.stop))
