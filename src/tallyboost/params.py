@@ -478,6 +478,14 @@ class GAMClassifierParameters(GAMParameters, ClassifierParameters):
     pass
 
 
+def is_additive(params: Parameters) -> bool:
+    return isinstance(params, GAMParameters)
+
+
+def weighs_classes(params: Parameters) -> bool:
+    return isinstance(params, ClassifierParameters) and params.class_weight is not None
+
+
 def most_pairs(params: Parameters) -> int:
     given: Any = params.interactions if isinstance(params, GAMParameters) else 0
     return int(given) if isinstance(given, Integral) else len(given)

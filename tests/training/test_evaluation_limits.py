@@ -12,7 +12,9 @@ from tallyboost.backends import open_backend
 from tallyboost.losses.custom import Custom
 from tallyboost.metrics.builtin import usable_with
 from tallyboost.metrics.choice import resolve
+from tallyboost.params import Parameters
 from tallyboost.training import evaluation, gradients, ranges, ranker
+from tallyboost.training.job import Job, SetShape
 from tallyboost.training.user_view import UserView
 from tests.measuring import metered
 from tests.team import deal, run_team, shard_of
@@ -170,10 +172,11 @@ DECLARED = [
 ]  # fmt: skip
 
 
-def shape_of(scored):
-    """The last arguments of both `needs`, but for the device."""
-    extras = (scored.weight is not None, scored.margin is not None)
-    return len(scored.scores), scored.y[0].size, *extras
+def planned(scored, device, chosen=None):
+    """The arguments of both `needs`."""
+    n_rows, extras = len(scored.y), (scored.weight is not None, scored.margin is not None)
+    rows = SetShape(n_rows, n_rows, 1, *extras)
+    return Job(Parameters(), scored.loss, chosen, device, 1, 1, 1, scored.y[0].size, rows, {}), rows
 
 
 def check_declaration(device, declared, build, least_share):
@@ -195,7 +198,7 @@ def check_declaration(device, declared, build, least_share):
 def check_evaluator(device, task, metric, extras, n_rows, least_share):
     scored = Scored.of(task, n_rows, extras, extras)
     chosen = resolve([metric], scored.loss, True, True)
-    declared = evaluation.needs(chosen, scored.loss, n_rows, n_rows, *shape_of(scored), device != "cpu")
+    declared = evaluation.needs(*planned(scored, device, chosen))
     with open_backend(device, 1) as backend:
         targets, rows = scored.on(backend)
 
@@ -211,7 +214,7 @@ def check_gradients(device, task, extras, is_own, n_rows):
     if is_own:
         gradient = np.ones(scored.scores.T.squeeze().shape)
         scored.loss = Custom(lambda y, score: (gradient, 1), scored.loss)
-    declared = gradients.needs(scored.loss, n_rows, *shape_of(scored), device != "cpu")
+    declared = gradients.needs(*planned(scored, device))
     with open_backend(device, 1) as backend:
         targets, rows = scored.on(backend)
 
@@ -251,12 +254,11 @@ class TestGradientsKeepToWhatTheyDeclare:
             check_gradients("cuda", task, extras, is_own, 20_000)
 
 
-@pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
 @pytest.mark.parametrize("task", ["outputs", "labels"])
-def test_no_built_in_metric_but_a_pooled_one_takes_a_byte_for_each_cell(task, on_gpu):
+def test_no_built_in_metric_but_a_pooled_one_takes_a_byte_for_each_cell(task, place):
     loss = Scored.of(task, 1).loss
     names = [name for name in usable_with(loss) if name not in ("auc_micro", "average_precision_micro")]
-    declared = evaluation.needs(
-        resolve(names, loss, True, True), loss, 100_000, 100_000, 1000, 1000, True, True, on_gpu
-    )
-    assert sum(declared) < 100_000 * 1000
+    rows = SetShape(100_000, 100_000, has_weights=True, has_margin=True)
+    job = Job(Parameters(), loss, resolve(names, loss, True, True), place, 1, 1, 1, 1000, rows, {})
+    assert sum(evaluation.needs(job, rows)) < 100_000 * 1000

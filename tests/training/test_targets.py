@@ -152,16 +152,15 @@ def test_teams_agree_on_labels(y, kind):
 def test_teams_hold_out_the_rows_with_the_least_draws(kind, way):
     rng = np.random.default_rng(0)
     whole = examples_of(rng.geometric(0.3, 20_000).astype(np.int8), WEIGHTS[kind](rng, 20_000))
-    params = tb.TallyClassifier(validation_fraction=0.3, time_ordered=way == "in time", random_state=5)
+    estimator = tb.TallyRegressor if way == "plain" else tb.TallyClassifier
+    params = estimator(validation_fraction=0.3, time_ordered=way == "in time", random_state=5)
     rows = np.arange(20_000) if kind == "none" else np.flatnonzero(whole.weight)
     draws = hashing.draws(5, hashing.Purpose.VALIDATION, 0, len(rows))
     order = rows[::-1] if way == "in time" else rows[draws.argsort()]
     strata = [order[whole.y[order] == label] for label in range(99)] if way == "stratified" else [order]
     expected = np.sort(np.concatenate([s[: round(0.3 * len(s))] for s in strata]))
 
-    for (train, validation, held_out), rows in in_teams(
-        whole, lambda e: holdout.split(params, e, way != "plain")
-    ):
+    for (train, validation, held_out), rows in in_teams(whole, lambda e: holdout.split(params, e)):
         assert held_out.dtype == np.int32
         assert_array_equal(rows[held_out], np.intersect1d(rows, expected))
         assert_array_equal(expected[validation.shard.numbers(np.arange(len(held_out)))], rows[held_out])
@@ -198,7 +197,7 @@ def test_labels_and_held_out_rows_keep_to_their_memory(n_rows, dtype):
     assert kept <= 9 * n_rows + SMALL_OBJECTS
     assert temporary <= temporary_bytes(n_rows, 1)
     params = tb.TallyClassifier(validation_fraction=0.9)
-    (_, _, held_out), kept, temporary = traced(lambda: holdout.split(params, task[1], True))
+    (_, _, held_out), kept, temporary = traced(lambda: holdout.split(params, task[1]))
     assert kept <= 8 * n_rows + 13 * len(held_out) + SMALL_OBJECTS
     assert temporary <= temporary_bytes(n_rows, 1)
 

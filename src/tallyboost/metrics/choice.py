@@ -4,7 +4,6 @@ from itertools import chain, count
 from typing import Any, TypeAlias
 
 from tallyboost.losses.custom import function_name
-from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.builtin import BuiltIn, usable_with
 from tallyboost.metrics.custom import Metric, OwnMetric
@@ -17,7 +16,6 @@ _TASKS = {Link.LOGISTIC: "two classes or multilabel targets", Link.SOFTMAX: "mul
 
 def resolve(eval_metric: Any, loss: Objective, matches_outputs: bool, has_eval_sets: bool) -> Metrics:
     """Without `matches_outputs`, only a user's own code knows how to compare the outputs with `y`."""
-    matches_outputs |= isinstance(loss, Likelihood)  # by way of the mean
     if eval_metric is None and not (matches_outputs or has_eval_sets):
         return {}
     given = loss._metric if eval_metric is None else eval_metric

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import sklearn  # it loads `metrics` on first use
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 
 from tallyboost import foreign, params
 from tallyboost.data.dataset import Dataset
@@ -20,6 +20,7 @@ from tallyboost.search.members import Member, keeping_fitted, naming
 from tallyboost.search.scheduler import fit_all
 from tallyboost.search.shelf import Shelf
 from tallyboost.search.watching import separate_checkpoints
+from tallyboost.training.holdout import has_classes
 from tallyboost.training.pruning import OptunaPruning
 
 
@@ -68,8 +69,7 @@ def cross_validate(
     scorer = None if scoring is None else sklearn.metrics.check_scoring(estimator, scoring)
     whole = Examples.read(X, y, sample_weight, base_margin)
     _, prepared, _, attributes = clone(estimator)._prepare(whole, {}, set())
-    has_classes = is_classifier(estimator) and prepared.target.ndim == 1 and prepared.target.dtype.kind == "i"
-    folds = folds_of(cv, X, whole.target, groups, has_classes)
+    folds = folds_of(cv, X, whole.target, groups, has_classes(estimator, prepared))
     X, y = indexable(X, "X"), y if isinstance(y, np.ndarray) and y.dtype.kind in "US" else whole.target
 
     def read(rows: np.ndarray) -> tuple[Any, dict[str, Any]]:

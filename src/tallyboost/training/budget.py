@@ -23,7 +23,7 @@ from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.objective import Formula, Link
 from tallyboost.model.ensemble import TREE_NODE
 from tallyboost.model.schema import row_width
-from tallyboost.params import GAMParameters, finds_pairs, most_pairs
+from tallyboost.params import finds_pairs, is_additive, most_pairs
 from tallyboost.training import calibration_rows, evaluation, family_passes, gradients, pair_search, weighing
 from tallyboost.training.job import Job, SetShape
 from tallyboost.training.leaves import MOST_BYTE_COUNTERS
@@ -151,11 +151,7 @@ def _tree_buffers(job: Job, schedule: Schedule, plan: Any) -> dict[str, int]:
 def _passes(job: Job, schedule: Schedule, plan: Any) -> tuple[dict[str, int], int]:
     """Return what the passes over all rows keep, and the most that they take besides."""
     params, train = job.params, job.train
-
-    def shape(rows: SetShape) -> tuple[int, int, bool, bool, bool]:
-        return job.n_outputs, job.n_targets, rows.has_weights, rows.has_margin, job.on_gpu
-
-    loss, passing = gradients.needs(job.loss, train.n_rows, *shape(train))
+    loss, passing = gradients.needs(job, train)
     moves = job.loss._takes_newton_steps and (params.leaf_steps > 1 or job.loss._levels(1) is not None)
     kept = {"loss": loss, "trial scores": (loss + 4 * train.n_rows * job.n_outputs) * moves, "metrics": 0}
     passing += 4 * train.n_rows * (_sums_leaves(job) or any(s.needs_sizes for s in job.sketches))
@@ -163,10 +159,10 @@ def _passes(job: Job, schedule: Schedule, plan: Any) -> tuple[dict[str, int], in
         kept["sampled rows"] = 4 * train.n_rows
         passing = max(passing, 8 * N_SIZES * (2 if job.on_gpu else 4 + schedule.n_threads))
     for rows in job.evals.values() or [train] * bool(params.verbose):
-        own, temporary = evaluation.needs(job.metrics, job.loss, rows.n_rows, rows.total_rows, *shape(rows))
+        own, temporary = evaluation.needs(job, rows)
         kept["metrics"] += own
         passing = max(passing, temporary)
-    if isinstance(params, GAMParameters) and not job.on_gpu:
+    if is_additive(params) and not job.on_gpu:
         n_pairs = min(most_pairs(params), math.comb(job.n_columns, 2))
         kept["shapes' weights"], temporary = weighing.needs(
             job.n_columns, n_pairs, params.max_bin, train.n_rows * train.has_weights

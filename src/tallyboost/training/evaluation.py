@@ -12,7 +12,7 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
 from tallyboost.caching import cached_property
 from tallyboost.losses.likelihood import Likelihood
-from tallyboost.losses.objective import Link, Objective
+from tallyboost.losses.objective import Link
 from tallyboost.losses.regression import SquaredError
 from tallyboost.metrics.builtin import Counted, Mean, Ranked, ScoringRule
 from tallyboost.metrics.choice import Metrics
@@ -21,6 +21,7 @@ from tallyboost.metrics.terms import Sum, Term
 from tallyboost.metrics.truth import Truth
 from tallyboost.training import ranges, ranker, term_sums, user_view
 from tallyboost.training.family_passes import FamilyScores
+from tallyboost.training.job import Job, SetShape
 from tallyboost.training.targets import Targets
 
 
@@ -36,40 +37,29 @@ def only_defined(metrics: Metrics, targets: Targets) -> Metrics:
     return {name: metric for name, metric in metrics.items() if not metric.obstacle(truth)}
 
 
-def needs(
-    metrics: Metrics,
-    loss: Objective,
-    n_rows: int,
-    total_rows: int,
-    n_outputs: int,
-    n_columns: int,
-    has_weights: bool,
-    has_margin: bool,
-    on_gpu: bool,
-) -> tuple[int, int]:
+def needs(job: Job, rows: SetShape) -> tuple[int, int]:
     """Return the resident and the most temporary bytes of one `Evaluator`, beyond those of its `Rows`."""
-    link = loss.link
-    if isinstance(loss, Likelihood):  # y, the means, and a scoring rule's terms; then the means' metrics
-        resident, temporary = needs(
-            metrics, SquaredError(), n_rows, total_rows, 1, 1, has_weights, False, on_gpu
-        )
-        resident += 12 * n_rows + user_view.resident_bytes(link, n_rows, n_outputs, has_margin)
-        return resident, max(temporary, 8 * n_rows)
-    ranked = [metric for metric in metrics.values() if isinstance(metric, Ranked)]
-    sums = _sums_for(metrics, link, n_outputs)
-    parts = [
-        term_sums.needs(sums, link, n_rows, n_outputs, n_columns, has_margin, on_gpu),
-        ranker.needs(ranked, link, n_rows, total_rows, n_outputs, has_weights, on_gpu),
-    ]
-    if own := [metric for metric in metrics.values() if isinstance(metric, OwnMetric)]:
-        is_on_device = not (on_gpu and all(metric.host for metric in own))
-        given, predictions = 8 * n_rows * (n_columns + has_weights) * is_on_device, 8 * n_rows * n_outputs
-        copies = (given + predictions) * (on_gpu and is_on_device)
-        cell_bytes = 8 * on_gpu if link is Link.IDENTITY else ranges.link_bytes(link, on_gpu)
-        one_range = ranges.most_bytes(n_rows, (n_outputs, n_columns, 1), cell_bytes, on_gpu)
-        resident = given + user_view.resident_bytes(link, n_rows, n_outputs, has_margin)
-        parts.append((resident, predictions + copies + one_range))
+    if isinstance(job.loss, Likelihood):  # the means' metrics; then y, the means, and a scoring rule's terms
+        resident, temporary = needs(replace(job, loss=SquaredError()), replace(rows, has_margin=False))
+        resident += 12 * rows.n_rows + user_view.resident_bytes(job, rows)
+        return resident, max(temporary, 8 * rows.n_rows)
+    sums = _sums_for(job.metrics, job.loss.link, job.n_outputs)
+    parts = [term_sums.needs(job, rows, sums), ranker.needs(job, rows), _own_metrics_need(job, rows)]
     return sum(resident for resident, _ in parts), max(temporary for _, temporary in parts)
+
+
+def _own_metrics_need(job: Job, rows: SetShape) -> tuple[int, int]:
+    own = [metric for metric in job.metrics.values() if isinstance(metric, OwnMetric)]
+    if not own:
+        return 0, 0
+    link, n_rows, on_gpu = job.loss.link, rows.n_rows, job.on_gpu
+    is_on_device = not (on_gpu and all(metric.host for metric in own))
+    given = 8 * n_rows * (job.n_targets + rows.has_weights) * is_on_device
+    predictions = 8 * n_rows * job.n_outputs
+    copies = (given + predictions) * (on_gpu and is_on_device)
+    cell_bytes = 8 * on_gpu if link is Link.IDENTITY else ranges.link_bytes(link, on_gpu)
+    one_range = ranges.most_bytes(n_rows, (job.n_outputs, job.n_targets, 1), cell_bytes, on_gpu)
+    return given + user_view.resident_bytes(job, rows), predictions + copies + one_range
 
 
 def _sums_for(metrics: Metrics, link: Link, n_outputs: int) -> list[Sum]:

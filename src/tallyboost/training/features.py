@@ -13,7 +13,7 @@ from tallyboost.backends.workspace import Workspace
 from tallyboost.data.describe import column_position
 from tallyboost.model.schema import BINS, Schema, row_width
 from tallyboost.model.terms import Term
-from tallyboost.params import GAMParameters, Parameters, is_labelled
+from tallyboost.params import Parameters, is_additive, is_labelled
 
 Groups: TypeAlias = Sequence[Sequence[str | int]] | None
 
@@ -96,7 +96,7 @@ def _directions(schema: Schema, constraints: Any) -> list[int]:
 
 def _listed_groups(params: Parameters) -> Groups:
     """A GAM lists none, so that its trees keep to one column unless they are given a pair."""
-    return [] if isinstance(params, GAMParameters) else params.interaction_constraints
+    return [] if is_additive(params) else params.interaction_constraints
 
 
 def group_words(params: Parameters, n_columns: int) -> int:

@@ -14,8 +14,8 @@ from tallyboost.model.schema import Schema
 from tallyboost.params import (
     AUTO_PATIENCE,
     AUTO_ROUNDS,
-    GAMParameters,
     Parameters,
+    is_additive,
     is_auto_stopped,
     is_monotone,
 )
@@ -58,7 +58,7 @@ def fit(
     """
     n_targets = _check_outputs(params, loss, train, evals, earlier)
     with phases.step("ingest", "holding out"):
-        sets = Sets.of(params, loss, train, evals)
+        sets = Sets.of(params, train, evals)
     metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(sets.evals))
     allowance = Allowance(backend, params, loss, metrics, sets, n_targets)
     callbacks = _callbacks(params, list(sets.evals), metrics, watchers)
@@ -135,12 +135,9 @@ def _bin(
     allowance.revise(schema, targets)
     allowance.trim()
 
-    placer, n_encodings = (
-        Placer(backend, allowance.choice.budget.binning_scratch),
-        allowance.choice.job.n_encodings,
-    )
-    is_additive = isinstance(params, GAMParameters)
-    weighing = Weighing(backend, sets.for_cuts, schema, placer.scratch) if is_additive else None
+    placer = Placer(backend, allowance.choice.budget.binning_scratch)
+    weighing = Weighing(backend, sets.for_cuts, schema, placer.scratch) if is_additive(params) else None
+    n_encodings = allowance.choice.job.n_encodings
     schema, n_retired, bins = placer.training(params, sets.train, targets, schema, n_encodings)
     features, eval_bins = Features(schema, params, n_retired), {}
     for name, examples in sets.evals.items():

@@ -15,30 +15,23 @@ from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.objective import Formula, Objective
 from tallyboost.training import ranges, user_view
 from tallyboost.training.family_passes import NaturalGradients
+from tallyboost.training.job import Job, SetShape
 from tallyboost.training.user_view import UserView
 
 
-def needs(
-    loss: Objective,
-    n_rows: int,
-    n_outputs: int,
-    n_columns: int,
-    has_weights: bool,
-    has_margin: bool,
-    on_gpu: bool,
-) -> tuple[int, int]:
+def needs(job: Job, rows: SetShape) -> tuple[int, int]:
     """Return the resident and the most temporary bytes of one `Gradients` with its `UserView`."""
+    loss, n_rows, n_outputs, n_columns = job.loss, rows.n_rows, job.n_outputs, job.n_targets
     resident = 1536 + 16 * n_outputs + 16 * n_rows * (loss._formula is Formula.SOFTMAX)
     if isinstance(loss, Likelihood):  # `family_passes` declares its temporaries
-        resident += user_view.resident_bytes(loss.link, n_rows, n_outputs, has_margin)
-        return resident + 8 * n_rows * (n_outputs + 1), 0
+        return resident + user_view.resident_bytes(job, rows) + 8 * n_rows * (n_outputs + 1), 0
     if not isinstance(loss, Custom):
         return resident, 0
-    ignored = n_outputs if n_columns > 1 else has_weights
-    resident += user_view.resident_bytes(loss.link, n_rows, n_outputs, has_margin)
-    resident += n_rows * (8 * n_outputs + 8 * n_columns + ignored)
-    handed = 8 * n_rows * (n_outputs + n_columns * on_gpu)  # the scores, and on a GPU a copy of y
-    return resident, handed + ranges.most_bytes(n_rows, (n_outputs, n_columns), 8 if on_gpu else 4, on_gpu)
+    ignored = n_outputs if n_columns > 1 else rows.has_weights
+    resident += user_view.resident_bytes(job, rows) + n_rows * (8 * n_outputs + 8 * n_columns + ignored)
+    handed = 8 * n_rows * (n_outputs + n_columns * job.on_gpu)  # the scores, and on a GPU a copy of y
+    one_range = ranges.most_bytes(n_rows, (n_outputs, n_columns), 8 if job.on_gpu else 4, job.on_gpu)
+    return resident, handed + one_range
 
 
 class Gradients:

@@ -14,13 +14,13 @@ from tallyboost.weights import Weights, editable
 _TILE_ROWS = 1 << 14
 
 
-def split(params: Parameters, examples: Examples, by_class: bool) -> tuple[Examples, Examples, np.ndarray]:
+def split(params: Parameters, examples: Examples) -> tuple[Examples, Examples, np.ndarray]:
     """Return the training set, the held-out set less its table, and this worker's held-out rows as int32.
 
     Held-out rows stay in the training table with weight 0, which saves copying the others.
     All workers take part.
     """
-    classes = examples.y if by_class and isinstance(params, ClassifierParameters) else None
+    classes = examples.y if has_classes(params, examples) else None
     held_out = held_out_rows(params, Weights.of(examples.weight, examples.shard), classes)
     y, weight, margin = (
         None if v is None else v[held_out] for v in (examples.y, examples.weight, examples.margin)
@@ -30,6 +30,12 @@ def split(params: Parameters, examples: Examples, by_class: bool) -> tuple[Examp
     shard = examples.shard.subset(np.diff(held_out.searchsorted(examples.shard.starts.astype(np.int32))))
     validation = replace(examples, y=y, weight=weight, margin=margin, shard=shard)
     return replace(examples, weight=remaining), validation, held_out
+
+
+def has_classes(params: Parameters, examples: Examples) -> bool:
+    """Say whether y holds the class numbers that a classifier made: not probabilities, nor several labels."""
+    y = examples.target
+    return isinstance(params, ClassifierParameters) and y.ndim == 1 and y.dtype.kind == "i"
 
 
 def held_out_rows(params: Parameters, weights: Weights, classes: np.ndarray | None) -> np.ndarray:

@@ -8,21 +8,19 @@ import numpy as np
 
 from tallyboost.caching import cached_property
 from tallyboost.losses.custom import Custom
-from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import Metrics
 from tallyboost.params import Parameters
-from tallyboost.training.sketch import Sketch, output_groups
+from tallyboost.training.sketch import Sketch, outputs_by_tree
 
 HELD_OUT = "valid_0"
 """The name of the eval set that early stopping makes for itself."""
 
 
 def matches_outputs(loss: Objective, n_targets: int) -> bool:
-    """False where only a family or a user's loss knows what the outputs have to do with `y`."""
-    return not isinstance(loss, Likelihood) and (
-        n_targets == loss._n_outputs(n_targets) or not isinstance(loss, Custom) or loss.link is Link.SOFTMAX
-    )
+    """False where only a user's loss knows what the outputs have to do with `y`."""
+    is_known = not isinstance(loss, Custom) or loss.link is Link.SOFTMAX
+    return n_targets == loss._n_outputs(n_targets) or is_known
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class Job:
     def sketches(self) -> list[Sketch]:
         """One for each of a round's trees."""
         coverage = np.ones(self.n_outputs) if self.coverage is None else self.coverage
-        groups = output_groups(self.params, self.n_outputs)
+        groups = outputs_by_tree(self.params, self.n_outputs)
         return [Sketch(self.params, self.loss.link, group, coverage) for group in groups]
 
     @cached_property

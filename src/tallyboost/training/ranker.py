@@ -1,6 +1,6 @@
 """Sorting a set's rows by score, for the metrics that need their order. Each worker sorts all workers'."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from tallyboost.metrics.builtin import Ranked
 from tallyboost.metrics.ranking import Curve, Side, count_sides
 from tallyboost.metrics.truth import Truth
 from tallyboost.training import ranges
+from tallyboost.training.job import Job, SetShape
 
 _GATHERED_KEYS = 1 << 18  # at a time, from all workers together
 _RANGE_BYTES = 40  # for each row, whether its key is being made or looked up
@@ -22,24 +23,19 @@ Keys = Callable[[int, slice], Array]
 """Integers in the order of one output's predictions, for a range of rows."""
 
 
-def needs(
-    metrics: Sequence[Ranked],
-    link: Link,
-    n_rows: int,
-    total_rows: int,
-    n_outputs: int,
-    has_weights: bool,
-    on_gpu: bool,
-) -> tuple[int, int]:
+def needs(job: Job, rows: SetShape) -> tuple[int, int]:
     """Return the resident and the most temporary bytes of a `Ranker`."""
+    metrics = [metric for metric in job.metrics.values() if isinstance(metric, Ranked)]
     if not metrics:
         return 0, 0
+    link, n_rows, n_outputs, on_gpu = job.loss.link, rows.n_rows, job.n_outputs, job.on_gpu
     pools = any(metric.pools(n_outputs) for metric in metrics)
-    n_keys, key_bytes = total_rows * (n_outputs if pools else 1), 8 if pools or link is Link.SOFTMAX else 4
+    n_keys = rows.total_rows * (n_outputs if pools else 1)
+    key_bytes = 8 if pools or link is Link.SOFTMAX else 4
     resident = (8 * n_rows + 1024) * n_outputs if ranges.is_kept(n_rows, n_outputs, on_gpu) else 0
-    per_key = key_bytes + (4 + 8 + 8 if has_weights else 0)  # a weight, its place, and the weight before it
+    per_key = key_bytes + (4 + 8 + 8) * rows.has_weights  # a weight, its place, and the weight before it
     if on_gpu:  # Thrust sorts into a second buffer, with tables beside it; argsort first copies the keys
-        per_key = (3 * key_bytes + 4 + 2 * 8 if has_weights else 2 * key_bytes) + 1
+        per_key = (3 * key_bytes + 4 + 2 * 8 if rows.has_weights else 2 * key_bytes) + 1
     temporary = n_keys * per_key + ranges.most_bytes(n_keys, (1,), _RANGE_BYTES, on_gpu)
     temporary += 16 * n_rows * (link is Link.SOFTMAX) + 16 * len(metrics) * n_outputs
     return resident + 1024 + 512 * n_outputs, temporary

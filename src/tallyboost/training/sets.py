@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallyboost.data.examples import Examples
-from tallyboost.losses.objective import Objective
-from tallyboost.params import Parameters, holds_rows_out
+from tallyboost.params import Parameters, holds_rows_out, weighs_classes
 from tallyboost.tiles import Tiling
 from tallyboost.training import holdout
 from tallyboost.training.identity import digest
@@ -28,16 +27,13 @@ class Sets:
     """This worker's rows of the training table that make up the one eval set."""
 
     @classmethod
-    def of(
-        cls, params: Parameters, loss: Objective, train: Examples, evals: Mapping[str, Examples]
-    ) -> "Sets":
+    def of(cls, params: Parameters, train: Examples, evals: Mapping[str, Examples]) -> "Sets":
         known = without_unknown_rows(train)
-        n_derived = (known is not train) + (getattr(params, "class_weight", None) is not None)
+        n_derived = (known is not train) + weighs_classes(params)
         may_hold_out = params.early_stopping_rounds and not evals
         if not (may_hold_out and holds_rows_out(params, Weights.of(known.weight, known.shard).n_positive)):
             return cls(known, evals, known, n_derived)
-        has_classes = not loss.link.has_scale and known.target.ndim == 1 and known.target.dtype.kind == "i"
-        remaining, validation, held_out = holdout.split(params, known, has_classes)
+        remaining, validation, held_out = holdout.split(params, known)
         return cls(remaining, {HELD_OUT: validation}, known, n_derived + 1, held_out)
 
     @property

@@ -15,7 +15,8 @@ from tallyboost.data.examples import Examples
 from tallyboost.data.table import MOST_ROWS
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import resolve
-from tallyboost.params import ClassifierParameters, Parameters, holds_rows_out
+from tallyboost.params import ClassifierParameters, Parameters, holds_rows_out, weighs_classes
+from tallyboost.training import holdout
 from tallyboost.training.job import HELD_OUT, Job, SetShape, matches_outputs
 from tallyboost.training.memory_plan import MemoryPlan
 from tallyboost.training.placement import origin_of_bins
@@ -43,7 +44,7 @@ def _shape_of(
     shard, y = examples.shard, examples.target
     origin, made = origin_of_bins(examples, backend), [examples.weight] * n_derived_weights
     copies = {"y", "weight", "margin"} if len(shard.lengths) > 1 else set(examples.copies)  # parts are joined
-    if isinstance(params, ClassifierParameters) and y.ndim == 1 and y.dtype.kind == "i":
+    if holdout.has_classes(params, examples):
         copies.add("y")
     made += [getattr(examples, name) for name in copies]
     return SetShape(
@@ -89,13 +90,12 @@ def plan_without_data(
 
     evals: Mapping[str, SetShape] = {f"valid_{i}": shape(int(rows)) for i, rows in enumerate(eval_rows)}
     holds_out = holds_rows_out(params, n_rows) and not evals
-    weighs_classes = getattr(params, "class_weight", None) is not None
-    weight_bytes = 8 if weighs_classes else 4  # for each derived array
+    weight_bytes = 8 if weighs_classes(params) else 4  # for each derived array
     if holds_out:  # those rows have a copy of their number, weight and y, which may be float64
         held = shape(int(n_rows * params.validation_fraction) + int(n_outputs))
         row_bytes = 8 + weight_bytes + (label_bytes or 8 * n_targets)
         evals = {HELD_OUT: replace(held, vector_bytes=held.n_rows * row_bytes)}
-    train = shape(int(n_rows), weight_bytes * (weighs_classes + holds_out))
+    train = shape(int(n_rows), weight_bytes * (weighs_classes(params) + holds_out))
     metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(evals))
     resources = (planned_device(params.device), ThreadPool(params.n_jobs).size, 1)
     job = Job(params, loss, metrics, *resources, int(n_features), n_targets, train, evals)

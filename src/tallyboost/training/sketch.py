@@ -19,7 +19,7 @@ MOST_UNSKETCHED = 8
 DEFAULT_SIZE = 4
 
 
-def output_groups(params: Parameters, n_outputs: int) -> list[np.ndarray]:
+def outputs_by_tree(params: Parameters, n_outputs: int) -> list[np.ndarray]:
     """Return the ascending outputs of each of a round's trees, starting with the tree of output 0."""
     strategy = params.multi_strategy
     if isinstance(strategy, str):

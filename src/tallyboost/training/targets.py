@@ -18,7 +18,7 @@ from tallyboost.losses.custom import Custom
 from tallyboost.losses.likelihood import Likelihood
 from tallyboost.losses.log_loss import log_priors
 from tallyboost.losses.objective import Link, Objective
-from tallyboost.losses.regression import SquaredError
+from tallyboost.losses.regression import Quantile, SquaredError
 from tallyboost.tiles import LEAST_BUDGET, Tiling
 from tallyboost.training.job import matches_outputs
 from tallyboost.weights import Weights, check_some_positive, editable
@@ -49,7 +49,6 @@ class Targets:
         self.weights = Weights.of(examples.weight, examples.shard, f"{self.prefix}sample_weight")
         self.n_outputs = n_outputs = loss._n_outputs(n_columns)
         check_margin_outputs(self.margin, n_outputs, f"{self.prefix}base_margin")
-        self.matches_outputs = matches_outputs(loss, n_columns)
         self.has_gaps = False
         """On any worker."""
         self.coverage = np.ones(n_outputs)
@@ -60,7 +59,7 @@ class Targets:
         if base_score is None and isinstance(loss, Custom) and loss.has_own_base_score:
             base_score = self._own_base_score(loss)
         self.base_score = np.zeros(n_outputs) if base_score is None else base_score
-        n_targets = n_outputs if self.matches_outputs and loss.link is not Link.SOFTMAX else n_columns
+        n_targets = n_outputs if isinstance(loss, Quantile) else n_columns  # its levels share one column
         self.target = np.empty((n_targets, n_rows), np.float32)
         if loss.link is Link.SOFTMAX:
             self.target[0] = self.y[:, 0]
@@ -68,7 +67,7 @@ class Targets:
                 self.base_score = log_priors(self.y[:, 0], self.weights, n_outputs)
         else:
             tiling = Tiling(threads, temporary_bytes(n_rows, n_columns))
-            table = np.broadcast_to(self.y, (n_rows, n_targets))  # several quantiles share one column
+            table = np.broadcast_to(self.y, (n_rows, n_targets))
             self._prepare(Columns.of(table, self.weights, tiling), finds_base=base_score is None)
 
     def rows(self, backend: Backend, bins: Array, scores: Array | None = None) -> Rows:
@@ -106,7 +105,7 @@ class Targets:
         if isinstance(self.loss, Likelihood):
             self._prepare_for_family(self.loss, y, finds_base)
             return
-        if not self.matches_outputs:
+        if not matches_outputs(self.loss, self.y.shape[1]):
             self._write_target(y, y.means(), centred=True)
             return
         self.coverage = y.totals / self.weights.total

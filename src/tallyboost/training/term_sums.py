@@ -12,25 +12,19 @@ from tallyboost.fixed_point import term_scales
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.terms import Sum
 from tallyboost.training import ranges
+from tallyboost.training.job import Job, SetShape
 
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
 
-def needs(
-    sums: Iterable[Sum],
-    link: Link,
-    n_rows: int,
-    n_outputs: int,
-    n_columns: int,
-    has_margin: bool,
-    on_gpu: bool,
-) -> tuple[int, int]:
+def needs(job: Job, rows: SetShape, sums: Iterable[Sum]) -> tuple[int, int]:
     """Return the resident and the most temporary bytes of a `TermSums`."""
+    link, n_rows, n_outputs, on_gpu = job.loss.link, rows.n_rows, job.n_outputs, job.on_gpu
     terms = [each.term for each in sums]
     resident = len(terms) * (2048 + 32 * max(n_outputs, 2))
     temporary = ranges.SMALL_ARRAYS + len(terms) * 128 * n_outputs
     if any(term.reads_predictions(link) for term in terms) and ranges.is_kept(n_rows, n_outputs, on_gpu):
-        resident += 1024 + 8 * n_rows * (n_columns + n_outputs * (has_margin and link.is_linear))
+        resident += 1024 + 8 * n_rows * (job.n_targets + n_outputs * (rows.has_margin and link.is_linear))
     if any(term.reads_predictions(link) or term.reads_classes for term in terms):
         temporary += ranges.most_bytes(n_rows, (n_outputs,), ranges.link_bytes(link, on_gpu), on_gpu)
     return resident, temporary

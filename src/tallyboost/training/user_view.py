@@ -7,12 +7,14 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.caching import cached_property
 from tallyboost.losses.objective import Link
 from tallyboost.training import ranges
+from tallyboost.training.job import Job, SetShape
 from tallyboost.training.targets import Targets
 
 
-def resident_bytes(link: Link, n_rows: int, n_outputs: int, has_margin: bool) -> int:
+def resident_bytes(job: Job, rows: SetShape) -> int:
     """Return what a view holds besides `y` and `weight`, which take 8 bytes a cell once asked for."""
-    return ranges.SMALL_ARRAYS + 8 * n_outputs * (1 + n_rows * (has_margin and link.is_linear))
+    holds_margin = rows.has_margin and job.loss.link.is_linear
+    return ranges.SMALL_ARRAYS + 8 * job.n_outputs * (1 + rows.n_rows * holds_margin)
 
 
 def y_type(link: Link) -> type[np.generic]:
