@@ -364,7 +364,7 @@ class Parameters:
         "resources",
         _DEVICE,
         "Where to train and, if it is usable, to predict. "
-        "'auto' obeys TALLYBOOST_DEVICE, else takes a usable GPU, else the CPU.",
+        "'auto' obeys TALLYBOOST_DEVICE, else takes a usable GPU unless the fit is small, else the CPU.",
     )
     n_jobs: int | None = _parameter(
         None,

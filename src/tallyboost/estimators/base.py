@@ -27,6 +27,7 @@ from tallyboost.losses.objective import Objective
 from tallyboost.model import storage
 from tallyboost.model.ensemble import Model
 from tallyboost.profiling.profiler import profiled
+from tallyboost.training.device_choice import device_for
 from tallyboost.training.fit import fit
 from tallyboost.training.memory_plan import MemoryPlan
 from tallyboost.training.seat import Seat
@@ -89,7 +90,11 @@ class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass
         attributes["_conventions"] = train.conventions
         if "classes_" in attributes and is_fixed_width_text(y):
             attributes["classes_"] = attributes["classes_"].astype(str)
-        with announcing(self.verbose), self._seat.backend(self, X, entries, train.gpu_array) as backend:
+        device = device_for(self, loss, [train, *evals.values()])
+        with (
+            announcing(self.verbose),
+            self._seat.backend(self, device, X, entries, train.gpu_array) as backend,
+        ):
             keep = partial(self._keep, {**attributes, "device_": backend.name})
             fit(backend, self, loss, train, evals, keep, self._earlier, self._seat.watchers(self))
             del train, evals  # their labels and weights may be the fit's own

@@ -18,9 +18,8 @@ def resolve(eval_metric: Any, loss: Objective, matches_outputs: bool, has_eval_s
     """Without `matches_outputs`, only a user's own code knows how to compare the outputs with `y`."""
     if eval_metric is None and not (matches_outputs or has_eval_sets):
         return {}
-    given = loss._metric if eval_metric is None else eval_metric
-    listed = [given] if isinstance(given, str | Metric) else list(given)
-    wanted = [item for position, item in enumerate(listed) if item not in listed[:position]]
+    given = listed(loss._metric if eval_metric is None else eval_metric)
+    wanted = [item for position, item in enumerate(given) if item not in given[:position]]
     taken = _fixed_names(wanted)
     chosen: Metrics = {}
     for item in wanted:
@@ -29,6 +28,10 @@ def resolve(eval_metric: Any, loss: Objective, matches_outputs: bool, has_eval_s
         else:
             chosen[str(item)] = _built_in(str(item), loss, matches_outputs)
     return chosen
+
+
+def listed(eval_metric: Any) -> list[Any]:
+    return [eval_metric] if isinstance(eval_metric, str | Metric) else list(eval_metric)
 
 
 def _fixed_names(wanted: list[Any]) -> set[str]:

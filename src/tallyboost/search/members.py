@@ -86,10 +86,10 @@ class Member(Seat):
 
     @contextmanager
     def backend(
-        self, params: Parameters, X: Any, evals: Mapping[str, Sequence[Any]], near: Array | None
+        self, params: Parameters, device: str, X: Any, evals: Mapping[str, Sequence[Any]], near: Array | None
     ) -> Iterator[Backend]:
         # Each thread has a current GPU of its own, and the caller's decides.
-        device = self.resources.device if self.is_rehearsed else params.device
+        device = self.resources.device if self.is_rehearsed else device
         with open_backend(device, params.n_jobs, near) as backend:
             # A subclass's `fit` may have made other tables of those that it was given.
             is_shared = _identities(X, evals) == self._tables

@@ -17,6 +17,7 @@ from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.choice import resolve
 from tallyboost.params import ClassifierParameters, Parameters, holds_rows_out, weighs_classes
 from tallyboost.training import holdout
+from tallyboost.training.device_choice import device_for_shape
 from tallyboost.training.job import HELD_OUT, Job, SetShape, matches_outputs
 from tallyboost.training.memory_plan import MemoryPlan
 from tallyboost.training.placement import origin_of_bins
@@ -97,6 +98,8 @@ def plan_without_data(
         evals = {HELD_OUT: replace(held, vector_bytes=held.n_rows * row_bytes)}
     train = shape(int(n_rows), weight_bytes * (weighs_classes(params) + holds_out))
     metrics = resolve(params.eval_metric, loss, matches_outputs(loss, n_targets), bool(evals))
-    resources = (planned_device(params.device), ThreadPool(params.n_jobs).size, 1)
+    all_rows = sum(map(int, [n_rows, *eval_rows]))
+    device = device_for_shape(params, loss, all_rows, int(n_features), n_targets)
+    resources = (planned_device(device), ThreadPool(params.n_jobs).size, 1)
     job = Job(params, loss, metrics, *resources, int(n_features), n_targets, train, evals)
     return choose(job, Limit(sizes.parse(params.memory_limit), True), Alone()).plan()
