@@ -3,10 +3,12 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
 import tallyboost as tb
+from tallyboost.model import storage
 from tallyboost.params import Unsaved
 from tests.model import samples
 
@@ -44,6 +46,9 @@ def reloaded(tmp_path):
         ("monotone_constraints", {"unsaved": 1, "loss": -1}, {"unsaved": 1, "loss": -1}),
         ("monotone_constraints", np.array([1, 0, -1]), [1, 0, -1]),
         ("interaction_constraints", (("a", 1), range(2)), [["a", 1], [0, 1]]),
+        ("monotone_constraints", pd.Series({"a": 1}), {"a": 1}),
+        ("categorical_features", pd.Series({"a": True, "b": False}), [True, False]),
+        ("interaction_constraints", [pd.Series(["a", "b"])], [["a", "b"]]),
         ("multi_strategy", np.array([[0, 1], [2, 3]]), [[0, 1], [2, 3]]),
     ],
 )
@@ -86,6 +91,13 @@ def test_a_loaded_model_goes_on_once_it_has_its_code_back(reloaded):
     half = reloaded(tb.TallyRegressor(n_estimators=2, **code).fit(X, y))
     half.set_params(n_estimators=4, warm_start=True, **code).fit(X, y)
     assert half.model_.fingerprint() == whole.model_.fingerprint()
+
+
+def test_a_list_that_was_stored_with_its_labels_is_read(tmp_path):
+    model, stored = storage.read(samples.FIXTURES / "v2" / "regressor.tally")
+    stored["parameters"]["categorical_features"] = {"items": [["a", True], ["b", False]]}
+    storage.write(tmp_path / "model", model, stored)
+    assert tb.load(tmp_path / "model").categorical_features == [True, False]
 
 
 def test_metric_values_need_not_be_finite(model, reloaded):

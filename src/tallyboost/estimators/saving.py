@@ -16,6 +16,8 @@ from tallyboost.model.container import require
 from tallyboost.model.ensemble import Model
 
 _LOSSES: dict[str, Any] = {"Huber": Huber, "Quantile": Quantile, "StudentT": StudentT, "Tweedie": Tweedie}
+_MAPPINGS = ("monotone_constraints", "class_weight")
+"""Other parameters take a pandas Series as a list, though a file may hold one with its labels."""
 _LABEL_TYPES = (str, int, float)
 _LABEL_DTYPES = r"[SU]|\|?O|[<>|][biuf]\d+|[<>][mM]8\[\d*\w+\]"
 _MOST_PADDED_CHARACTERS = 2**24
@@ -28,7 +30,7 @@ def describe(estimator: Any) -> dict[str, Any]:
     classes = getattr(estimator, "classes_", None)
     return {
         "task": "regression" if classes is None else "classification",
-        "parameters": {name: _describe_parameter(value) for name, value in values.items()},
+        "parameters": {name: _describe_parameter(value, name in _MAPPINGS) for name, value in values.items()},
         "evals_result": _as_floats(estimator.evals_result_),
         "device": estimator.device_,
         "classes": None if classes is None else _describe_classes(classes),
@@ -42,8 +44,8 @@ def conventions_of(estimator: Any) -> Conventions:
     return getattr(estimator, "_conventions", None) or Conventions()
 
 
-def _describe_parameter(value: Any) -> Any:
-    if params.is_labelled(value):  # as pairs, because JSON's keys are always text
+def _describe_parameter(value: Any, takes_mapping: bool = False) -> Any:
+    if takes_mapping and params.is_labelled(value):  # as pairs, because JSON's keys are always text
         return {"items": [[_plain(key), _plain(item)] for key, item in value.items()]}
     if _LOSSES.get(name := type(value).__name__) is type(value):  # a subclass is the user's code
         return {"loss": name, "arguments": {key: _plain(item) for key, item in vars(value).items()}}
@@ -92,7 +94,7 @@ def restore(kinds: Mapping[str, type], model: Model, stored: dict[str, Any]) -> 
     """Rebuild an estimator. Parameters that the file lacks keep their defaults; unknown ones are skipped."""
     kind: Any = kinds[stored["task"]]
     values = {
-        name: _restore_parameter(value)
+        name: _restore_parameter(value, name in _MAPPINGS)
         for name, value in dict(stored["parameters"]).items()
         if name in kind._declared.__dataclass_fields__
     }
@@ -111,7 +113,7 @@ def restore(kinds: Mapping[str, type], model: Model, stored: dict[str, Any]) -> 
     return estimator
 
 
-def _restore_parameter(value: Any) -> Any:
+def _restore_parameter(value: Any, takes_mapping: bool = False) -> Any:
     if isinstance(value, list):
         return [_restore_parameter(item) for item in value]
     if not isinstance(value, dict):
@@ -122,7 +124,7 @@ def _restore_parameter(value: Any) -> Any:
     if "loss" in value:
         require(value["loss"] in _LOSSES, f"its loss {value['loss']!r} is unknown")
         return _LOSSES[value["loss"]](**value["arguments"])
-    return dict(value["items"])
+    return dict(value["items"]) if takes_mapping else [item for _, item in value["items"]]
 
 
 def _restore_classes(dtype: str, labels: list[Any]) -> np.ndarray:
