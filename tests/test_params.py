@@ -81,3 +81,14 @@ def test_numpy_scalars_act_as_python_ones():
     plain = {name: value.item() for name, value in given.items()}
     first, second = (tb.TallyRegressor(**p).fit(X, X[:, 0]).model_.fingerprint() for p in (given, plain))
     assert first == second
+
+
+@pytest.mark.parametrize("name", ["n_estimators", "max_bin", "max_delta_step"])
+def test_unsigned_numpy_integers_act_as_their_values(name):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    plain, unsigned = (
+        tb.TallyGAMRegressor(**{"n_estimators": 6, "interactions": 1, name: six}).fit(X, X[:, 0] * X[:, 1])
+        for six in (6, np.uint8(6))
+    )
+    assert unsigned.evals_result_ == plain.evals_result_
+    assert unsigned.memory_.total == plain.memory_.total

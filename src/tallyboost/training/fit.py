@@ -97,7 +97,7 @@ def _set_up(
         check_defined(metrics, own, name)
     schema, features, bins, eval_bins, weighing = _bin(backend, allowance, sets, targets, earlier)
     history: History = {name: {metric: [] for metric in metrics} for name in eval_targets}
-    state = FitState(params.n_estimators, history, schema, loss.link, targets.base_score)
+    state = FitState(int(params.n_estimators), history, schema, loss.link, targets.base_score)
     state._greater_is_better = {name: metric.greater_is_better for name, metric in metrics.items()}
     if isinstance(loss, Likelihood) and (unseen := sets.last_unseen()) is not None:
         state._calibration_rows = CalibrationRows.of(backend, eval_bins[unseen], eval_targets[unseen])

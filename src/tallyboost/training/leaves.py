@@ -67,7 +67,7 @@ class LeafFitter:
         self._backend, self._loss, self._gradients, self._view = backend, loss, gradients, view
         self._collective, self._rows = collective, gradients.rows
         self._penalties = Penalties(
-            params.reg_lambda, params.reg_alpha, params.max_delta_step or loss._largest_step
+            params.reg_lambda, params.reg_alpha, float(params.max_delta_step) or loss._largest_step
         )
         self._restraints = loss._restraints(params.reg_lambda, params.max_delta_step)
         self._levels = loss._levels(len(self._rows.scores))

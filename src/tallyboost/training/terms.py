@@ -31,7 +31,7 @@ _ROUNDS_PER_TURN = 4
 
 def lead_in(params: Parameters) -> int:
     """Return the rounds before the first pair's."""
-    return min(_LEAD_IN, params.n_estimators // 2) if most_pairs(params) else 0
+    return min(_LEAD_IN, int(params.n_estimators) // 2) if most_pairs(params) else 0
 
 
 class Terms:

@@ -20,8 +20,8 @@ _TERM_BYTES = 512  # its objects
 
 def needs(n_columns: int, n_pairs: int, max_bin: int, n_weighted_rows: int) -> tuple[int, int]:
     """Return the bytes that a weighing keeps on the host, and the most that it takes besides."""
-    column_bytes = 8 * (max_bin + 1)
-    pair_bytes = column_bytes * (max_bin + 1) * (n_pairs > 0)
+    n_bins = int(max_bin) + 1
+    column_bytes, pair_bytes = 8 * n_bins, 8 * n_bins**2 * (n_pairs > 0)
     kept = n_columns * (column_bytes + _TERM_BYTES) + n_pairs * pair_bytes + 4 * n_weighted_rows
     return kept, _TILE_BYTES + 2 * pair_bytes
 
