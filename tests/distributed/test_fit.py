@@ -10,7 +10,9 @@ import pytest
 from sklearn.base import clone
 
 import tallyboost as tb
+from tallyboost.data.files.options import Conventions
 from tallyboost.distributed.sets import place
+from tallyboost.estimators.saving import conventions_of
 from tallyboost.metrics.builtin import usable_with
 from tests.distributed.clusters import addresses_of, assert_same_fit, pinned
 from tests.problems import estimator, make_outputs, make_problem, random_case, refusal
@@ -99,6 +101,13 @@ def test_a_warm_start_goes_on_from_either_side(client):
     for n_estimators, table in [(2, lazy), (4, X), (6, lazy)]:
         model.set_params(n_estimators=n_estimators).fit(table, y, eval_set=[(table, y)])
     assert_same_fit(model, estimator("multiclass", n_estimators=6).fit(X, y, eval_set=[(X, y)]))
+
+
+def test_a_new_fit_forgets_how_earlier_files_were_read(client):
+    X, y = make_problem("regression", 100)
+    model = estimator("regression", n_estimators=1)
+    model._conventions = Conventions(missing=["?"])
+    assert conventions_of(model.fit(da.from_array(X), y)) == Conventions()
 
 
 def test_awkward_chunks(client):

@@ -228,3 +228,8 @@ def test_a_forked_child_predicts_and_fits():
     exit_code = child.exitcode
     child.kill()
     assert exit_code == 0
+
+
+def test_eval_sets_whose_names_read_alike_are_refused():
+    with pytest.raises(ValueError, match="two entries named '1'"):
+        estimator("regression").fit(X, SIGNAL, eval_set={1: (X, SIGNAL), "1": (X, SIGNAL)})

@@ -87,7 +87,6 @@ class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass
                 {name: Examples.read(*entry) for name, entry in entries.items()},
                 same_table,
             )
-        attributes["_conventions"] = train.conventions
         if "classes_" in attributes and is_fixed_width_text(y):
             attributes["classes_"] = attributes["classes_"].astype(str)
         device = device_for(self, loss, [train, *evals.values()])
@@ -113,7 +112,8 @@ class TallyEstimator(Explaining, Exporting, Predicting, BaseEstimator, metaclass
                 evals[name] = replace(examples, table=train.table, margin=margin)
             else:
                 evals[name] = examples.aligned(*layout, type(self).__name__)
-        return self._task(train, evals)
+        loss, train, evals, attributes = self._task(train, evals)
+        return loss, train, evals, attributes | {"_conventions": train.conventions}
 
     def _keep(self, attributes: dict[str, Any], state: FitState) -> None:
         self.__dict__.update(
@@ -199,5 +199,7 @@ def eval_entries(eval_set: Any) -> dict[str, tuple[Any, ...]]:
         if not isinstance(parts, list | tuple) or not 1 <= len(parts) <= 4:
             raise ValueError(f"eval_set must be {shape}, as in [(X, y)], but eval_set[{label!r}] is neither")
         name = str(label) if isinstance(eval_set, Mapping) else f"valid_{label}"
+        if name in entries:
+            raise ValueError(f"eval_set has two entries named {name!r}")
         entries[name] = (*parts, *[None] * (4 - len(parts)), f"eval_set[{label!r}]'s ")
     return entries
