@@ -1,173 +1,19 @@
 """Every parameter: its default, its check and its documentation.
 
 The estimators' signatures and docstrings, the command line's flags and `docs/parameters.md` are all
-made from these declarations.
+made from these declarations. `rules.py` has the kinds of value that they take.
 """
 
-import math
-import re
-import sys
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
-from tallyboost import phases, sizes
+from tallyboost import phases, rules
+from tallyboost.rules import Rule, Unsaved
 
 MOST_BINS = 255
 AUTO_PATIENCE, AUTO_LEAST_ROWS, AUTO_ROUNDS = 200, 100, 100
-
-
-@dataclass(frozen=True)
-class Rule:
-    """The values that a parameter takes."""
-
-    expected: str
-    accepts: Callable[[Any], bool]
-    parse: Callable[[str], Any] | None = None
-    """Reads a value from the command line. None where text cannot express one."""
-
-    def or_none(self) -> "Rule":
-        return self.or_else("None", lambda v: v is None)
-
-    def or_else(self, expected: str, accepts: Callable[[Any], bool]) -> "Rule":
-        return Rule(f"{self.expected}, or {expected}", lambda v: accepts(v) or self.accepts(v), self.parse)
-
-
-@dataclass(frozen=True)
-class Unsaved:
-    """Stands in a loaded estimator's parameters for code that its file does not hold."""
-
-    name: str
-
-
-def _is(value: Any, kind: type) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | np.ndarray | range) or hasattr(value, "to_list")
-
-
-def is_labelled(value: Any) -> bool:
-    """A dict, or something like it such as a pandas Series."""
-    return hasattr(value, "keys") and hasattr(value, "items")
-
-
-def _is_lists(value: Any, accepts: Callable[[Any], bool]) -> bool:
-    def is_filled(items: Any, accepts: Callable[[Any], bool]) -> bool:
-        return (_is_list(items) or isinstance(items, Set)) and len(items) > 0 and all(map(accepts, items))
-
-    return is_filled(value, lambda items: is_filled(items, accepts))
-
-
-def is_column(value: Any) -> bool:
-    return isinstance(value, str) or _is(value, Integral)
-
-
-def is_pair(value: Any) -> bool:
-    return _is_list(value) and len(value) == 2 and all(map(is_column, value))
-
-
-def _is_direction(value: Any) -> bool:
-    return _is(value, Real) and value in (-1, 0, 1)
-
-
-def _is_function(value: Any) -> bool:
-    return isinstance(value, Unsaved) or (callable(value) and not isinstance(value, type))
-
-
-def _is_instance_with(value: Any, attribute: str) -> bool:
-    """The classes in question import this module, so they are known by an attribute."""
-    return hasattr(value, attribute) and not isinstance(value, type)
-
-
-def _is_metric(value: Any) -> bool:
-    return isinstance(value, str | Unsaved) or _is_instance_with(value, "greater_is_better")
-
-
-def _is_own_loss(value: Any) -> bool:
-    return _is_function(value) or _is_instance_with(value, "gradients")
-
-
-def _whole(low: int, high: int | None = None) -> Rule:
-    expected = f"a whole number of at least {low}" if high is None else f"a whole number from {low} to {high}"
-    return Rule(expected, lambda v: _is(v, Integral) and low <= v <= (high or sys.float_info.max), int)
-
-
-def _number(expected: str, accepts: Callable[[float], bool]) -> Rule:
-    return Rule(expected, lambda v: _is(v, Real) and math.isfinite(v) and accepts(v), float)
-
-
-def _one_of(*choices: str) -> Rule:
-    return Rule(" or ".join(map(repr, choices)), lambda v: isinstance(v, str) and v in choices, str)
-
-
-def _comma_list(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",")]
-
-
-def _directions(text: str) -> dict[str, int]:
-    """Read "age=1,debt=-1"."""
-    pairs = [item.rsplit("=", 1) for item in text.split(",")]
-    directions = {name.strip(): int(value) for name, value in pairs}
-    if len(directions) < len(pairs):
-        raise ValueError("a column is named twice")
-    return directions
-
-
-_RATE = _number("a number above 0 and at most 100", lambda v: 0 < v <= 100)
-_NON_NEGATIVE = _number("a number of at least 0", lambda v: v >= 0)
-_FRACTION = _number("a number above 0 and at most 1", lambda v: 0 < v <= 1)
-_FLAG = Rule("True or False", lambda v: isinstance(v, bool | np.bool_), bool)
-_METRICS = Rule(
-    "a metric's name, a tallyboost.Metric, or a list of those",
-    lambda v: _is_metric(v) or (_is_list(v) and len(v) > 0 and all(map(_is_metric, v))),
-    _comma_list,
-)
-_STRATEGY = _one_of("multi_output_tree", "one_output_per_tree").or_else(
-    "lists of output numbers", lambda v: _is_lists(v, lambda output: _is(output, Integral) and output >= 0)
-)
-_DIRECTIONS = Rule(
-    "a dict from column name or position to 1, -1 or 0, or a list of those with one for each column",
-    lambda v: (
-        all(is_column(column) and _is_direction(direction) for column, direction in v.items())
-        if is_labelled(v)
-        else _is_list(v) and all(map(_is_direction, v))
-    ),
-    _directions,
-)
-_COLUMN_GROUPS = Rule(
-    "lists of column names or positions",
-    lambda v: _is_lists(v, is_column),
-    lambda text: [_comma_list(group) for group in text.split(";")],
-)
-_COLUMNS = Rule(
-    "a list of column names, of positions, or of one boolean for each column",
-    lambda v: _is_list(v) and all(isinstance(c, str | Integral | np.bool_) for c in v),
-    _comma_list,
-)
-_CALLBACKS = Rule(
-    "a list of tallyboost.callbacks.Callback objects",
-    lambda v: _is_list(v) and all(_is_instance_with(callback, "after_round") for callback in v),
-)
-_DEVICE = Rule(
-    "'auto', 'cpu', 'cuda' or 'cuda:N'",
-    lambda v: isinstance(v, str) and re.fullmatch(r"auto|cpu|cuda(:\d+)?", v) is not None,
-    str,
-)
-_SIZE = Rule("a number of bytes or a size such as '4GiB'", lambda v: (sizes.parse(v) or 0) > 0, str)
-_CLASS_WEIGHT = Rule(
-    "'balanced' or a dict from label to a weight of at least 0",
-    lambda v: (
-        all(map(_NON_NEGATIVE.accepts, v.values()))
-        if isinstance(v, Mapping)
-        else isinstance(v, str) and v == "balanced"
-    ),
-    str,
-)
 
 
 def _parameter(default: Any, group: str, rule: Rule, doc: str) -> Any:
@@ -179,64 +25,64 @@ class Parameters:
     """The parameters that all estimators share."""
 
     n_estimators: int = _parameter(
-        100, "boosting", _whole(1), "The most rounds, counting those that a warm start begins with."
+        100, "boosting", rules.whole(1), "The most rounds, counting those that a warm start begins with."
     )
     learning_rate: float | Callable[[int], float] = _parameter(
         0.1,
         "boosting",
-        _RATE.or_else("a function", _is_function),
+        rules.RATE.or_else("a function", rules.is_function),
         "The weight of each tree. A function is given the round, counting from 0, as that round starts.",
     )
     eval_metric: Any = _parameter(
         None,
         "boosting",
-        _METRICS.or_none(),
+        rules.METRICS.or_none(),
         "What to measure on each eval set; None means the loss. The first decides early stopping.",
     )
     early_stopping_rounds: int | None = _parameter(
         None,
         "boosting",
-        _whole(1).or_none(),
+        rules.whole(1).or_none(),
         "Stop after this many rounds without a better value on the last eval set, and keep the best round.",
     )
     validation_fraction: float = _parameter(
         0.1,
         "boosting",
-        _number("a number between 0 and 1", lambda v: 0 < v < 1),
+        rules.number("a number between 0 and 1", lambda v: 0 < v < 1),
         "The share of rows to hold out for early stopping when there is no eval set.",
     )
     warm_start: bool = _parameter(
         False,
         "boosting",
-        Rule(_FLAG.expected, _FLAG.accepts),
+        Rule(rules.FLAG.expected, rules.FLAG.accepts),
         "Make fit go on from the fitted model, with its bins and base score, on the same rows or new ones.",
     )
     callbacks: Sequence[Any] | None = _parameter(
-        None, "boosting", _CALLBACKS.or_none(), "Called before the fit, after each round and at the end."
+        None, "boosting", rules.CALLBACKS.or_none(), "Called before the fit, after each round and at the end."
     )
     random_state: int | None = _parameter(
         0,
         "boosting",
-        _whole(0, 2**64 - 1).or_none(),
+        rules.whole(0, 2**64 - 1).or_none(),
         "The seed of all sampling. None means 0, so that every fit repeats.",
     )
 
     max_depth: int | None = _parameter(
-        6, "trees", _whole(0).or_none(), "The most splits from root to leaf. None or 0 sets no limit."
+        6, "trees", rules.whole(0).or_none(), "The most splits from root to leaf. None or 0 sets no limit."
     )
     max_leaves: int | None = _parameter(
-        None, "trees", _whole(0).or_none(), "The most leaves in a tree. None or 0 sets no limit."
+        None, "trees", rules.whole(0).or_none(), "The most leaves in a tree. None or 0 sets no limit."
     )
     grow_policy: str = _parameter(
         "depthwise",
         "trees",
-        _one_of("depthwise", "lossguide"),
+        rules.one_of("depthwise", "lossguide"),
         "Which splits get the leaves that max_leaves allows: the shallowest, or those that gain most.",
     )
     min_child_weight: float | None = _parameter(
         None,
         "trees",
-        _NON_NEGATIVE.or_none(),
+        rules.NON_NEGATIVE.or_none(),
         "The least sum of weighted Hessians in a leaf: the mean over its outputs, or the total over classes. "
         "None means 0.1 for log loss, and otherwise that of 5 typical rows, or 20 for quantiles "
         "(fewer in a small table).",
@@ -244,90 +90,90 @@ class Parameters:
     min_samples_leaf: int = _parameter(
         1,
         "trees",
-        _whole(1),
+        rules.whole(1),
         "The fewest rows in a leaf, whatever their weights. "
         "Above 1 it adds one output's worth of histogram work, unless all Hessians and weights are 1.",
     )
     reg_lambda: float = _parameter(
         1.0,
         "trees",
-        _NON_NEGATIVE,
+        rules.NON_NEGATIVE,
         "The L2 penalty on leaf values, in units of Hessians. For quantiles it acts on splits only.",
     )
     reg_alpha: float = _parameter(
         0.0,
         "trees",
-        _NON_NEGATIVE,
+        rules.NON_NEGATIVE,
         "The L1 penalty on leaf values, in units of gradients. For quantiles it acts on splits only.",
     )
     min_split_loss: float = _parameter(
-        0.0, "trees", _NON_NEGATIVE, "The gain that a split must exceed (XGBoost's gamma)."
+        0.0, "trees", rules.NON_NEGATIVE, "The gain that a split must exceed (XGBoost's gamma)."
     )
     max_delta_step: float = _parameter(
         0.0,
         "trees",
-        _NON_NEGATIVE,
+        rules.NON_NEGATIVE,
         "The largest leaf value, before the learning rate. "
         "0 sets no limit, except for Poisson, Gamma and Tweedie, where it means 2.",
     )
     monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = _parameter(
         None,
         "trees",
-        _DIRECTIONS.or_none(),
+        rules.DIRECTIONS.or_none(),
         "The columns with which every output must rise (1) or fall (-1).",
     )
     interaction_constraints: Sequence[Sequence[str | int]] | None = _parameter(
         None,
         "trees",
-        _COLUMN_GROUPS.or_none(),
+        rules.COLUMN_GROUPS.or_none(),
         "The columns on a path from root to leaf must share a list. An unlisted column interacts with none.",
     )
     leaf_steps: int = _parameter(
         1,
         "trees",
-        _whole(1),
+        rules.whole(1),
         "Newton steps toward each leaf's best value. Quantile and absolute error reach it at once.",
     )
     drop_rate: float = _parameter(
         0.0,
         "trees",
-        _number("a number from 0 to 1", lambda v: 0 <= v <= 1),
+        rules.number("a number from 0 to 1", lambda v: 0 <= v <= 1),
         "DART: the share of earlier rounds that each new one is grown without. Their weights then shrink.",
     )
 
     max_bin: int = _parameter(
         MOST_BINS,
         "data",
-        _whole(2, MOST_BINS + 1),
+        rules.whole(2, MOST_BINS + 1),
         "The most bins for a column's values. Missing values have a bin besides, so 256 acts as 255.",
     )
     categorical_features: Sequence[str | int] | None = _parameter(
         None,
         "data",
-        _COLUMNS.or_none(),
+        rules.COLUMNS.or_none(),
         "Columns of numbers to treat as categories. Text and categorical columns always are.",
     )
     time_ordered: bool = _parameter(
         False,
         "data",
-        _FLAG,
+        rules.FLAG,
         "The rows are in time order: early stopping holds out the last ones, "
         "and a category's target mean uses earlier rows only.",
     )
     subsample: float = _parameter(
-        1.0, "data", _FRACTION, "The share of rows that a tree's splits are found on."
+        1.0, "data", rules.FRACTION, "The share of rows that a tree's splits are found on."
     )
     sampling_method: str = _parameter(
         "uniform",
         "data",
-        _one_of("uniform", "gradient_based"),
+        rules.one_of("uniform", "gradient_based"),
         "How subsample is spent: evenly, or mostly on rows with large gradients.",
     )
-    colsample_bytree: float = _parameter(1.0, "data", _FRACTION, "The share of features open to a tree.")
+    colsample_bytree: float = _parameter(1.0, "data", rules.FRACTION, "The share of features open to a tree.")
     colsample_bynode: float | None = _parameter(
         None,
         "data",
-        _FRACTION.or_none(),
+        rules.FRACTION.or_none(),
         "The share of the tree's features open to a node. "
         "None means half, but at least five features; with interaction_constraints, all.",
     )
@@ -335,26 +181,26 @@ class Parameters:
     multi_strategy: str | Sequence[Sequence[int]] = _parameter(
         "multi_output_tree",
         "outputs",
-        _STRATEGY,
+        rules.STRATEGY,
         "A round adds one tree for all outputs or classes, one for each, or one for each list.",
     )
     sketch: str | None = _parameter(
         "auto",
         "outputs",
-        _one_of("auto", "random_projection", "top_outputs", "random_sampling").or_none(),
+        rules.one_of("auto", "random_projection", "top_outputs", "random_sampling").or_none(),
         "How a tree's outputs are reduced to sketch_size for finding its splits; its leaves use them all. "
         "'auto' sketches where that pays.",
     )
     sketch_size: int | None = _parameter(
         None,
         "outputs",
-        _whole(1).or_none(),
+        rules.whole(1).or_none(),
         "The outputs that split search sees. None chooses by their number.",
     )
     constant_hessian: bool = _parameter(
         False,
         "outputs",
-        _FLAG,
+        rules.FLAG,
         "Find splits as if every Hessian were 1, so that min_child_weight counts rows. "
         "Leaves use the true ones.",
     )
@@ -362,27 +208,31 @@ class Parameters:
     device: str = _parameter(
         "auto",
         "resources",
-        _DEVICE,
+        rules.DEVICE,
         "Where to train and, if it is usable, to predict. "
         "'auto' obeys TALLYBOOST_DEVICE, else takes a usable GPU unless the fit is small, else the CPU.",
     )
     n_jobs: int | None = _parameter(
         None,
         "resources",
-        Rule("a whole number other than 0", lambda v: _is(v, Integral) and v != 0, int).or_none(),
+        Rule("a whole number other than 0", lambda v: rules.is_a(v, Integral) and v != 0, int).or_none(),
         "CPU threads. None or -1 means every core that the process may use, -2 all but one.",
     )
     memory_limit: int | str | None = _parameter(
         None,
         "resources",
-        _SIZE.or_none(),
+        rules.SIZE.or_none(),
         "The most that a fit or a prediction allocates on its device, or on each worker's. "
         "None means what is free.",
     )
     verbose: bool | int = _parameter(
         False,
         "resources",
-        Rule("True, False or a number of rounds", lambda v: _FLAG.accepts(v) or _whole(0).accepts(v), int),
+        Rule(
+            "True, False or a number of rounds",
+            lambda v: rules.FLAG.accepts(v) or rules.whole(0).accepts(v),
+            int,
+        ),
         "True shows a progress bar, or plain lines where output is a file. N prints a line every N rounds.",
     )
 
@@ -392,11 +242,11 @@ class RegressorParameters(Parameters):
     loss: Any = _parameter(
         "squared_error",
         "boosting",
-        _one_of(
+        rules.one_of(
             "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", "log_loss"
         )
-        .or_else("one of tallyboost.losses", lambda v: _is_instance_with(v, "_formula"))
-        .or_else("your own function or Loss", _is_own_loss),
+        .or_else("one of tallyboost.losses", lambda v: rules.is_instance_with(v, "_formula"))
+        .or_else("your own function or Loss", rules.is_own_loss),
         "The regressor's loss.",
     )
 
@@ -406,13 +256,13 @@ class ClassifierParameters(Parameters):
     loss: Any = _parameter(
         "log_loss",
         "boosting",
-        _one_of("log_loss").or_else("your own function or Loss", _is_own_loss),
+        rules.one_of("log_loss").or_else("your own function or Loss", rules.is_own_loss),
         "The classifier's loss.",
     )
     class_weight: Mapping[Any, float] | str | None = _parameter(
         None,
         "data",
-        _CLASS_WEIGHT.or_none(),
+        rules.CLASS_WEIGHT.or_none(),
         "Multiplies the classifier's training weights. 'balanced' gives all classes the same total.",
     )
 
@@ -424,7 +274,7 @@ def _with_default(name: str, default: Any) -> Any:
 def _automatic(name: str, meaning: str) -> Any:
     """Declare a shared parameter anew, with the default "auto"."""
     shared = Parameters.__dataclass_fields__[name].metadata
-    rule = shared["rule"].or_else("'auto'", _one_of("auto").accepts)
+    rule = shared["rule"].or_else("'auto'", rules.one_of("auto").accepts)
     return _parameter("auto", shared["group"], rule, f"{shared['doc']} 'auto' {meaning}.")
 
 
@@ -436,9 +286,9 @@ class DistributionParameters(Parameters):
     distribution: Any = _parameter(
         "normal",
         "boosting",
-        _one_of("normal", "lognormal", "gamma", "student_t", "poisson", "negative_binomial").or_else(
+        rules.one_of("normal", "lognormal", "gamma", "student_t", "poisson", "negative_binomial").or_else(
             "a tallyboost.distributions.Family",
-            lambda v: isinstance(v, Unsaved) or _is_instance_with(v, "scipy_name"),
+            lambda v: isinstance(v, Unsaved) or rules.is_instance_with(v, "scipy_name"),
         ),
         "The family whose parameters the trees predict.",
     )
@@ -461,8 +311,9 @@ class GAMParameters(Parameters):
     interactions: Any = _parameter(
         0,
         "trees",
-        _whole(0).or_else(
-            "a list of pairs of column names or positions", lambda v: _is_list(v) and all(map(is_pair, v))
+        rules.whole(0).or_else(
+            "a list of pairs of column names or positions",
+            lambda v: rules.is_list(v) and all(map(rules.is_pair, v)),
         ),
         "A GAM's pairs of columns, which get shape functions too: how many to find, or which.",
     )
@@ -513,10 +364,10 @@ def finds_pairs(params: Parameters) -> bool:
 
 def check(declared: type[Parameters] = Parameters, **values: Any) -> None:
     """Raise a ValueError that names the first of `values` that breaks its rule."""
-    rules = {f.name: f.metadata["rule"] for f in fields(declared)}
     for name, value in values.items():
-        if not rules[name].accepts(value):
-            raise ValueError(f"{name}={value!r} is not valid: it must be {rules[name].expected}")
+        rule = declared.__dataclass_fields__[name].metadata["rule"]
+        if not rule.accepts(value):
+            raise ValueError(f"{name}={value!r} is not valid: it must be {rule.expected}")
 
 
 def check_for_fit(declared: type[Parameters], params: Parameters) -> None:
@@ -524,7 +375,7 @@ def check_for_fit(declared: type[Parameters], params: Parameters) -> None:
     values = {name: getattr(params, name) for name in declared.__dataclass_fields__}
     check(declared, **values)
     for name, value in values.items():
-        for item in value if _is_list(value) else [value]:
+        for item in value if rules.is_list(value) else [value]:
             if isinstance(item, Unsaved):
                 raise ValueError(f"a model file holds no code: set {name}, which had {item.name}, before fit")
     if params.sampling_method == "gradient_based" and params.subsample == 1:
@@ -545,7 +396,7 @@ def check_for_fit(declared: type[Parameters], params: Parameters) -> None:
 
 def is_monotone(params: Parameters) -> bool:
     given: Any = params.monotone_constraints
-    return given is not None and any(dict(given.items()).values() if is_labelled(given) else given)
+    return given is not None and any(dict(given.items()).values() if rules.is_labelled(given) else given)
 
 
 def learning_rate_of(params: Parameters, iteration: int) -> float:
@@ -556,7 +407,7 @@ def learning_rate_of(params: Parameters, iteration: int) -> float:
     with phases.whole_step("callbacks", "learning_rate"):
         rate: Any = params.learning_rate(iteration)
     rate = rate.item() if getattr(rate, "shape", None) == () else rate
-    if not (_RATE.accepts(rate) or (_is(rate, Real) and rate == 0)):
+    if not (rules.RATE.accepts(rate) or (rules.is_a(rate, Real) and rate == 0)):
         raise ValueError(
             f"learning_rate gave {rate!r} for round {iteration}: it must give a number from 0 to 100"
         )

@@ -1,6 +1,7 @@
 """A file keeps every parameter that is data, and the name of any that is code."""
 
 import functools
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -98,6 +99,12 @@ def test_a_list_that_was_stored_with_its_labels_is_read(tmp_path):
     stored["parameters"]["categorical_features"] = {"items": [["a", True], ["b", False]]}
     storage.write(tmp_path / "model", model, stored)
     assert tb.load(tmp_path / "model").categorical_features == [True, False]
+
+
+def test_pickles_name_unsaved_code_by_its_released_path():
+    pickled = pickle.dumps(Unsaved("own"))
+    assert b"tallyboost.params" in pickled
+    assert pickle.loads(pickled) == Unsaved("own")
 
 
 def test_metric_values_need_not_be_finite(model, reloaded):

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from tallyboost import params
+from tallyboost import params, rules
 from tallyboost.caching import cached_for_each
 from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.estimators.declaring import taking
@@ -72,12 +72,12 @@ class Additive:
 
     def _columns_of(self, feature: Any) -> Term:
         check_is_fitted(self)
-        if not (params.is_column(feature) or params.is_pair(feature)):
+        if not (rules.is_column(feature) or rules.is_pair(feature)):
             raise TypeError(
                 f"feature must be a column's name or position, or a pair of them, not {feature!r}"
             )
         columns = columns_named(
-            self.model_.schema, [feature] if params.is_column(feature) else feature, "feature"
+            self.model_.schema, [feature] if rules.is_column(feature) else feature, "feature"
         )
         if tuple(sorted(columns)) not in self._term_weights:
             raise ValueError(f"the model has no pair {feature!r}: its interactions_ are {self.interactions_}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from tallyboost import params
+from tallyboost import params, rules
 from tallyboost.data.files.options import Conventions
 from tallyboost.distributions import StudentT
 from tallyboost.losses import Huber, Quantile, Tweedie
@@ -45,7 +45,7 @@ def conventions_of(estimator: Any) -> Conventions:
 
 
 def _describe_parameter(value: Any, takes_mapping: bool = False) -> Any:
-    if takes_mapping and params.is_labelled(value):  # as pairs, because JSON's keys are always text
+    if takes_mapping and rules.is_labelled(value):  # as pairs, because JSON's keys are always text
         return {"items": [[_plain(key), _plain(item)] for key, item in value.items()]}
     if _LOSSES.get(name := type(value).__name__) is type(value):  # a subclass is the user's code
         return {"loss": name, "arguments": {key: _plain(item) for key, item in vars(value).items()}}
@@ -55,7 +55,7 @@ def _describe_parameter(value: Any, takes_mapping: bool = False) -> Any:
 
 
 def _name_of_code(value: Any) -> str | None:
-    if isinstance(value, params.Unsaved) or hasattr(value, "greater_is_better"):
+    if isinstance(value, rules.Unsaved) or hasattr(value, "greater_is_better"):
         return str(value.name or function_name(getattr(value, "function", value)))
     is_loss = hasattr(value, "gradients") or hasattr(value, "_formula")
     return function_name(value) if is_loss or callable(value) else None
@@ -120,7 +120,7 @@ def _restore_parameter(value: Any, takes_mapping: bool = False) -> Any:
         return value
     if "unsaved" in value:
         require(isinstance(value["unsaved"], str), "the name of unsaved code is not text")
-        return params.Unsaved(value["unsaved"])
+        return rules.Unsaved(value["unsaved"])
     if "loss" in value:
         require(value["loss"] in _LOSSES, f"its loss {value['loss']!r} is unknown")
         return _LOSSES[value["loss"]](**value["arguments"])

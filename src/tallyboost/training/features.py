@@ -13,7 +13,8 @@ from tallyboost.backends.workspace import Workspace
 from tallyboost.data.describe import column_position
 from tallyboost.model.schema import BINS, Schema, row_width
 from tallyboost.model.terms import Term
-from tallyboost.params import Parameters, is_additive, is_labelled
+from tallyboost.params import Parameters, is_additive
+from tallyboost.rules import is_labelled
 
 Groups: TypeAlias = Sequence[Sequence[str | int]] | None
 

@@ -25,7 +25,8 @@ from tallyboost.metrics.custom import Metric
 from tallyboost.model.container import blocks
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import Schema
-from tallyboost.params import Parameters, is_labelled
+from tallyboost.params import Parameters
+from tallyboost.rules import is_labelled
 from tallyboost.tiles import Tiling
 from tallyboost.training.targets import Targets
 
