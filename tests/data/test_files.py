@@ -114,9 +114,11 @@ def test_errors_name_the_file_and_the_cell(second, message):
         tb.Dataset.from_files("*.csv", "y", weight="w")
 
 
-def test_a_fault_far_into_a_file_is_not_taken_for_its_end():
-    Path("file.csv").write_text("a,y\n" + "1.25,2.5\n" * 600_000 + "1,2,3\n")
-    with pytest.raises(ValueError, match="line 600002 "):
+def test_a_fault_far_into_a_file_is_not_taken_for_its_end(monkeypatch):
+    """DuckDB has handed over a million cells before it meets the fault."""
+    monkeypatch.setattr(sources, "_FEWEST_ROWS", 10**6)
+    Path("file.csv").write_text("a,b,c,d,e,f,g,h,i,y\n" + ("1.5," * 9 + "2.5\n") * 120_000 + "1,2,3\n")
+    with pytest.raises(ValueError, match="line 120002 "):
         tb.Dataset.from_files("file.csv", "y")
 
 

@@ -18,7 +18,8 @@ from tallyboost.limits import MOST_LINE_BYTES
 UTF_8, WINDOWS = "utf-8-sig", "cp1252"
 
 _GZIP = b"\x1f\x8b"
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_MARKS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_LE, codecs.BOM_BE)}
+"""In this order, as one of UTF-32's marks starts with one of UTF-16's."""
 _CHUNK_BYTES = 1 << 18
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -50,7 +51,7 @@ class Text:
         with text._bytes() as file:
             head = file.read(MOST_LINE_BYTES)
         if text.encoding is None:
-            text.encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
+            text.encoding = next((name for name, marks in _MARKS.items() if head.startswith(marks)), None)
         elif codecs.lookup(text.encoding).name == "utf-8":
             text.encoding = UTF_8
         if not (text.encoding or options.separator) and re.match(rb"[^\r\n]*[\0-\x08]", head):
