@@ -9,9 +9,8 @@ import signal
 
 
 def main() -> int:
-    is_interruptible = (
-        signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    )  # a background job is not
+    # A shell starts background jobs with SIGINT ignored, and they must stay so.
+    is_interruptible = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if is_interruptible:
         signal.signal(signal.SIGINT, _stop)
     from tallyboost import cli

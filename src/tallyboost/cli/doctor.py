@@ -14,14 +14,13 @@ from tallyboost.backends.threads import ThreadPool
 from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.version import __version__
 
-_DEPENDENCIES = ("duckdb", "llvmlite", "narwhals", "numba", "numpy", "rich", "scikit-learn", "scipy")
-_FRAME_LIBRARIES = ("pandas", "polars", "pyarrow")
+_PACKAGES = "duckdb joblib llvmlite narwhals numba numpy rich scikit-learn scipy pandas polars pyarrow dask"
 _SMALL: dict[str, Any] = {"n_estimators": 5, "max_depth": 4, "subsample": 0.8, "categorical_features": [0]}
 
 
 def run(arguments: argparse.Namespace) -> None:
     _section("System", _system())
-    _section("Packages", {name: _version(name) for name in (*_DEPENDENCIES, *_FRAME_LIBRARIES)})
+    _section("Packages", {name: _version(name) for name in _PACKAGES.split()})
     variables = {name: value for name, value in sorted(os.environ.items()) if name.startswith("TALLYBOOST_")}
     _section("Environment", variables or {"TALLYBOOST_*": "none is set"})
     report, gpus = _survey_gpus()

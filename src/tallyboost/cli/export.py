@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--dtype {arguments.dtype} is for ONNX: XGBoost works in float32")
     if form == "onnx" and not arguments.recode:
         raise ValueError("--no-recode is for XGBoost: an ONNX model takes the categories themselves")
-    outputs.check_path(output, arguments.model)
+    outputs.check_paths(arguments, arguments.model)
     estimator = load(arguments.model)
     if form == "xgboost":
         estimator.to_xgboost(output, recode=arguments.recode)

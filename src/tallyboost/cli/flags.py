@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from tallyboost import foreign, params
+from tallyboost.data.files.options import flag
 from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.estimators.regressor import TallyRegressor
 
@@ -88,10 +89,6 @@ def _declarations() -> dict[str, list[Field[Any]]]:
         if field.metadata["rule"].parse:
             found.setdefault(field.name, []).append(field)
     return found
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def _help(field: Field[Any]) -> str:

@@ -22,19 +22,20 @@ from tallyboost.estimators.saving import conventions_of
 def run(arguments: argparse.Namespace) -> None:
     writer = TableWriter(arguments.output, arguments.verbatim)
     paths = sources.find(arguments.files)
-    outputs.check_path(arguments.output, arguments.model, *paths)
+    outputs.check_paths(arguments, arguments.model, *paths)
     # The model remembers the resources of the machine that trained it, which say nothing about this one.
     estimator = load(arguments.model).set_params(device="auto", n_jobs=None, memory_limit=None)
     estimator.set_params(**flags.given(arguments))
     if arguments.proba and not hasattr(estimator, "predict_proba"):
         raise ValueError(f"--proba needs a classifier, but {arguments.model} is a regression model")
-    how = reading.given(arguments), estimator.model_.schema.names or (), conventions_of(estimator)
-    with open_table(paths, estimator.n_jobs, estimator.memory_limit, *how) as table:
+    schema, options, trained = estimator.model_.schema, reading.given(arguments), conventions_of(estimator)
+    threads, limit = estimator.n_jobs, estimator.memory_limit
+    with open_table(paths, threads, limit, options, schema.names or (), trained) as table:
         ids = {cells.name: cells for cells in map(table.find, arguments.id)}
-        features = Features.as_trained(table, estimator.model_.schema, ids)
+        features = Features.as_trained(table, schema, ids)
         batches = _batches(estimator, table, features, list(ids.values()), arguments.proba)
         writer.write(batches, {name: _stored_type(cells) for name, cells in ids.items()})
-    outputs.tell_of(table)
+    reading.tell_of(table.findings)
     _warn_of_unseen(features, writer.n_rows, ", ".join(arguments.files))
     if writer.n_guarded:
         errors.warn(

@@ -2,34 +2,21 @@
 
 import argparse
 from contextlib import ExitStack
-from pathlib import Path
 
 from tallyboost import phases
-from tallyboost.cli import outputs, train
-from tallyboost.data.files import sources
+from tallyboost.cli import train
 from tallyboost.profiling.profiler import Profiler, recording_for
 
 
 def run(arguments: argparse.Namespace) -> None:
-    _check(arguments)
+    if "validation_fraction" in arguments and not getattr(arguments, "early_stopping_rounds", None):
+        raise ValueError("in profile, --validation-fraction applies only with --early-stopping-rounds")
     profiler = Profiler()
     with ExitStack() as stack:
         stack.callback(_show, profiler, arguments)  # also after Ctrl-C, which is how a long fit is sampled
         with recording_for([profiler]), phases.step("ingest", "files"):
             estimator, _ = stack.enter_context(train.fitted(arguments, profiler))
         train.finish(estimator, arguments.output)
-
-
-def _check(arguments: argparse.Namespace) -> None:
-    if "validation_fraction" in arguments and not getattr(arguments, "early_stopping_rounds", None):
-        raise ValueError("in profile, --validation-fraction applies only with --early-stopping-rounds")
-    inputs = [*sources.find(arguments.files), *(sources.find(arguments.valid) if arguments.valid else ())]
-    writers: dict[Path, str] = {}
-    for flag in ("--output", "--checkpoint", "--json", "--trace"):
-        if path := getattr(arguments, flag[2:]):
-            outputs.check_path(path, *inputs, flag=flag)
-            if (other := writers.setdefault(path.resolve(), flag)) != flag:
-                raise ValueError(f"{flag} and {other} are both {path}: choose another name for one")
 
 
 def _show(profiler: Profiler, arguments: argparse.Namespace) -> None:

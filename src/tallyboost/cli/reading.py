@@ -1,8 +1,10 @@
-"""The options for reading files as flags, made from their declarations."""
+"""The reader of files on the command line: its options as flags, and its findings as messages."""
 
 import argparse
 from collections.abc import Collection
 
+from tallyboost.cli.errors import warn
+from tallyboost.data.files.findings import Findings
 from tallyboost.data.files.options import Options, flag
 
 
@@ -25,3 +27,10 @@ def add(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
 
 def given(arguments: argparse.Namespace) -> Options:
     return Options.of({name: getattr(arguments, name, None) for name in Options.declared()}, as_flags=True)
+
+
+def tell_of(findings: Findings) -> None:
+    for note in findings.notes:
+        print(f"note: {note}")
+    for warning in findings.warnings:
+        warn(warning)

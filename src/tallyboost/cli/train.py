@@ -49,7 +49,7 @@ class _Layout:
         batches = batch_maker(table, Features.of_kinds(table, self.features), found, self.target_kind)
         examples = read_batches(batches, categorical, trained is None, limit)
         examples = with_findings(examples, table, found, trained)
-        outputs.tell_of(table)
+        reading.tell_of(table.findings)
         return examples
 
 
@@ -73,12 +73,10 @@ def fitted(arguments: argparse.Namespace, *watchers: Callback) -> Iterator[tuple
     """Read the files and train. The training rows can be read again inside the block."""
     values = flags.DEFAULTS | flags.given(arguments)
     task = arguments.task or flags.task_of_loss(values)
-    paths, valid_paths = (
-        sources.find(arguments.files),
-        sources.find(arguments.valid) if arguments.valid else [],
-    )
+    paths = sources.find(arguments.files)
+    valid_paths = sources.find(arguments.valid) if arguments.valid else []
     _check(arguments, [*paths, *valid_paths], values, task)
-    callbacks = [*watchers, *_checkpoints(arguments, [*paths, *valid_paths])]
+    callbacks = [*watchers, *_checkpoints(arguments.checkpoint, arguments.checkpoint_every)]
     threads, categorical = values.get("n_jobs"), values.get("categorical_features") or ()
     limit, options = values.get("memory_limit"), reading.given(arguments)
     with ExitStack() as stack:
@@ -110,8 +108,7 @@ def _check(
     arguments: argparse.Namespace, inputs: list[Path], values: dict[str, Any], task: str | None
 ) -> None:
     """Find what can be found wrong without reading a file."""
-    if arguments.output:
-        outputs.check_path(arguments.output, *inputs)
+    outputs.check_paths(arguments, *inputs)
     for path in inputs:
         path.stat()
     if task:
@@ -124,16 +121,12 @@ def _check(
         pass
 
 
-def _checkpoints(arguments: argparse.Namespace, inputs: list[Path]) -> list[Checkpoint]:
-    path, every = arguments.checkpoint, arguments.checkpoint_every
-    if path is None:
-        if every:
-            raise ValueError("--checkpoint-every applies only with --checkpoint")
-        return []
-    outputs.check_path(path, *inputs, flag="--checkpoint")
-    if arguments.output and path.resolve() == arguments.output.resolve():
-        raise ValueError(f"--checkpoint and --output are both {path}: choose another name for one")
-    return [Checkpoint(path, every) if every else Checkpoint(path)]
+def _checkpoints(path: Path | None, every: int | None) -> list[Checkpoint]:
+    if path:
+        return [Checkpoint(path, every) if every else Checkpoint(path)]
+    if every:
+        raise ValueError("--checkpoint-every applies only with --checkpoint")
+    return []
 
 
 def _guess_layout(

@@ -58,7 +58,7 @@ def open_examples(
             return with_findings(examples, table, targets, reference_y)
 
         yield read, positions
-    for warning in table.warnings:
+    for warning in table.findings.warnings:
         warnings.warn(warning, stacklevel=4)  # past contextlib, to the caller of `from_files`
 
 

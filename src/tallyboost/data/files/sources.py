@@ -83,10 +83,8 @@ class Source:
         else:
             csv = CsvFile.open(path, start, expected, findings, cleanup)
             names = csv.dialect.names
-            source, is_empty = (
-                cls(connection, path, findings, names, ["varchar"] * len(names), csv),
-                csv.is_empty,
-            )
+            source = cls(connection, path, findings, names, ["varchar"] * len(names), csv)
+            is_empty = csv.is_empty
         source.n_rows = 0 if is_empty else None
         return source
 

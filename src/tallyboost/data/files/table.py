@@ -30,15 +30,6 @@ class FileTable:
     findings: Findings
 
     @property
-    def notes(self) -> list[str]:
-        """What was understood of the files, in the passes so far."""
-        return self.findings.notes
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.findings.warnings
-
-    @property
     def has_header(self) -> bool:
         return self.sources[0].csv is None or self.sources[0].csv.dialect.has_header
 
