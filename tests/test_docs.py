@@ -1,4 +1,6 @@
+import re
 import runpy
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +8,9 @@ import pandas as pd
 import pytest
 
 import tallyboost as tb
-from tests.pages import ROOT, examples, with_examples
+from benchmarks import __main__ as benchmarks
+from tallyboost import cli
+from tests.pages import PAGES, ROOT, commands, examples
 
 RUN_ELSEWHERE = {
     "docs/guide.md",  # by test_guide.py, as part of examples/churn.py
@@ -29,8 +33,22 @@ def with_a_saved_custom_loss():
     return {"tb": tb, "pseudo_huber": pseudo_huber, "X": X, "y": X[:, 0]}
 
 
+def with_tables():
+    churn = pd.DataFrame({"customer": range(200), "x": X[:, 0], "left": X[:, 0] > 0})
+    churn.to_csv("churn.csv", index=False)
+    churn.drop(columns="left").to_csv("new.csv", index=False)
+    pd.DataFrame({"x": X[:, 0], "price": X[:, 1]}).to_parquet("big.parquet")
+    pd.DataFrame({"x": X[:, 0], "sport": X[:, 0] > 0, "politics": X[:, 0] > 1}).to_csv("posts.csv")
+    return {}
+
+
 # What a reference page takes for granted: these write its files, and return its names.
-SETTINGS = {"docs/dataset-format.md": with_clicks, "docs/model-format.md": with_a_saved_custom_loss}
+SETTINGS = {
+    "docs/command-line.md": with_tables,
+    "docs/dataset-format.md": with_clicks,
+    "docs/model-format.md": with_a_saved_custom_loss,
+}
+WITH_EXAMPLES = [page for page in PAGES if examples(page) or commands(page, "tallyboost")]
 
 
 @pytest.mark.parametrize("name", ["parameters", "migrating"])
@@ -39,9 +57,31 @@ def test_the_generated_pages_are_current(name):
     assert (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8") == page, "run `make docs`"
 
 
-@pytest.mark.parametrize("page", [page for page in with_examples() if page not in RUN_ELSEWHERE])
+@pytest.mark.parametrize("page", [page for page in WITH_EXAMPLES if page not in RUN_ELSEWHERE])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = SETTINGS.get(page, dict)()
-    exec(examples(page), names)
-    assert names["model"].n_estimators_ > 1
+    if examples(page):
+        exec(examples(page), names)
+        assert names["model"].n_estimators_ > 1
+    for words in commands(page, "tallyboost"):
+        assert cli.main([*words, "--n-estimators=3"] if words[0] == "train" else words) == 0, words
+
+
+def test_commands_that_install_or_take_hours_name_what_exists(monkeypatch):
+    def calls(program):
+        found = [words for page in PAGES for words in commands(page, program)]
+        assert found
+        return found
+
+    for name, (_, add_options) in benchmarks.COMMANDS.items():
+        monkeypatch.setitem(benchmarks.COMMANDS, name, (do_nothing, add_options))
+    assert not any(map(benchmarks.main, calls("python -m benchmarks")))
+    targets = re.findall(r"(?m)^(\w+):", (ROOT / "Makefile").read_text())
+    assert {words[0] for words in calls("make")} == set(targets)
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {extra for words in calls("pip install") for extra in re.findall(r"\w+", words[0])} <= set(extras)
+
+
+def do_nothing(options):
+    """Stands in for a benchmark, so that only its options are checked."""
