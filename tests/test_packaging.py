@@ -4,9 +4,9 @@ import os
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from benchmarks.speed.revisions import borrow_kernels
+from tests.pages import ROOT
 
 
 def run_python(*arguments, **options):
@@ -24,6 +24,7 @@ def test_the_wheel_has_every_kernel_and_trains(tmp_path):
         kernels = {path.relative_to(ROOT / "src").as_posix() for path in (ROOT / "src").rglob("*.cu*")}
         assert len(kernels) > 8
         assert {*kernels, "_tallyboost_command.py"} <= set(wheel.namelist())
+    borrow_kernels(ROOT / "src", tmp_path / "site")  # test_first_run.py compiles them afresh
     script = "import runpy, sys, tallyboost; print(tallyboost.__file__); runpy.run_path(sys.argv[1])"
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     output = run_python("-c", script, ROOT / "examples" / "demo.py", cwd=tmp_path, env=environment)

@@ -43,12 +43,12 @@ def source_of(revision: str, root: Path = ROOT) -> Path:
         with TemporaryDirectory(dir=source.parent) as scratch:  # so that no half of a copy is ever found
             copy = Path(scratch, "src")
             zipfile.ZipFile(io.BytesIO(git("archive", "--format=zip", tree, root=root))).extractall(copy)
-            _borrow_kernels(root / "src", copy)
+            borrow_kernels(root / "src", copy)
             copy.rename(source)
     return source
 
 
-def _borrow_kernels(lender: Path, source: Path) -> None:
+def borrow_kernels(lender: Path, source: Path) -> None:
     """Files that have not changed need no compiling. Numba knows a file by its time and size."""
     for file in list(source.rglob("*.py")):
         twin = lender / file.relative_to(source)
