@@ -1,7 +1,6 @@
 """Each library's test loss on one split. Beyond the shared settings, all keep their defaults."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,14 +12,13 @@ SETTINGS = {"n_estimators": 1000, "learning_rate": 0.1, "max_depth": 6, "early_s
 CATBOOST_LOSSES = {"multioutput": "MultiRMSE", "multilabel": "MultiLogloss", "poisson": "Poisson"}
 
 
-def tallyboost_loss(split: Split, **parameters: Any) -> float:
-    """`parameters` override the settings, to try other defaults."""
+def tallyboost_loss(split: Split) -> float:
     import tallyboost as tb
 
     _, train, valid, _ = split
     estimator = tb.TallyClassifier if split.classifies else tb.TallyRegressor
     objective = {"loss": "poisson"} if split.task == "poisson" else {}
-    model = estimator(**(SETTINGS | objective | parameters))
+    model = estimator(**SETTINGS, **objective)
     model.fit(train.X, train.y, base_margin=train.margin, eval_set=[(valid.X, valid.y, None, valid.margin)])
     return score(model, split)
 
