@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import re
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -63,6 +64,18 @@ def test_lines_in_a_log(verbose, rounds, capsys):
     pattern = r"round (\d+)/20  \[held\] mse [\d.]+  \d+ s left"
     assert [int(re.fullmatch(pattern, line)[1]) for line in lines] == list(rounds)
     assert last in lines[-1]
+
+
+def test_a_slow_first_round_is_left_out_of_the_time_left(monkeypatch, capsys):
+    clock = [0]
+
+    def rate(iteration):
+        clock[0] += 1 if iteration else 30
+        return 0.1
+
+    monkeypatch.setattr("tallyboost.training.progress.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    fit(verbose=5, learning_rate=rate)
+    assert re.findall(r"(\d+) s left", capsys.readouterr().out) == ["15", "10", "5", "0"]
 
 
 def test_a_bar_on_a_terminal():

@@ -37,12 +37,23 @@ def _latest(state: FitState) -> str:
     )
 
 
-def _summary(state: FitState, start: tuple[float, int]) -> str:
-    """`start` is the time and the round at which the fit began."""
-    done = state.iteration + 1
-    left = (time.monotonic() - start[0]) * (state.n_estimators - done) / max(state.iteration - start[1], 1)
-    parts = (f"round {done}/{state.n_estimators}", _latest(state), f"{left:.0f} s left")
-    return "  ".join(filter(None, parts))
+class _Pace:
+    """Times the rounds. The first may include compiling, so it counts only while it is the only one."""
+
+    def __init__(self, state: FitState) -> None:
+        self._since, self._first, self._seconds_per_round = time.monotonic(), state.iteration + 1, 0.0
+
+    def note_round(self, state: FitState) -> None:
+        now, n_later = time.monotonic(), state.iteration - self._first
+        self._seconds_per_round = (now - self._since) / max(n_later, 1)
+        if not n_later:
+            self._since = now
+
+    def summary(self, state: FitState) -> str:
+        done = state.iteration + 1
+        left = self._seconds_per_round * (state.n_estimators - done)
+        parts = (f"round {done}/{state.n_estimators}", _latest(state), f"{left:.0f} s left")
+        return "  ".join(filter(None, parts))
 
 
 class ProgressLines(Callback):
@@ -51,11 +62,12 @@ class ProgressLines(Callback):
         self._printed = -1
 
     def before_fit(self, state: FitState) -> None:
-        self._start = (time.monotonic(), state.iteration)
+        self._pace = _Pace(state)
         if state._n_kept:
             self._write(f"resumed from the checkpoint, after round {state._n_kept}")
 
     def after_round(self, state: FitState) -> None:
+        self._pace.note_round(state)
         if (state.iteration + 1) % self._every == 0:
             self._print(state)
 
@@ -65,7 +77,7 @@ class ProgressLines(Callback):
 
     def _print(self, state: FitState) -> None:
         self._printed = state.iteration
-        self._write(_summary(state, self._start))
+        self._write(self._pace.summary(state))
 
     def _write(self, line: str) -> None:
         """In one piece, as fits on other threads may be printing too."""
@@ -76,11 +88,10 @@ class NotebookBar(Callback):
     """One line, redrawn after a carriage return. Rich's bar shows nothing without ipywidgets."""
 
     def before_fit(self, state: FitState) -> None:
-        self._next_redraw = time.monotonic()
-        self._start = (self._next_redraw, state.iteration)
-        self._width = 0
+        self._pace, self._next_redraw, self._width = _Pace(state), time.monotonic(), 0
 
     def after_round(self, state: FitState) -> None:
+        self._pace.note_round(state)
         if time.monotonic() >= self._next_redraw:
             self._draw(state, end="")
 
@@ -90,7 +101,7 @@ class NotebookBar(Callback):
 
     def _draw(self, state: FitState, end: str) -> None:
         filled = "\N{FULL BLOCK}" * (_BAR_WIDTH * (state.iteration + 1) // state.n_estimators)
-        line = f"|{filled:{_BAR_WIDTH}}| {_summary(state, self._start)}".ljust(self._width)
+        line = f"|{filled:{_BAR_WIDTH}}| {self._pace.summary(state)}".ljust(self._width)
         print("\r" + line, end=end, flush=True)
         self._width, self._next_redraw = len(line), time.monotonic() + _SECONDS_PER_REDRAW
 
