@@ -62,6 +62,13 @@ def test_float32_rows_fall_where_their_float64_values_do():
         assert_allclose(stump(X, split <= STEPS).predict(X.astype(np.float32)), split <= STEPS, atol=1e-4)
 
 
+@pytest.mark.parametrize("n_cuts", [0, 1, 127, 128, 254])
+def test_a_value_falls_after_the_cuts_below_it(n_cuts):
+    found = np.sort(np.random.default_rng(0).normal(size=n_cuts))
+    values = np.concatenate([found, np.nextafter(found, np.inf), [-np.inf, 0, np.inf]])
+    assert_array_equal(cuts.bins_of(values, found), 1 + found.searchsorted(values))
+
+
 def test_the_zeros_are_one_value():
     assert cuts_of(np.tile([-0.0, 0.0, 1.0], 10)).tolist() == [0.5]
 

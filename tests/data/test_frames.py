@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tallyboost as tb
+from tallyboost.data.table import as_table
 
 CODES = np.random.default_rng(0).integers(0, 6, 120)
 Y = np.array([3.0, -1, 4, 1, -5, 9])[CODES]
@@ -130,6 +131,25 @@ def test_column_types(kind, index):
     assert (model.model_.schema.columns[0].kind == "category") == (kind == "text")
     means = [Y[[other == value for other in values]].mean() for value in values]
     assert_allclose(expected.predict(frame), means, atol=1e-4)
+
+
+LONG_TEXT = [
+    *map(pandas, ["str", "string[python]", "category"]),
+    *map(polars, [pl.String, pl.Categorical]),
+    *map(arrow, [pa.string(), pa.large_string(), pa.string_view()]),
+    arrow(pa.string(), pa.Array.dictionary_encode),
+    arrow_backed(pa.string()),
+]
+
+
+@pytest.mark.parametrize("make", LONG_TEXT)
+@pytest.mark.parametrize("missing", [[], [None]])
+def test_long_text_reads_back_on_either_side_of_a_byte(make, missing):
+    for n_levels in (1, 128, 129, 257):
+        values = ["", *map(str, range(1, n_levels)), *missing]
+        values = [values[row % len(values)] for row in range(600)]
+        read = as_table(make(values)).column(0)
+        assert read.look_up(np.array(read.levels, object), None).tolist() == values
 
 
 EMPTY = [

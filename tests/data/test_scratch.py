@@ -2,6 +2,7 @@
 
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from tallyboost.arrays import to_host
 from tallyboost.backends import open_backend
 from tallyboost.data import cuts
 from tallyboost.data.binning import BinnedTable
+from tallyboost.data.columns import GLANCE_ROWS
 from tallyboost.data.examples import Examples
 from tallyboost.data.scratch import least_scratch
 from tallyboost.data.table import Table
@@ -135,6 +137,21 @@ def test_a_small_table_is_converted_once():
 
     binned(Examples.read(Table(*frame.shape, table.names, open_column)))
     assert sorted(reads) == list(range(frame.shape[1]))
+
+
+def test_text_is_converted_once_even_with_the_least_scratch():
+    codes = np.random.default_rng(0).integers(0, [3, 3, 3, 3, 3, 200], (20_000, 6))
+    table, counts = Examples.read(pd.DataFrame(codes).astype(str)).table, np.zeros(6, int)
+
+    def read(position, rows):
+        counts[position] += len(range(table.n_rows)[rows])
+        return table.column(position, rows)
+
+    counted = Table(*codes.shape, None, lambda position: partial(read, position))
+    assert_same(
+        binned(Examples.read(counted), scratch=None, listed=None), binned(Examples.read(table), listed=None)
+    )
+    assert_array_equal(counts, len(codes) + GLANCE_ROWS)
 
 
 class Counted(str):

@@ -151,3 +151,5 @@ def test_text_labels_share_their_strings(container):
     assert len(set(map(id, array))) < 10
     with pytest.raises(ValueError, match="missing value, first in row 7"):
         read_target(container([*labels[:7], None]), 8, "y", warn=False)
+    with pytest.raises(ValueError, match="missing value, first in row 1 "):
+        read_target(container(["yes", *[None] * 44_999]), len(labels), "y", warn=False)

@@ -7,7 +7,7 @@ import numpy as np
 from tallyboost.arrays import row_ranges
 from tallyboost.backends.blocks import SEARCH_BYTES, UNLISTED_CAPACITY
 from tallyboost.backends.protocol import Backend
-from tallyboost.data.columns import Categories
+from tallyboost.data.columns import Categories, compact
 from tallyboost.data.convert import Converter
 from tallyboost.data.levels import LevelTally
 from tallyboost.data.reader import Tile, chunk_rows, each_tile
@@ -38,20 +38,29 @@ def take_census(
         scratch = room.on(table.gpu_array is not None)
         with backend_beside(table.gpu_array, backend) as home:
             for position, tally in tallies.items():
-                codes = None
-                if table.gpu_array is None and position not in table.kept and 4 * table.n_rows <= keepable:
-                    codes = np.empty(table.n_rows, np.int32)
+                is_ready = position in table.kept or table.is_coded(position)
+                keeps = table.gpu_array is None and not is_ready and 4 * table.n_rows <= keepable
+                codes = _count_levels(tally, table, position, weights, first, scratch, keeps)
+                if codes is not None:
                     coded.append((table, position, codes))
                     keepable -= codes.nbytes
-                for rows in row_ranges(table.n_rows, chunk_rows(table, scratch)):
-                    integers, _ = weights.integers(slice(first + rows.start, first + rows.stop))
-                    own_codes = None if codes is None else codes[rows]
-                    tally.add(table.label(position), table.column(position, rows), integers, own_codes)
             own = None if weights.values is None else weights.values[first : first + table.n_rows]
             _add_rare_values(few_values, table, converters, own, max_bin, home, scratch)
     levels = {position: tally.levels for position, tally in tallies.items()}
     for table, position, codes in coded:
         table.kept[position] = Categories(codes, levels[position])
+
+
+def _count_levels(
+    tally: LevelTally, table: Table, position: int, weights: Weights, first: int, scratch: int, keeps: bool
+) -> np.ndarray | None:
+    """Add a column of the table that starts at row `first`. If it `keeps` them, return the rows' codes."""
+    codes = np.empty(table.n_rows, np.int32) if keeps else None
+    for rows in row_ranges(table.n_rows, chunk_rows(table, scratch, is_coded=table.is_coded(position))):
+        integers, _ = weights.integers(slice(first + rows.start, first + rows.stop))
+        own_codes = None if codes is None else codes[rows]
+        tally.add(table.label(position), table.column(position, rows), integers, own_codes)
+    return None if codes is None else compact(codes, tally.n_levels)
 
 
 def _add_rare_values(

@@ -56,8 +56,8 @@ class Categories:
 
     def look_up(self, values: np.ndarray, missing: Any) -> Array:
         """Give each row its level's entry in `values`."""
-        table = np.concatenate([np.array([missing], values.dtype), values])
-        return taken_to(self.codes, table)[self.codes.astype(np.int32) + 1]
+        table = np.concatenate([values, np.array([missing], values.dtype)])  # -1 counts from the end
+        return taken_to(self.codes, table).take(self.codes)
 
 
 class Objects(Categories):
@@ -106,7 +106,14 @@ def size_of(column: Values) -> int:
     """Return the most bytes that a column holds, but for the levels of categories."""
     if isinstance(column, Objects):
         return 17 * len(column.codes) + 96 * len(column.levels)
+    if isinstance(column, Categories):
+        return column.codes.nbytes
     return storage(column).nbytes + len(storage(column))
+
+
+def compact(codes: np.ndarray, n_levels: int) -> np.ndarray:
+    """Return codes in the smallest type that holds them, which for most columns is a byte."""
+    return codes.astype(np.min_scalar_type(-max(n_levels, 1)), copy=False)
 
 
 def is_empty(column: Values) -> bool:

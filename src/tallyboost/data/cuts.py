@@ -12,9 +12,10 @@ import functools
 import numpy as np
 
 from tallyboost import hashing
-from tallyboost.arrays import row_ranges
+from tallyboost.arrays import read_only, row_ranges
 from tallyboost.backends.threads import ThreadPool
 from tallyboost.data.convert import float_type
+from tallyboost.model.schema import BINS
 from tallyboost.weights import Weights
 
 SAMPLE_ROWS = 1 << 17
@@ -95,6 +96,16 @@ def place_cuts(distinct: np.ndarray, totals: np.ndarray, max_bin: int) -> np.nda
     ends = np.empty(max_bin - 1, np.int64)
     ends = ends[: find_bin_ends(totals, max_bin, ends)]
     return between(distinct[ends], distinct[ends + 1])
+
+
+def bins_of(values: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """Return the bins of float64 `values`. `searchsorted` takes six times as long, as it branches."""
+    from tallyboost.backends.cpu.binning import bin_block
+
+    padded, bins = np.full((1, BINS), np.inf), np.empty((len(values), 1), np.uint8)
+    padded[0, : len(cuts)] = cuts
+    bin_block(read_only(values[:, None]), padded, bins, 0)
+    return bins[:, 0]
 
 
 def between(low: np.ndarray, high: np.ndarray) -> np.ndarray:

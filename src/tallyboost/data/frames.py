@@ -20,6 +20,7 @@ from tallyboost.data.columns import (
     Source,
     Times,
     Values,
+    compact,
     from_array,
     from_objects,
     open_array,
@@ -27,7 +28,7 @@ from tallyboost.data.columns import (
 )
 
 _BEYOND_NUMPY = (nw.Int128, nw.UInt128)
-_FEW_ROWS = 2048  # which Python numbers sooner than a library plans its queries
+_FEW_ROWS = 512  # which Python numbers sooner than a library plans its queries
 
 
 def library_of(data: object) -> str:
@@ -96,6 +97,11 @@ def _open_pandas(frame: Any, position: int) -> Source:
         if len(dtype.categories) > len(series):
             return Categories(*_factorized(series))
         return Categories(series.array.codes, dtype.categories.tolist())
+    if hasattr(dtype, "pyarrow_dtype"):
+        return _open_narwhals(_arrow_of(series))
+    if dtype.name in ("str", "string"):
+        text = series.array  # a series would also cut its index, and make another of the levels
+        return lambda rows: Categories(*_factorized(text if rows == ALL_ROWS else text[rows]))
     return lambda rows: _from_pandas(series if rows == ALL_ROWS else series.iloc[rows])
 
 
@@ -104,7 +110,7 @@ def _from_pandas(series: Any) -> Values:
     if dtype.name == "category":
         return _from_pandas(series.astype(dtype.categories.dtype))
     if hasattr(dtype, "pyarrow_dtype"):
-        return _from_narwhals(nw.from_native(series.array.__arrow_array__(), series_only=True))
+        return _from_narwhals(_arrow_of(series))
     if dtype.name.startswith("Sparse"):
         return _from_pandas(series.sparse.to_dense())
     if dtype.name.startswith("period"):
@@ -118,9 +124,13 @@ def _from_pandas(series: Any) -> Values:
     return (Categories if dtype.type is str else Objects)(*_factorized(series))
 
 
-def _factorized(series: Any) -> tuple[np.ndarray, list[Any]]:
-    codes, levels = series.factorize()
-    return codes, levels.tolist()
+def _arrow_of(series: Any) -> nw.Series[Any]:
+    return nw.from_native(series.array.__arrow_array__(), series_only=True)
+
+
+def _factorized(values: Any) -> tuple[np.ndarray, list[Any]]:
+    codes, levels = values.factorize()
+    return compact(codes, len(levels)), levels.tolist()
 
 
 def _open_cudf(frame: Any, position: int) -> Source:
@@ -180,11 +190,21 @@ def _from_narwhals(series: Any) -> Values:
         decoded = typed(_from_narwhals(plain))
         return decoded.as_categories() if isinstance(decoded, Numbers) else decoded
     if dtype in (nw.String, nw.Categorical, nw.Enum) and series.null_count() < len(series):
-        if len(series) <= _FEW_ROWS:
-            listed = from_objects(series.to_list())
-            return Categories(listed.codes, listed.levels)
-        text = series.cast(nw.String)
-        levels = text.drop_nulls().unique().to_list()
-        codes = text.fill_null(levels[0]).replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
-        return Categories(np.where(text.is_null().to_numpy(), -1, codes.to_numpy()), levels)
+        return Categories(*factorized_text(series))
     return from_objects(series.to_list())
+
+
+def factorized_text(series: nw.Series[Any]) -> tuple[np.ndarray, list[str]]:
+    """Return the codes, with -1 for a null, and the levels. Narwhals would take five passes for them."""
+    if len(series) > _FEW_ROWS and series.implementation.is_pyarrow():
+        encoded = series.cast(nw.String).to_native().dictionary_encode().combine_chunks()
+        codes, levels = encoded.indices.fill_null(-1), encoded.dictionary.to_numpy(zero_copy_only=False)
+        return compact(codes.to_numpy(), len(levels)), levels.tolist()
+    if len(series) > _FEW_ROWS and series.implementation.is_polars():
+        polars, text = sys.modules["polars"], series.cast(nw.String).to_native()
+        levels = text.unique().drop_nulls()
+        codes = text.cast(polars.Enum(levels)).to_physical()
+        codes = codes.cast(polars.Int32).fill_null(-1) if codes.null_count() else codes
+        return compact(codes.to_numpy(), len(levels)), levels.to_list()
+    listed = from_objects(series.to_list())
+    return listed.codes, list(listed.levels)

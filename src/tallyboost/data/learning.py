@@ -31,6 +31,7 @@ _COLUMNS_PER_THREAD = 16
 _CELLS_PER_THREAD = 1 << 15
 _SORT_BYTES = 24  # for each row of the sample and each thread
 _WAVE_BYTES = 8 << 20
+_KEPT_SHARE = 4  # converted columns may take one part in this many of the spare room
 _EXCHANGE_COPIES = 3  # a worker's own, their pickles, and all workers'
 
 
@@ -54,7 +55,7 @@ class Learner:
         self._few_values: dict[int, np.ndarray] = {}
         """The distinct values of the columns whose sample has at most `max_bin`."""
         self._keepable = 0
-        """The bytes of converted columns that tables may keep for binning."""
+        """The bytes of converted columns that tables may keep for binning, while the sample is studied."""
 
     def learn(self) -> Schema:
         rows = cuts.sample_rows(self._weights, self._backend.threads)
@@ -83,7 +84,7 @@ class Learner:
         n_sampled, threads = max(sum(counts), 1), self._backend.threads
         spare = self._room.host - n_sampled * SAMPLED_ROW_BYTES
         studying, column_bytes = n_sampled * STUDY_BYTES, n_sampled * SAMPLED_CELL_BYTES
-        self._keepable = max(spare - studying - column_bytes, 0) // 4
+        self._keepable = max(spare - studying - column_bytes, 0) // _KEPT_SHARE
         spare -= self._keepable
         working = max(studying, spare // 2)  # for reading a wave of columns, and then for studying it
         width = (spare - working) // (column_bytes * (_EXCHANGE_COPIES if self._team.size > 1 else 1))
@@ -157,10 +158,11 @@ class Learner:
                 return known
         tallies = {position: LevelTally() for position in categories}
         if tallies or few_values:
-            keepable = 0
+            keepable, room = 0, self._room
             if not isinstance(source, Batches):
-                keepable = self._keepable - sum(table.kept_bytes for _, table in source.tables())
-            room = replace(self._room, host=self._room.host - self._keepable)
+                share = room.host // _KEPT_SHARE  # more than beside the sample, which is gone
+                keepable = share - sum(table.kept_bytes for _, table in source.tables())
+                room = replace(room, host=room.host - share)
             options = (self._weights, max_bin, self._backend, room, keepable)
             take_census(source.tables(), columns, tallies, few_values, *options)
         return {position: tally.weights() for position, tally in tallies.items()}

@@ -35,13 +35,17 @@ class LevelTally:
             remedy = "if it is an id, leave it out"
             limits.check(len(self._numbers), limits.MOST_CATEGORIES, label, "or more categories", remedy)
         if len(self._totals) < len(self._numbers):
-            self._totals = np.pad(self._totals, (0, 2 * len(self._numbers) - len(self._totals)))
+            self._totals = np.append(self._totals, np.zeros(2 * len(self._numbers) - len(self._totals)))
         xp = namespace(given.codes)
         row_weights = None if weights is None else taken_to(given.codes, weights)
         totals = xp.bincount(given.codes.astype(np.int32) + 1, row_weights, len(given.levels) + 1)
         np.add.at(self._totals, self._last_numbers, to_host(totals)[1:].astype(np.float64))
         if codes is not None:
             codes[:] = given.look_up(self._last_numbers, -1)
+
+    @property
+    def n_levels(self) -> int:
+        return len(self._numbers)
 
     @property
     def levels(self) -> list[Any]:
@@ -64,10 +68,8 @@ def category(tallies: Sequence[dict[Level, float]], max_bin: int) -> Column:
     )
     if not weights:
         return Column("empty")
-    levels: list[Level] = [
-        *sorted(level for level in weights if not isinstance(level, str)),
-        *sorted(level for level in weights if isinstance(level, str)),
-    ]
+    numbers = [level for level in weights if not isinstance(level, str)]
+    levels: list[Level] = [*sorted(numbers), *sorted(weights.keys() - numbers if numbers else weights)]
     if len(levels) > max_bin:
         levels.sort(key=weights.__getitem__, reverse=True)  # ties keep their order
     return Column("category", np.arange(min(len(levels), max_bin) - 1) + 0.5, levels=tuple(levels))

@@ -6,6 +6,7 @@ time, for as many rows as fit: each conversion has a fixed cost in the frame's l
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,12 +17,14 @@ from tallyboost.data.sparse_rows import SparseRows
 from tallyboost.data.table import Table
 
 _CONVERTED_COLUMNS = 16
+# For each cell that is being converted: from a code, on a GPU, and by way of a Python object.
+_CODE_BYTES, _GPU_BYTES, _OBJECT_BYTES = 64, 128, 320
 _WIDENING_BYTES = 32  # for each cell, in `as_type` on a GPU
 
 
-def chunk_rows(table: Table, scratch: int, n_held: int = 0) -> int:
+def chunk_rows(table: Table, scratch: int, n_held: int = 0, is_coded: bool = False) -> int:
     """Return how many rows of a column can be converted at once, beside `n_held` columns of floats."""
-    working = 128 if table.gpu_array is not None else 320  # on the host, a cell may become a Python object
+    working = _CODE_BYTES if is_coded else _OBJECT_BYTES if table.gpu_array is None else _GPU_BYTES
     return max(scratch // (working + 8 * n_held), 1)
 
 
@@ -101,10 +104,11 @@ def each_tile(
     if not changed:
         return visit(Tile(table, rows, positions, {}), scratch)
     n_rows = rows.stop - rows.start
-    width = len(changed) if chunk_rows(table, scratch // 2, len(changed)) >= n_rows else _CONVERTED_COLUMNS
+    rows_beside = partial(chunk_rows, table, scratch // 2, is_coded=all(map(table.is_coded, changed)))
+    width = len(changed) if rows_beside(len(changed)) >= n_rows else _CONVERTED_COLUMNS
     groups = [changed[some] for some in row_ranges(len(changed), width)]
     bounds = [0, *np.searchsorted(positions, [group[0] for group in groups[1:]]).tolist(), len(positions)]
-    for chunk in row_ranges(n_rows, chunk_rows(table, scratch // 2, len(groups[0]))):
+    for chunk in row_ranges(n_rows, rows_beside(len(groups[0]))):
         own = slice(rows.start + chunk.start, rows.start + chunk.stop)
         for group, first, last in zip(groups, bounds, bounds[1:], strict=False):
             converted = {position: converters[position].read(table, position, own) for position in group}

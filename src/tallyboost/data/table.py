@@ -13,6 +13,7 @@ from tallyboost.arrays import Array
 from tallyboost.backends import adopt_gpu_array
 from tallyboost.data.columns import (
     ALL_ROWS,
+    Categories,
     Numbers,
     Source,
     Values,
@@ -77,6 +78,10 @@ class Table:
     def is_held(self, position: int) -> bool:
         """Tell whether a column is in memory whole, so that all chunks of a category have the same levels."""
         return position in self.kept or not callable(self._source(position))
+
+    def is_coded(self, position: int) -> bool:
+        """Tell whether a column is held whole as codes, so that reading it makes no Python objects."""
+        return type(self.kept.get(position) or self._source(position)) is Categories
 
     def column(self, position: int, rows: slice = ALL_ROWS) -> Values:
         rows = ALL_ROWS if len(range(self.n_rows)[rows]) == self.n_rows else rows

@@ -92,7 +92,7 @@ def encode_levels(
     # A training row sees all folds but one, so the whole set's weights are scaled to match.
     share = 1 if time_ordered else 1 - 1 / FOLDS
     encodings = tuple(
-        Encoding(column, _bins(values * (1 if term else share), found[position * len(terms) + term]))
+        Encoding(column, cuts.bins_of(values * (1 if term else share), found[position * len(terms) + term]))
         for position, column in enumerate(all_codes)
         for term, values in enumerate(_features(sums.totals[:, levels.of(position)], terms))
     )
@@ -105,10 +105,6 @@ def _features(sums: np.ndarray, terms: Terms) -> Iterator[np.ndarray]:
     yield mass
     for total, scale in zip(sums[1:], terms.scales[1:], strict=True):
         yield total / scale / (mass + SMOOTHING)
-
-
-def _bins(values: np.ndarray, found: np.ndarray) -> np.ndarray:
-    return found.searchsorted(values).astype(np.uint8) + np.uint8(1)
 
 
 def _sampled_features(levels: Levels, sums: LevelSums, sample: np.ndarray) -> np.ndarray:
@@ -158,7 +154,7 @@ def _row_bins(
         codes = levels.codes[column][rows][absent]
         values = _features(seen(column, slice(None)), levels.terms)
         for encoding, feature in enumerate(values, column * len(levels.terms)):
-            bins[:, encoding] = _bins(feature, found[encoding])
+            bins[:, encoding] = cuts.bins_of(feature, found[encoding])
             bins[absent, encoding] = encodings[encoding].level_bins[codes]
 
     for rows, seen in sums.sweep():

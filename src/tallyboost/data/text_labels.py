@@ -2,14 +2,13 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from tallyboost.arrays import row_ranges
-from tallyboost.data.frames import library_of
+from tallyboost.data.frames import factorized_text, library_of
 from tallyboost.lazy import is_lazy
 
 Factorize: TypeAlias = Callable[[slice], tuple[np.ndarray, Any]]
@@ -20,7 +19,7 @@ _TILE_ROWS = 1 << 15
 
 def shared_text(y: Any) -> np.ndarray | None:
     """Return objects in the shape of `y`, with None where text is missing; None if `y` is anything else."""
-    if library_of(y) == "cudf" or is_lazy(y):
+    if isinstance(y, np.ndarray | list) or library_of(y) == "cudf" or is_lazy(y):
         return None
     if isinstance(y, getattr(sys.modules.get("pyarrow"), "Array", ())):
         y = sys.modules["pyarrow"].chunked_array([y])
@@ -60,12 +59,4 @@ def _narwhals_text(series: Any) -> Factorize | None:
         isinstance(v, str | None) for v in series.unique().to_list()
     ):
         return None  # an Arrow dictionary may hold any type
-    return partial(_factorize, series)
-
-
-def _factorize(series: Any, rows: slice) -> tuple[np.ndarray, list[str]]:
-    text = series[rows].cast(nw.String)
-    filled = text.fill_null("")
-    levels = filled.unique().to_list()
-    codes = filled.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32).to_numpy()
-    return np.where(text.is_null().to_numpy(), -1, codes), levels
+    return lambda rows: factorized_text(series[rows])
