@@ -190,6 +190,24 @@ def test_a_far_date_among_timestamps_stays_the_latest():
     assert_allclose(model.predict(later), [0, 1], atol=1e-4)
 
 
+def test_the_last_moment_in_a_western_zone_stays_the_latest():
+    west = datetime.timezone(datetime.timedelta(hours=-5))
+    moments = [datetime.datetime(2024, 1, 1, 0, tzinfo=west), datetime.datetime.max.replace(tzinfo=west)]
+    moments.insert(0, datetime.datetime(2024, 1, 1, 4, tzinfo=datetime.UTC))
+    frame, y = pandas(object)(moments), [0, 1, 2]
+    assert_allclose(fit(frame, y, monotone_constraints=[1]).predict(frame), y, atol=1e-4)
+
+
+def test_a_column_may_be_labelled_with_a_missing_value():
+    frame = pd.get_dummies(pd.Series(column(0, 1, 2, 3, 4, None), dtype="Int64"), dummy_na=True)
+    assert fit(frame).feature_names_in_.tolist() == ["0", "1", "2", "3", "4", "<NA>"]
+
+
+def test_a_field_of_arrays_is_refused():
+    with pytest.raises(TypeError, match="one value, but X has arrays in 'pair'"):
+        fit(np.zeros(len(Y), [("x", "f4"), ("pair", "f4", 2)]))
+
+
 def test_an_unseen_category_is_missing():
     model = fit(pandas("str")(column(*TEXT)))
     assert_allclose(model.predict(pandas("str")(["new", None, "b"])), [9, 9, 3], atol=1e-4)

@@ -30,7 +30,7 @@ class Batches:
     lengths: list[int]
     checksums: list[int]
     scratch: int
-    kept: Digest | None
+    digest: Digest | None
     """Until a schema has been learned from it."""
     alignments: tuple[tuple[Any, ...], ...] = ()
     gpu_array = None
@@ -83,11 +83,11 @@ class Batches:
 
     @property
     def sample_bytes(self) -> int:
-        return 0 if self.kept is None else sample_bytes(self.n_rows, self.header.n_columns)
+        return 0 if self.digest is None else sample_bytes(self.n_rows, self.header.n_columns)
 
     def aligned(self, *alignment: Any) -> "Batches":
         header = self.header.aligned(*alignment)
-        return replace(self, header=header, kept=None, alignments=(*self.alignments, alignment))
+        return replace(self, header=header, digest=None, alignments=(*self.alignments, alignment))
 
     def tables(self) -> Iterator[tuple[int, Table]]:
         """Make another pass. Each table is valid until the next."""

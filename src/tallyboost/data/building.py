@@ -55,7 +55,7 @@ def build(
     if schema is None:
         if isinstance(given.table, Batches) and not on_gpu:
             if room - given.table.sample_bytes < learning:
-                given.table.kept = None  # further passes take its place
+                given.table.digest = None  # further passes take its place
             room -= given.table.sample_bytes
         weights, scratch = Weights.of(given.weight, given.shard), max(min(room, _AMPLE_SCRATCH), learning)
         schema = given.learn_schema(weights, max_bin, categorical_features, backend, scratch)

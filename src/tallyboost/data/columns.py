@@ -194,8 +194,8 @@ def narrowed(column: Categories) -> Values:
 def _instant(moment: Any) -> np.datetime64:
     if getattr(moment, "nanosecond", 0):  # only where needed, as that unit ends in the year 2262
         return moment.to_datetime64()
-    if getattr(moment, "tzinfo", None) is not None:
-        moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
+    if getattr(moment, "tzinfo", None) is not None:  # in NumPy, as UTC may be past Python's last year
+        return np.datetime64(moment.replace(tzinfo=None)) - np.timedelta64(moment.utcoffset())
     return np.datetime64(moment)
 
 

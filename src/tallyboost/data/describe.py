@@ -50,6 +50,13 @@ def _has_huge_integers(array: np.ndarray) -> bool:
 
 def _middle(integers: np.ndarray) -> int:
     """Return the median of the distinct values: neither repeated rows nor a common placeholder move it."""
-    ordered = np.sort(integers)  # np.unique hashes integers, which is many times slower
-    distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+    distinct = sorted_distinct(integers)
     return int(distinct[len(distinct) // 2]) if len(distinct) else 0
+
+
+def sorted_distinct(values: np.ndarray) -> np.ndarray:
+    """Like `np.unique`, which hashes integers and so is many times slower."""
+    ordered = np.sort(values)
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]

@@ -9,6 +9,7 @@ from tallyboost.arrays import to_host
 from tallyboost.data import cuts
 from tallyboost.data.columns import Categories, Numbers, Ordered, Times, Values, numbers_of, take, typed
 from tallyboost.data.convert import float_type, ordered
+from tallyboost.data.describe import sorted_distinct
 from tallyboost.data.levels import LevelTally
 from tallyboost.data.sample import ColumnSample, join
 from tallyboost.data.table import Table
@@ -127,9 +128,8 @@ class Digest:
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:
-    """Return up to `BINS` distinct values. `np.unique` hashes integers, which is many times slower."""
-    values = np.sort(values)
-    return values[np.concatenate([[True], values[1:] != values[:-1]])][:BINS].copy()
+    """Return up to `BINS` distinct values."""
+    return sorted_distinct(values)[:BINS].copy()
 
 
 def _with_values(like: Ordered, values: np.ndarray) -> Ordered:

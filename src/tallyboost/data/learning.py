@@ -50,8 +50,8 @@ class Learner:
         self._listed = categorical_positions(*source.layout, categorical_features)
         self._columns = [Column("empty")] * source.layout[1]
         self._room = Room.of(scratch, len(self._columns), backend.on_gpu)
-        kept = source.kept if isinstance(source, Batches) else None
-        self._digest = kept if kept and kept.serves(weights) else None
+        digest = source.digest if isinstance(source, Batches) else None
+        self._digest = digest if digest and digest.serves(weights) else None
         self._few_values: dict[int, np.ndarray] = {}
         """The distinct values of the columns whose sample has at most `max_bin`."""
         self._keepable = 0
@@ -73,7 +73,7 @@ class Learner:
             elif not is_whole and len(distinct) <= self._max_bin:
                 columns[position] = replace(columns[position], cuts=cuts.between(distinct[:-1], distinct[1:]))
         if isinstance(self._source, Batches):
-            self._source.kept = None
+            self._source.digest = None
         return Schema(tuple(columns), self._source.layout[0])
 
     def _study_sample(self, rows: np.ndarray) -> int:
@@ -116,7 +116,7 @@ class Learner:
         source, positions = self._source, range(wave.start, wave.stop)
         if self._digest:
             return self._digest.samples(positions, rows, self._listed)
-        header = source.header if isinstance(source, Batches) else source
+        header = source if isinstance(source, Table) else source.header
         samples = [ColumnSample(header.label(position), position in self._listed) for position in positions]
         for first, table in source.tables():
             start, stop = rows.searchsorted([first, first + table.n_rows])

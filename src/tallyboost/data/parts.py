@@ -10,7 +10,7 @@ import numpy as np
 from tallyboost.arrays import Array
 from tallyboost.collective import Collective, Shard
 from tallyboost.data.columns import Numbers
-from tallyboost.data.table import Table, check_shape, open_table
+from tallyboost.data.table import Table, check_shape, open_table, some_names
 from tallyboost.data.vectors import read_margin, read_target, read_weight
 
 VECTORS = ("y", "sample_weight", "base_margin")
@@ -65,8 +65,7 @@ class Outline(NamedTuple):
 
 
 def _columns(outline: Outline, only: set[str]) -> str:
-    listed = ", ".join(map(repr, sorted(only)[:10])) + (", ..." if len(only) > 10 else "")
-    return f"{outline.n_columns} columns" + (f" with {listed}" if only else "")
+    return f"{outline.n_columns} columns" + (f" with {some_names(sorted(only))}" if only else "")
 
 
 def _contents(vector: np.ndarray | None) -> str:
@@ -131,9 +130,6 @@ class Parts:
     @property
     def gpu_array(self) -> Array | None:
         return next((table.gpu_array for table in self.own if table.gpu_array is not None), None)
-
-    def label(self, position: int) -> str:
-        return self.header.label(position)
 
     def tables(self) -> Iterator[tuple[int, Table]]:
         first = 0

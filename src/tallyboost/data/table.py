@@ -1,7 +1,7 @@
 """One face for every kind of `X`: arrays, sparse matrices and frames, on the host or on a GPU."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from tallyboost.data.columns import (
     Source,
     Values,
     from_array,
+    is_missing,
     open_array,
     size_of,
     storage,
@@ -29,6 +30,7 @@ from tallyboost.lazy import refuse_lazy
 
 MOST_ROWS = 2**31 - 2**16
 """Row numbers are int32, with room for kernels to step past the last."""
+_MOST_LISTED = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +111,7 @@ class Table:
         if own and (by_name or set(own) == set(wanted)):
             positions = {column: position for position, column in enumerate(own)}
             if absent := [column for column in wanted if column not in positions]:
-                listed = ", ".join(map(repr, absent[:10])) + (", ..." if len(absent) > 10 else "")
+                listed = some_names(absent)
                 raise ValueError(f"{name} lacks {len(absent)} of the columns seen in training: {listed}")
             order = [positions[column] for column in wanted]
             return replace(
@@ -152,16 +154,20 @@ def check_shape(n_rows: int, n_columns: int, name: str) -> None:
     limits.check(n_rows, MOST_ROWS, name, "rows")
 
 
+def some_names(names: Sequence[str]) -> str:
+    """List as many as an error has room for."""
+    return ", ".join(map(repr, names[:_MOST_LISTED])) + (", ..." if len(names) > _MOST_LISTED else "")
+
+
 def _from_frame(
     data: Any, labels: list[Any], n_rows: int, open_column: Callable[[int], Source], name: str
 ) -> Table:
-    names = None if labels == list(range(len(labels))) else tuple(map(str, labels))
+    is_numbered = all(not is_missing(label) and label == number for number, label in enumerate(labels))
+    names = None if is_numbered else tuple(map(str, labels))
     if names and len(set(names)) < len(names):
         repeated = next(column for column, count in Counter(names).items() if count > 1)
         raise ValueError(f"{name} has more than one column named {repeated!r}")
-    table = Table(
-        n_rows, len(labels), names, open_column, numbered=names is None, cells=lambda: cells_of(data)
-    )
+    table = Table(n_rows, len(labels), names, open_column, numbered=is_numbered, cells=lambda: cells_of(data))
     if labels and library_of(data) == "cudf":
         return replace(table, gpu_array=storage(table.column(0, slice(1))))
     return table
@@ -175,6 +181,8 @@ def _from_matrix(data: Any, name: str) -> Table:
     open_vector = _open_masked if is_masked else open_array
     if matrix.dtype.names and matrix.ndim == 1:
         fields = matrix.dtype.names
+        if nested := [field for field in fields if matrix.dtype[field].shape]:
+            raise TypeError(f"a cell must hold one value, but {name} has arrays in {some_names(nested)}")
         return Table(len(matrix), len(fields), fields, lambda position: open_vector(matrix[fields[position]]))
     if matrix.ndim != 2:
         raise ValueError(
