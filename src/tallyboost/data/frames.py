@@ -196,12 +196,14 @@ def _from_narwhals(series: Any) -> Values:
 
 def factorized_text(series: nw.Series[Any]) -> tuple[np.ndarray, list[str]]:
     """Return the codes, with -1 for a null, and the levels. Narwhals would take five passes for them."""
-    if len(series) > _FEW_ROWS and series.implementation.is_pyarrow():
-        encoded = series.cast(nw.String).to_native().dictionary_encode().combine_chunks()
+    library, is_long = series.implementation, len(series) > _FEW_ROWS
+    series = series.cast(nw.String) if is_long and series.dtype != nw.String else series
+    if is_long and library.is_pyarrow():
+        encoded = series.to_native().dictionary_encode().combine_chunks()
         codes, levels = encoded.indices.fill_null(-1), encoded.dictionary.to_numpy(zero_copy_only=False)
         return compact(codes.to_numpy(), len(levels)), levels.tolist()
-    if len(series) > _FEW_ROWS and series.implementation.is_polars():
-        polars, text = sys.modules["polars"], series.cast(nw.String).to_native()
+    if is_long and library.is_polars():
+        polars, text = sys.modules["polars"], series.to_native()
         levels = text.unique().drop_nulls()
         codes = text.cast(polars.Enum(levels)).to_physical()
         codes = codes.cast(polars.Int32).fill_null(-1) if codes.null_count() else codes
