@@ -34,9 +34,14 @@ def draw(key: Any, counter: Any) -> Any:
     return x ^ (x >> np.uint64(31))
 
 
+@np.errstate(over="ignore")  # scalars warn when they wrap around, but take a tenth of an array's time
+def draw_one(key: int | np.uint64, counter: int) -> np.uint64:
+    return draw(np.uint64(key), np.uint64(counter))
+
+
 def draws_key(seed: int, purpose: Purpose) -> np.uint64:
     """Return the key that `draws` gives to `draw`."""
-    return draw(np.array([seed], np.uint64), np.array([purpose], np.uint64))[0]
+    return draw_one(seed, purpose)
 
 
 def draws(seed: int, purpose: Purpose, start: int, stop: int) -> np.ndarray:

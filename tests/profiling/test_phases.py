@@ -38,7 +38,7 @@ def before(monkeypatch, owner, name, action):
 def test_every_step_of_a_back_end_belongs_to_a_phase(monkeypatch):
     protocols = {own for own in vars(protocol).values() if getattr(own, "_is_protocol", False)}
     assert protocols - {protocol.Protocol, phases.DeviceClock} <= set(IMPLEMENTATIONS)
-    assert sorted(protocol.TREE_PHASES) == methods_of(protocol.TreeKernels)
+    assert sorted([*protocol.TREE_PHASES, "add_grown"]) == methods_of(protocol.TreeKernels)
 
     found = defaultdict(set)
     for declared, implementation in IMPLEMENTATIONS.items():
@@ -128,7 +128,7 @@ def test_compilation_on_any_thread_is_named_and_is_not_the_bottleneck(spend, mon
             pass
 
         fake = lambda: None  # noqa: E731
-        fake.overloads, fake.enable_caching, fake.compile = {}, uncompiled, lambda _: spend(9)
+        fake.overloads, fake.compile = {}, lambda types: fake.overloads.update({types: spend(9)})
         with monkeypatch.context() as patch:
             patch.setattr(jit.numba, "njit", lambda **_: lambda _: fake)
             thread = threading.Thread(target=jit.kernel(uncompiled))

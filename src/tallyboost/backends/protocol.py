@@ -115,6 +115,12 @@ class TreeKernels(Protocol):
     def find_splits(self, first_feature: int) -> None:
         """Get the larger children's histograms by subtraction, and each new node's best split so far."""
 
+    def add_grown(self, forest: Forest, entries: np.ndarray, rows: Rows) -> bool:
+        """Add the finished tree to the scores of `rows`, if partition's work gives a shortcut, and say so.
+
+        `entries` has each of its nodes' place in the node table, or NONE.
+        """
+
 
 TREE_PHASES: dict[str, Phase] = {
     "start_tree": "partition",
@@ -206,7 +212,7 @@ class Backend(ABC):
         return work
 
     def forest_of(self, trees: Sequence[Tree]) -> Forest:
-        return Forest(*map(self.asarray, join_trees(trees)))
+        return Forest(*map(self.asarray, join_trees(trees) if len(trees) > 1 else trees[0].as_forest()))
 
     def forest_of_model(self, model: Model) -> Forest:
         arrays = (model.tree_starts, model.tree_weights, model.nodes, model.values, model.tree_outputs)

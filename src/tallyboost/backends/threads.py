@@ -1,8 +1,7 @@
 """A pool of threads for kernels that release the GIL.
 
-A tree takes dozens of parallel steps of under a millisecond each. `concurrent.futures` costs too much
-at that grain, so workers wait on bare queues and the caller works too. Each call into the library has
-its own pool, which makes concurrent fits and `fork` safe.
+`concurrent.futures` costs too much for steps of a millisecond, so workers wait on bare queues and the caller
+works too. Each call into the library has its own pool, which makes concurrent fits and `fork` safe.
 """
 
 import functools
@@ -11,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -42,12 +41,22 @@ class Quota:
             raise Cancelled
 
 
+class Loan(Protocol):
+    """Work that threads stay with for as long as it likes, and that nobody waits for."""
+
+    def work(self, thread: int) -> None: ...
+
+    def recall(self) -> None:
+        """Make all calls of `work` return soon."""
+
+
 class ThreadPool:
     def __init__(self, n_jobs: int | None) -> None:
         n_jobs = -1 if n_jobs is None else int(n_jobs)
         self.size = min(n_jobs, _MOST_THREADS) if n_jobs > 0 else max(_usable_cores() + 1 + n_jobs, 1)
         self.quota = Quota()
         self._workers: list[_Worker] = []
+        self._loan: Loan | None = None
 
     @property
     def available(self) -> int:
@@ -64,10 +73,8 @@ class ThreadPool:
         n_helpers = min(self.available, len(items), most_threads) - 1
         if n_helpers < 1:
             return _Batch(work, iter(items), self.quota).drain(0)
-        while len(self._workers) < n_helpers:
-            self._workers.append(_Worker(len(self._workers) + 1))
-        helpers = self._workers[:n_helpers]
-        batch = _Batch(work, iter(items), self.quota)
+        self._end_loan()
+        helpers, batch = self._helpers(n_helpers), _Batch(work, iter(items), self.quota)
         try:
             for helper in helpers:
                 helper.start(batch)
@@ -85,8 +92,27 @@ class ThreadPool:
         self.run(lambda index, _: results.__setitem__(index, function(items[index])), range(len(items)))
         return results
 
+    def lend(self, loan: Loan, n_helpers: int) -> None:
+        """Have the first helpers work for `loan`, unless they still do, until the pool needs them back."""
+        self._loan = loan
+        for helper in self._helpers(n_helpers):
+            if helper.lent_to is not loan:
+                helper.lent_to = loan
+                helper.start(loan)
+
+    def _end_loan(self) -> None:
+        loan, self._loan = self._loan, None
+        if loan:
+            loan.recall()
+
+    def _helpers(self, count: int) -> list["_Worker"]:
+        while len(self._workers) < count:
+            self._workers.append(_Worker(len(self._workers) + 1))
+        return self._workers[:count]
+
     def on_each_worker(self, work: Callable[[], object]) -> None:
         """Call `work` on every thread that the pool has started."""
+        self._end_loan()
         try:
             for worker in self._workers:
                 worker.start(_Batch(lambda *_: work(), iter([None]), Quota()))
@@ -98,6 +124,7 @@ class ThreadPool:
 
     def close(self, patience: float = 60) -> None:
         """Stop the workers, and wait that many seconds for their last items."""
+        self._end_loan()
         workers, self._workers = self._workers, []
         for worker in workers:
             worker.start(None)
@@ -123,18 +150,23 @@ class _Batch:
 
 class _Worker:
     def __init__(self, number: int) -> None:
-        self._batches: SimpleQueue[_Batch | None] = SimpleQueue()
+        self._jobs: SimpleQueue[_Batch | Loan | None] = SimpleQueue()
         self._finished: SimpleQueue[None] = SimpleQueue()
-        self.start = self._batches.put
+        self.start = self._jobs.put
         self.wait = self._finished.get
+        self.lent_to: Loan | None = None
         self.thread = threading.Thread(target=self._serve, args=(number,), name="tallyboost", daemon=True)
         self.thread.start()
 
     def _serve(self, number: int) -> None:
-        while batch := self._batches.get():
+        while job := self._jobs.get():
+            if not isinstance(job, _Batch):
+                job.work(number)
+                self.lent_to = job = None
+                continue
             try:
-                batch.drain(number)
+                job.drain(number)
             except BaseException as error:
-                batch.error = error
-            del batch  # it holds the caller's arrays
+                job.error = error
+            del job  # it holds the caller's arrays
             self._finished.put(None)

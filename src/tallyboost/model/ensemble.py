@@ -32,6 +32,12 @@ class Tree:
     outputs: np.ndarray
     """The output that each column of `values` adds to."""
 
+    def as_forest(self) -> tuple[np.ndarray, ...]:
+        """Like `join_trees` for this tree alone, without needless copies."""
+        starts, weights = np.array([0, len(self.nodes)], np.int64), np.array([self.weight], np.float32)
+        nodes, values = np.ascontiguousarray(self.nodes), np.ascontiguousarray(self.values, np.float32)
+        return starts, weights, nodes, values, np.ascontiguousarray(self.outputs, np.int32)[None]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:

@@ -37,7 +37,7 @@ class Booster:
         self.scores.drop()
         self.builder.choose_term(iteration)
         trees = self.builder.grow_round(iteration, weight)
-        self.scores.add(trees)
+        self.scores.add(trees, self.builder.add_grown)
         self.state._record(trees, self._measure(iteration))
 
     def replay(self, rounds: Sequence[list[Tree]], history: History | None = None) -> None:

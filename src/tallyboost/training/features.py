@@ -53,12 +53,19 @@ class TreeFeatures:
         """With a `pair` of columns, the tree may split on those alone, and not on their encodings."""
         changes, self._pair = pair != self._pair, pair
         if len(self.numbers) < len(usable := self._features.usable):
-            draws = hashing.draw(np.array([key]), np.arange(len(usable), dtype=np.uint64))
+            draws = hashing.draw(
+                hashing.draw_one(key, layout.TREE_KEY), np.arange(len(usable), dtype=np.uint64)
+            )
             draws[list(pair or ())] = 0
             self.numbers = usable[np.sort(np.argsort(draws)[: len(self.numbers)])]
             self._fill()
         elif changes:
             self._write_groups()
+
+    def renumber(self, nodes: np.ndarray, gains: np.ndarray) -> None:
+        """Turn a tree's features into the model's."""
+        if self._copies:
+            nodes["feature"] = np.where(gains > 0, self.numbers[nodes["feature"]], 0)
 
     @phases.timed("histograms", "sampling features")
     def _fill(self) -> None:

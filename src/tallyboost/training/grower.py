@@ -1,6 +1,5 @@
 """Growing one tree, in waves, for every back end, growth policy and number of outputs."""
 
-from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,15 +21,16 @@ class GrownTree:
     nodes: np.ndarray
     gains: np.ndarray
     entries: np.ndarray
-    """Where each split is in `side_sums`, which the next tree overwrites."""
+    """Where each node is in the node table and in `side_sums`, which the next tree overwrites."""
     side_sums: np.ndarray
     steps: np.ndarray
 
     def sums(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield ranges of nodes with their sums: float64, `(nodes, channels, 2)`."""
         n_splits = PIECE_VALUES // (2 * len(self.steps))
-        for some in row_ranges(len(self.entries), n_splits) or [slice(0, 0)]:
-            sums = self.side_sums[self.entries[some]].reshape(-1, *self.steps.shape)
+        splits = self.entries[self.gains > 0]
+        for some in row_ranges(len(splits), n_splits) or [slice(0, 0)]:
+            sums = self.side_sums.take(splits[some], axis=0).reshape(-1, *self.steps.shape)
             if some.start == 0:
                 sums = np.concatenate([self.side_sums[:1].sum(axis=1), sums])
             stop = 1 + 2 * some.stop
@@ -40,8 +40,10 @@ class GrownTree:
 class Grower:
     def __init__(self, backend: Backend, work: Workspace, rows: Rows, collective: Collective) -> None:
         self._backend, self._work, self._collective = backend, work, collective
-        self._kernels = phases.watched(backend.tree_kernels(work, rows), TREE_PHASES)
+        kernels = backend.tree_kernels(work, rows)
+        self._kernels, self.add_grown = phases.watched(kernels, TREE_PHASES), kernels.add_grown
         self._blocks, self._expected_waves = work.blocks, 0
+        self._is_limited = bool(work.plan.max_splits != NONE)
 
     def grow(self, key: np.uint64) -> GrownTree:
         """Grow a tree on the workspace's pairs.
@@ -78,6 +80,8 @@ class Grower:
 
     def _extract(self, status: np.void) -> GrownTree:
         """Copy the tree out of the node table, in an order that the schedule has no say in."""
+        from tallyboost.backends.cpu.extract import breadth_first  # imports Numba
+
         work, n_nodes = self._work, int(status["n_nodes"])
         records, side_sums, steps = all_to_host(work.nodes[:n_nodes], work.side_sums[:n_nodes], work.steps)
         table = records.view(layout.NODE).reshape(-1)
@@ -85,27 +89,5 @@ class Grower:
         if not np.isfinite(steps).all():
             raise overflow()
 
-        taken = (
-            table["gain"] > 0 if work.plan.max_splits == NONE else table["reached_in"] == status["n_waves"]
-        )
-        entries, splitting = _breadth_first(taken.data, table["left"].copy().data)
-        nodes = np.zeros(1 + 2 * len(entries), TREE_NODE)
-        nodes["child"] = np.arange(len(nodes))
-        nodes["child"][splitting] = np.arange(1, len(nodes), 2)
-        for field in ("feature", "right_bins"):
-            nodes[field][splitting] = table[field][entries]
-        gains = np.zeros(len(nodes))
-        gains[splitting] = table["gain"][entries]
-        return GrownTree(nodes, gains, entries, side_sums, steps)
-
-
-def _breadth_first(taken: memoryview, left: memoryview) -> tuple[np.ndarray, np.ndarray]:
-    """Return the table entries of the tree's splits, and their positions in the tree."""
-    queue, entries, positions = array("i", [0]), array("i"), array("i")  # lists take ten times more
-    for position, entry in enumerate(queue):
-        if entry != NONE and taken[entry]:
-            entries.append(entry)
-            positions.append(position)
-            child = left[entry]
-            queue.extend((NONE, NONE) if child == NONE else (child, child + 1))
-    return np.array(entries, np.intp), np.array(positions, np.intp)
+        words, gains, entries = breadth_first(table, int(status["n_waves"]) if self._is_limited else NONE)
+        return GrownTree(words.view(TREE_NODE)[:, 0], gains, entries, side_sums, steps)

@@ -1,12 +1,12 @@
 """Keeping the raw scores of the training and eval sets in step with the trees."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from tallyboost import phases
 from tallyboost.arrays import row_ranges
-from tallyboost.backends.protocol import Backend
+from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.backends.workspace import Rows
 from tallyboost.model.ensemble import Tree
 from tallyboost.training.dropout import Dropout, reweighted, shrunk
@@ -33,7 +33,8 @@ class Scores:
                 self._add_dropped(-self._dropped_weights(), self._train)
 
     @phases.timed("scores", "add")
-    def add(self, trees: list[Tree]) -> None:
+    def add(self, trees: list[Tree], shortcut: Callable[[Forest], bool] = lambda _: False) -> None:
+        """`shortcut` may add the trees to the training scores, and says whether it did."""
         if self._dropped:
             before = self._dropped_weights()
             after = shrunk(before, trees[0].weight)
@@ -41,7 +42,8 @@ class Scores:
             self._add_dropped(after - before, self._evals)
             for number, weight in zip(self._dropped, after.tolist(), strict=True):
                 self._weights[number] = weight
-        self._add(trees, self._train + self._evals)
+        forest = self._backend.forest_of(trees)
+        self._add(forest, self._evals if shortcut(forest) else self._train + self._evals)
         self._rounds.append(trees)
         self._weights.append(trees[0].weight)
 
@@ -51,9 +53,9 @@ class Scores:
     def _add_dropped(self, weights: np.ndarray, sets: Sequence[Rows]) -> None:
         for some in row_ranges(len(weights), DROPS_PER_PASS) if sets else ():
             chosen = zip(self._dropped[some], weights[some].tolist(), strict=True)
-            self._add([tree for n, weight in chosen for tree in reweighted(self._rounds[n], weight)], sets)
+            trees = [tree for n, weight in chosen for tree in reweighted(self._rounds[n], weight)]
+            self._add(self._backend.forest_of(trees), sets)
 
-    def _add(self, trees: list[Tree], sets: Sequence[Rows]) -> None:
-        forest = self._backend.forest_of(trees)
+    def _add(self, forest: Forest, sets: Sequence[Rows]) -> None:
         for rows in sets:
             self._backend.add_trees(forest, rows.bins, rows.scores)

@@ -7,8 +7,8 @@ import numpy as np
 
 from tallyboost import hashing, phases
 from tallyboost.arrays import to_host
-from tallyboost.backends.layout import GRADIENT, GROUP_KEY, HESSIAN, SKETCH_KEY, TREE_KEY
-from tallyboost.backends.protocol import Backend
+from tallyboost.backends.layout import GRADIENT, GROUP_KEY, HESSIAN, SKETCH_KEY
+from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.backends.workspace import Rows
 from tallyboost.model.ensemble import Tree
 from tallyboost.training import row_sampling
@@ -41,6 +41,7 @@ class TreeBuilder:
         params, loss, weights, view = job.params, job.loss, rows.weights, UserView(backend, targets)
         self._backend, self._params, self._rows = backend, params, rows
         self._terms = terms
+        self._key = hashing.draws_key(params.random_state or 0, hashing.Purpose.TREES)
         self._collective = collective = weights.shard.team
         # The rows that count, each as often as its weight if weights are repeats.
         self._n_terms = int(weights.total) if weights.most_repeats else weights.n_positive
@@ -82,7 +83,7 @@ class TreeBuilder:
             return
         with phases.step("pair search", "terms"):
             if search := self._terms.search_at(iteration, self._backend):
-                for _, recipe, *_ in self._prepare_trees(iteration):
+                for _, recipe, _ in self._prepare_trees(iteration):
                     search.add(self._work, recipe.channels["gain_weight"])
                 self._terms.choose(search)
             self._terms.advance(iteration)
@@ -90,23 +91,26 @@ class TreeBuilder:
     @phases.timed("schedule", "trees")
     def grow_round(self, iteration: int, weight: float) -> list[Tree]:
         trees, pair = [], self._terms.pair if self._terms else None
-        for sketch, recipe, key, feature_key in self._prepare_trees(iteration):
-            self._features.draw(feature_key, pair)
-            trees.append(self._finish(self._grower.grow(key), sketch, recipe, iteration, weight))
+        for sketch, recipe, key in self._prepare_trees(iteration):
+            self._features.draw(key, pair)
+            grown = self._grower.grow(key)
+            trees.append(self._finish(grown, sketch, recipe, iteration, weight))
+        self._entries = grown.entries
         return trees
 
-    def _prepare_trees(self, iteration: int) -> Iterator[tuple[Sketch, Recipe, np.uint64, np.uint64]]:
-        """Write each tree's gradients to the workspace, and yield its key and that of its features."""
+    def add_grown(self, forest: Forest) -> bool:
+        """Add the round just grown to the training scores, if there is a quicker way than walking it."""
+        return len(self._sketches) == 1 and self._grower.add_grown(forest, self._entries, self._rows)
+
+    def _prepare_trees(self, iteration: int) -> Iterator[tuple[Sketch, Recipe, np.uint64]]:
+        """Write each tree's gradients to the workspace, and yield its recipe and key."""
         self._refresh(iteration)
-        (key,) = hashing.draws(
-            self._params.random_state or 0, hashing.Purpose.TREES, iteration, iteration + 1
-        )
+        key = hashing.draw_one(self._key, iteration)
         for sketch in self._sketches:
-            keys = hashing.draw(np.array([key]), np.arange(GROUP_KEY + 1, dtype=np.uint64))
-            recipe = self._write_recipe(sketch, keys[SKETCH_KEY])
+            recipe = self._write_recipe(sketch, key)
             self._write_pairs(key)
-            yield sketch, recipe, key, keys[TREE_KEY]
-            key = keys[GROUP_KEY]
+            yield sketch, recipe, key
+            key = hashing.draw_one(key, GROUP_KEY)
 
     @phases.timed("gradients", "refresh")
     def _refresh(self, iteration: int) -> None:
@@ -118,7 +122,7 @@ class TreeBuilder:
         if self._recipe is None or self._recipe[0] is not sketch or sketch.method:
             with phases.step("gradients", "sketch"):
                 squares = self._sizes(sketch)[1] if sketch.needs_sizes else None
-                recipe = sketch.recipe(key, squares, len(self._work.channels))
+                recipe = sketch.recipe(hashing.draw_one(key, SKETCH_KEY), squares, len(self._work.channels))
                 self._backend.write(self._work.channels, recipe.channels)
                 self._backend.write(self._work.ingredients, recipe.ingredients)
             self._recipe = (sketch, recipe)
@@ -144,7 +148,7 @@ class TreeBuilder:
         self, grown: GrownTree, sketch: Sketch, recipe: Recipe, iteration: int, weight: float
     ) -> Tree:
         nodes, n_outputs = grown.nodes, len(sketch.outputs)
-        nodes["feature"] = np.where(grown.gains > 0, self._features.numbers[nodes["feature"]], 0)
+        self._features.renumber(nodes, grown.gains)
         values, covers = np.zeros((len(nodes), n_outputs), np.float32), np.empty(len(nodes))
         needs_rows = self._leaves.is_always_needed or not sketch.is_exact
         for some, sums in grown.sums():

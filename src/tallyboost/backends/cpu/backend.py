@@ -1,7 +1,6 @@
 """The CPU back end."""
 
 import mmap
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,10 +9,12 @@ from tallyboost import paging
 from tallyboost.arrays import Array, aligned_zeros, on_gpu, read_only, row_ranges, to_host
 from tallyboost.backends.cpu import host, metrics, predict, sampling
 from tallyboost.backends.cpu.buffers import CpuBuffers
+from tallyboost.backends.cpu.crew import Crew
 from tallyboost.backends.cpu.forest import WholeForest, whole_forest
 from tallyboost.backends.cpu.ingest import CpuIngest
+from tallyboost.backends.cpu.launch import Launch
 from tallyboost.backends.cpu.passes import CpuLossKernels, CpuPairKernels
-from tallyboost.backends.cpu.schedule import CpuTreeKernels, kernel_weights, tasks, tasks_within
+from tallyboost.backends.cpu.schedule import CpuTreeKernels, kernel_weights, tasks
 from tallyboost.backends.protocol import Backend, Forest
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace
 from tallyboost.losses.objective import Link
@@ -27,6 +28,10 @@ _TILE_BYTES = 256 << 10
 class CpuBackend(Backend):
     name = "cpu"
     xp = np
+
+    def __init__(self, n_jobs: int | None) -> None:
+        super().__init__(n_jobs)
+        self._crew = Crew(self.threads)
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         return self._taken(aligned_zeros(shape, dtype))
@@ -68,25 +73,19 @@ class CpuBackend(Backend):
         return CpuIngest(self.threads)
 
     def take_features(self, bins: np.ndarray, features: np.ndarray, out: np.ndarray) -> None:
-        listed = features.astype(np.uint32)
-        inputs = (read_only(bins), listed)
-        self._over_rows(
-            lambda task, _: sampling.take_features(*inputs, task.start, task.stop, out),
-            len(listed) / 2,
-            bins,
-            out,
-        )
+        take = sampling.take_features(read_only(bins), features.astype(np.uint32), out)
+        self._over_rows(take, len(features) / 2, bins, out)
 
     def loss_kernels(self, derivatives: Derivatives) -> CpuLossKernels:
-        return CpuLossKernels(self.threads, derivatives)
+        return CpuLossKernels(self._crew, derivatives)
 
     def pair_kernels(self, work: Workspace, rows: Rows) -> CpuPairKernels:
-        return CpuPairKernels(self.threads, work, rows)
+        return CpuPairKernels(self._crew, work, rows)
 
     def tree_kernels(self, work: Workspace, rows: Rows) -> CpuTreeKernels:
         sizes = (rows.bins.shape[1], self.threads.size, self.page_bytes)
         columns = self.share.transposed(rows.bins, lambda: self._transposed(rows.bins))
-        return CpuTreeKernels(self.threads, work, rows, CpuBuffers(self.zeros, work.plan, *sizes), columns)
+        return CpuTreeKernels(self._crew, work, rows, CpuBuffers(self.zeros, work.plan, *sizes), columns)
 
     def _transposed(self, bins: np.ndarray) -> np.ndarray:
         columns = self.new_bins((bins.shape[1], len(bins)))
@@ -103,26 +102,19 @@ class CpuBackend(Backend):
         # All read-only, so that training and prediction share one compiled kernel.
         trees = (forest.starts, forest.weights, _words(forest), forest.values, forest.outputs)
         arrays = [read_only(array) for array in (*trees, bins)]
-        self._over_rows(
-            lambda task, _: predict.add_trees(*arrays, task.start, task.stop, scores),
-            len(forest.weights) * (8 + forest.outputs.shape[1]),
-            bins,
-        )
+        row_cost = len(forest.weights) * (12 + forest.outputs.shape[1])
+        self._over_rows(predict.add_trees(*arrays, scores), row_cost, bins)
 
     def find_leaves(self, forest: Forest, bins: np.ndarray) -> np.ndarray:
         leaves = self.meter.add(np.empty((len(bins), len(forest.weights)), np.int32))
         arrays = [read_only(array) for array in (forest.starts, _words(forest), bins)]
-        self._over_rows(
-            lambda task, _: predict.find_leaves(*arrays, task.start, task.stop, leaves),
-            10 * len(forest.weights),
-            bins,
-        )
+        self._over_rows(predict.find_leaves(*arrays, leaves), 12 * len(forest.weights), bins)
         return leaves
 
-    def _over_rows(self, work: Callable[[slice, int], object], row_cost: float, *bins: np.ndarray) -> None:
+    def _over_rows(self, launch: Launch, row_cost: float, *bins: np.ndarray) -> None:
         n_rows, width = len(bins[0]), sum(table.shape[1] for table in bins)
         for page in row_ranges(n_rows, self.page_bytes // width if self.page_bytes else n_rows):
-            self.threads.run(work, tasks_within(self.threads, page, row_cost))
+            self._crew.run(launch, range(page.start, page.stop), row_cost)
             for table in bins if self.page_bytes else ():
                 paging.release(table[page])
 
@@ -147,17 +139,9 @@ class CpuBackend(Backend):
         kernel = metrics.sum_over_predictions if compared else metrics.sum_over_scores
         arrays = tuple(map(read_only, given)) or (rows.scores, rows.base_score, rows.target)
         weights = kernel_weights(rows.weight_values)[part]
-        inputs = (int(term), *arrays, rows.has_gaps, weights, arguments, scales)
-
-        def sum_some(task: slice) -> np.ndarray:
-            own = np.zeros_like(counts)
-            kernel(*inputs, task.start, task.stop, own)
-            return own
-
+        launch = kernel(int(term), *arrays, rows.has_gaps, weights, arguments, scales, counts)
         cost = len(rows.scores) * (1 if term <= Term.RELATIVE_ERROR else 5)
-        for largest, sums in self.threads.map(sum_some, tasks(self.threads, part.stop - part.start, cost)):
-            np.maximum(counts[0], largest, out=counts[0])
-            counts[1] += sums
+        self._crew.run(launch, range(part.stop - part.start), cost)
 
 
 def _words(forest: Forest) -> np.ndarray:

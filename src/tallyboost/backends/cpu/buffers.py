@@ -11,23 +11,23 @@ LOOKAHEAD = 48
 """How many rows ahead partition prefetches. `row_order` is padded by as many."""
 
 MOST_PIECE_ROWS = 1 << 21
-PIECE = np.dtype(
-    [(name, np.int32) for name in ("node", "slot", "spare", "adds", "first_shard", "last_shard")], align=True
-)
+_PIECE_FIELDS = ("node", "slot", "spare", "adds", "first_shard", "last_shard", "n_rows")
+PIECE = np.dtype([(name, np.int32) for name in _PIECE_FIELDS], align=True)
 """Some shards of a node's rows, and the slot of the pool, or else the spare histogram, to sum them in.
 
 With `adds`, the slot holds the sums of earlier pages.
 """
 
 _SCRATCH_FEATURES = 128  # times pairs: their cells fill half of a small L2 cache
-_LEAST_SHARD_ROWS = 4096
+_LEAST_SHARD_ROWS = 1024
+_EASY_SHARD_ROWS = 4096  # smaller shards are only to give each thread one
 _SHARD_BYTES = 160 << 10  # two shards of narrow rows fit in the L2 cache
 _SHARDS_PER_THREAD = 8
 _MOST_RANGES = 1 << 17
 
 
 def most_tasks(n_threads: int) -> int:
-    """Enough for a slow core to take fewer, but not so many that threads queue for the GIL."""
+    """For steps whose tasks each need memory or the GIL: just enough for a slow core to take fewer."""
     return max(2 * n_threads, 8) if n_threads > 1 else 1
 
 
@@ -45,7 +45,7 @@ class CpuBuffers:
         self.page_shards = page_rows // self.shard_rows if page_rows < n_rows else self.n_shards
         self.row_order = zeros((n_rows + LOOKAHEAD,), np.uint32)
         self.ranges = zeros((plan.node_capacity, self.n_shards, 2), np.int32)
-        self.right_rows = zeros((min(n_threads, self.n_shards), self.shard_rows + 1), np.uint32)
+        self.right_rows = zeros((n_threads, self.shard_rows + 1), np.uint32)
 
         # Pairs and spans of features are free to split on; rows only as far as threads need more.
         self.pairs_at_once = 4 if n_pairs > 2 else 1
@@ -57,7 +57,8 @@ class CpuBuffers:
         n_spares = max(self.n_shares - 1, min(n_rows, page_rows) // MOST_PIECE_ROWS)
         self.spares = zeros((n_spares, n_pairs, n_features, BINS, 2), np.int64)
         self.pieces = zeros((2 * plan.wave_size + n_spares,), PIECE)
-        self.piece_rows = zeros((2 * plan.wave_size + n_spares,), np.int64)
+        self.piece_order = zeros((2 * plan.wave_size + n_spares,), np.int32)
+        self.spare_slots = zeros((n_spares,), np.int32)
         self.cells = zeros((n_threads, self.span * BINS * self.pairs_at_once), np.int64)
 
 
@@ -65,4 +66,5 @@ def _shard_rows(n_rows: int, width: int, n_nodes: int, n_threads: int) -> int:
     """Shards are small where rows share cache lines, as far as the table of ranges stays small too."""
     n_shards = max(_SHARDS_PER_THREAD * n_threads, n_rows * width // _SHARD_BYTES if width <= 64 else 0)
     n_shards = max(min(n_shards, _MOST_RANGES // n_nodes), 2 * n_threads, 2 * n_rows // MOST_PIECE_ROWS)
-    return max(-(-n_rows // n_shards), min(n_rows, _LEAST_SHARD_ROWS), 1)
+    least = min(max(-(-n_rows // n_threads), _LEAST_SHARD_ROWS), _EASY_SHARD_ROWS, n_rows)
+    return max(-(-n_rows // n_shards), least, 1)

@@ -6,6 +6,8 @@ from tallyboost.backends.cpu.jit import float64_bits, helper
 from tallyboost.backends.layout import CATEGORY_SMOOTHING, GRADIENT, HESSIAN
 
 _MAGNITUDE = (1 << 63) - 1
+_LARGEST = (1 << 31) - 1
+_FEW, _VECTORS = 8, 32  # beyond a few, whole vectors of keys take less time than a loop over the last ones
 
 
 @helper
@@ -54,9 +56,11 @@ def _sort_by(keys: np.ndarray, order: np.ndarray, rough: np.ndarray) -> None:
     for i in range(len(order)):
         bits = float64_bits(keys[order[i]])
         rough[i] = (bits ^ (bits >> 63 & _MAGNITUDE)) >> 40 << 8 | order[i]
+    padded = -(-len(order) // _VECTORS) * _VECTORS if len(order) > _FEW else len(order)
+    rough[len(order) : padded] = _LARGEST
     for i in range(len(order)):
         rank, own = np.int32(0), rough[i]
-        for other in range(len(order)):
+        for other in range(padded):
             rank = np.int32(rank + (rough[other] < own))
         order[rank] = own & 0xFF
     for i in range(1, len(order)):

@@ -1,10 +1,11 @@
-"""From scores to integer pairs. Each kernel works on the rows from `start` to `stop`.
+"""From scores to integer pairs. A task's units are rows.
 
 `weights` is empty where all are 1. With `repeats`, weights multiply after rounding, else before.
 """
 
 import numpy as np
 
+from tallyboost.backends.cpu.atomics import atomic_add, atomic_max
 from tallyboost.backends.cpu.jit import (
     flattened,
     float32_bits,
@@ -15,6 +16,7 @@ from tallyboost.backends.cpu.jit import (
     inline,
     kernel,
 )
+from tallyboost.backends.cpu.launch import Parallel, Task
 from tallyboost.backends.cpu.losses import TILE, Source, derivatives, weigh
 from tallyboost.backends.cpu.portable import larger
 from tallyboost.backends.cpu.sampling import draw, part_of
@@ -38,21 +40,26 @@ def _store(g: np.ndarray, h: np.ndarray, out: np.ndarray, largest: np.ndarray) -
     largest[GRADIENT], largest[HESSIAN] = largest_g, largest_h
 
 
-@kernel
+@helper
+def _note_largest(own: np.ndarray, largest: np.ndarray) -> None:
+    for i in range(own.size):
+        atomic_max(flattened(largest), i, flattened(own)[i])
+
+
+@Parallel
 def mix_channels(
+    task: Task,
     source: Source,
     weights: np.ndarray,
     repeats: bool,
     channels: np.ndarray,
     ingredients: np.ndarray,
-    start: int,
-    stop: int,
     pairs: np.ndarray,
     largest: np.ndarray,
 ) -> None:
-    scratch = np.empty((4, TILE))
-    for first in range(start, stop, TILE):
-        n = min(TILE, stop - first)
+    scratch, own_largest = np.empty((4, TILE)), np.zeros(largest.shape, np.int64)
+    for first in range(task.start, task.stop, TILE):
+        n = min(TILE, task.stop - first)
         g, h, mixed_g, mixed_h = scratch[0, :n], scratch[1, :n], scratch[2, :n], scratch[3, :n]
         for c in range(len(channels)):
             channel = channels[c]
@@ -64,7 +71,8 @@ def mix_channels(
                     mixed_g[i] += g_factor * g[i]
                     mixed_h[i] += h_factor * h[i]
             weigh(mixed_g, mixed_h, weights[first:], repeats)
-            _store(mixed_g, mixed_h, pairs[c, first:], largest[c])
+            _store(mixed_g, mixed_h, pairs[c, first:], own_largest[c])
+    _note_largest(own_largest, largest)
 
 
 @helper
@@ -79,36 +87,36 @@ def _sizes(channels: np.ndarray, pairs: np.ndarray, first: int, squares: np.ndar
         out[i] = (float64_bits(squares[i]) >> SIZE_SHIFT) & (N_SIZES - 1)
 
 
-@kernel
+@Parallel
 def count_sizes(
-    channels: np.ndarray, pairs: np.ndarray, weights: np.ndarray, start: int, stop: int, counts: np.ndarray
+    task: Task, channels: np.ndarray, pairs: np.ndarray, weights: np.ndarray, counts: np.ndarray
 ) -> None:
     squares, sizes = np.empty(TILE), np.empty(TILE, np.uint32)
-    for first in range(start, stop, TILE):
-        n, factors = min(TILE, stop - first), weights[first:]
+    for first in range(task.start, task.stop, TILE):
+        n, factors = min(TILE, task.stop - first), weights[first:]
         _sizes(channels, pairs, first, squares, sizes[:n])
         for i in range(n):
-            counts[sizes[i]] += len(factors) == 0 or factors[i] > 0
+            counts[task.thread, sizes[i]] += len(factors) == 0 or factors[i] > 0
 
 
-@kernel
+@Parallel
 def thin_out(
+    task: Task,
     parts: np.ndarray,
     key: np.uint64,
     chances: np.ndarray,
     channels: np.ndarray,
     weights: np.ndarray,
-    start: int,
-    stop: int,
     pairs: np.ndarray,
     largest: np.ndarray,
     kept: np.ndarray,
 ) -> None:
     scratch, sizes = np.empty((3, TILE)), np.empty(TILE, np.uint32)
-    row_key, first = draw(key, np.uint64(ROW_KEY)), start
-    while first < stop:
+    own_largest = np.zeros(largest.shape, np.int64)
+    row_key, first = draw(key, np.uint64(ROW_KEY)), task.start
+    while first < task.stop:
         part_end, first_row = part_of(parts, first)
-        n = min(TILE, stop - first, part_end - first)
+        n = min(TILE, task.stop - first, part_end - first)
         g, h, factors, flags = scratch[0, :n], scratch[1, :n], scratch[2, :n], kept[first:]
         _sizes(channels, pairs, first, g, sizes[:n])
         for i in range(n):
@@ -123,8 +131,9 @@ def thin_out(
             for i in range(n):
                 g[i] = float32_from_bits(flat[2 * i + GRADIENT]) * factors[i]
                 h[i] = float32_from_bits(flat[2 * i + HESSIAN]) * factors[i]
-            _store(g, h, pairs[c, first:], largest[c])
+            _store(g, h, pairs[c, first:], own_largest[c])
         first += n
+    _note_largest(own_largest, largest)
 
 
 @inline
@@ -142,21 +151,21 @@ def _magnitude(bits: int, scale: float) -> np.int32:
     return np.int32(np.float64(float32_from_bits(bits & _MAGNITUDE)) * scale)
 
 
-@kernel
+@Parallel
 def sum_magnitudes(
-    pairs: np.ndarray, repeats: np.ndarray, start: int, stop: int, largest: np.ndarray, sums: np.ndarray
+    task: Task, pairs: np.ndarray, repeats: np.ndarray, largest: np.ndarray, sums: np.ndarray
 ) -> None:
-    counts = repeats[start:stop]
+    counts = repeats[task.start : task.stop]
     for k in range(len(largest)):
-        flat = flattened(pairs[k, start:stop])
+        flat = flattened(pairs[k, task.start : task.stop])
         scale_h, scale_g = _magnitude_scale(largest[k, HESSIAN]), _magnitude_scale(largest[k, GRADIENT])
         sum_h = sum_g = 0
-        for i in range(stop - start):
+        for i in range(task.stop - task.start):
             count = np.int32(counts[i]) if len(counts) else np.int32(1)
             sum_h += _magnitude(flat[2 * i + HESSIAN], scale_h) * count
             sum_g += _magnitude(flat[2 * i + GRADIENT], scale_g) * count
-        sums[k, HESSIAN] += sum_h
-        sums[k, GRADIENT] += sum_g
+        atomic_add(sums[k], HESSIAN, sum_h)
+        atomic_add(sums[k], GRADIENT, sum_g)
 
 
 @kernel
@@ -172,18 +181,16 @@ def choose_steps(
             steps[k, lane] = _power_of_two_above(larger(least, SMALLEST_STEP)) if largest < np.inf else np.inf
 
 
-@kernel
-def quantize(
-    pairs: np.ndarray, weights: np.ndarray, repeats: bool, start: int, stop: int, steps: np.ndarray
-) -> None:
-    counts = weights[start:stop]
+@Parallel
+def quantize(task: Task, pairs: np.ndarray, weights: np.ndarray, repeats: bool, steps: np.ndarray) -> None:
+    counts = weights[task.start : task.stop]
     for k in range(len(steps)):
-        flat = flattened(pairs[k, start:stop])
+        flat = flattened(pairs[k, task.start : task.stop])
         scale_h, scale_g = 1.0 / steps[k, HESSIAN], 1.0 / steps[k, GRADIENT]
         if scale_h == 0 or scale_g == 0:  # an overflow, which the grower reports: NaN would fit no histogram
-            flat[: 2 * (stop - start)] = 1
+            flat[: 2 * (task.stop - task.start)] = 1
             continue
-        for i in range(stop - start):
+        for i in range(task.stop - task.start):
             # A Hessian of at least 1 makes a positive sum mean that a bin has rows.
             h = np.rint(larger(float32_from_bits(flat[2 * i + HESSIAN]) * scale_h, 1.0))
             g = np.rint(float32_from_bits(flat[2 * i + GRADIENT]) * scale_g)

@@ -16,6 +16,7 @@ from numba.core import cgutils, event
 from numba.extending import intrinsic as _intrinsic
 
 from tallyboost import phases
+from tallyboost.backends.cpu.kernel_cache import KernelCache
 from tallyboost.backends.notice import announce_compiling
 
 intrinsic: Any = _intrinsic  # Numba's annotations keep the typing context, which callers do not pass
@@ -28,46 +29,73 @@ _SHARED_SOURCES = """
     fixed_point.py hashing.py portable.py losses/objective.py metrics/terms.py model/ensemble.py
     model/schema.py backends/layout.py backends/cpu/jit.py backends/cpu/losses.py backends/cpu/portable.py
     backends/cpu/sampling.py backends/cpu/histogram.py backends/cpu/buffers.py backends/cpu/predict.py
-    backends/cpu/sweep.py backends/cpu/forest.py backends/cpu/categories.py
+    backends/cpu/sweep.py backends/cpu/forest.py backends/cpu/categories.py backends/cpu/atomics.py
+    backends/cpu/launch.py backends/cpu/partition.py backends/cpu/screening.py
 """
 _PACKAGE = Path(__file__).parents[2]
 _SHARED_TEXT = b"".join((_PACKAGE / name).read_bytes() for name in _SHARED_SOURCES.split())
 _VERSION = hashlib.sha256(_SHARED_TEXT).hexdigest()[:8]
 
 
+def cached(function: Callable[..., Any], **options: Any) -> Any:
+    function.__qualname__ += f"_{_VERSION}"  # the name of its cache file
+    compiled = numba.njit(**_OPTIONS, **options)(function)
+    with suppress(RuntimeError):  # no folder is writable
+        compiled._cache = KernelCache(function)
+    return compiled
+
+
+def compile_for(compiled: Any, *arguments: Any) -> Any:
+    """Return Numba's result for the types of `arguments`: at hand, from the cache or newly compiled."""
+    signature = tuple(map(numba.typeof, arguments))
+    if signature not in compiled.overloads:
+        # On a thread of its own, because LLVM's callbacks swallow a KeyboardInterrupt.
+        compiler = ThreadPoolExecutor(1)
+        with phases.compiling():
+            done = compiler.submit(compiled.compile, signature)
+            compiler.shutdown(wait=False)
+            done.result()
+    return compiled.overloads[signature]
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use and for one signature, and cache it on disk."""
-    function.__qualname__ += f"_{_VERSION}"  # the name of its cache file
-    compiled = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder is writable
-        compiled.enable_caching()
+    compiled = cached(function)
 
     @functools.wraps(compiled, updated=())
     def call(*arguments: Any) -> Any:
         if not compiled.overloads:
-            # On a thread of its own, because LLVM's callbacks swallow a KeyboardInterrupt.
-            compiler = ThreadPoolExecutor(1)
-            with phases.compiling():
-                done = compiler.submit(compiled.compile, tuple(map(numba.typeof, arguments)))
-                compiler.shutdown(wait=False)
-                done.result()
+            compile_for(compiled, *arguments)
         return compiled(*arguments)
 
     return call
 
 
-def kernel_for_any_layout(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Like `kernel`, where the first argument's type and layout vary.
+def bound(function: Any, *arguments: Any, then: tuple[int, ...] = ()) -> Callable[..., Any]:
+    """Fix a kernel's first arguments. Checking their types takes longer than a small kernel runs.
 
-    Each variant gets a cache file of its own. Processes that add different variants to one file at the
-    same moment, as in a parallel grid search, can leave it pointing at each other's code.
+    `then` has an example for each integer that a call will add.
     """
+    return functools.partial(compile_for(function.__wrapped__, *arguments, *then).entry_point, *arguments)
+
+
+def renamed(function: Callable[..., Any], suffix: str) -> Callable[..., Any]:
+    """Copy a function, so that a variant of it gets a cache file of its own.
+
+    Processes that add different variants to one file at the same moment, as in a parallel grid search, can
+    leave it pointing at each other's code.
+    """
+    copy = FunctionType(function.__code__, function.__globals__)
+    copy.__qualname__ += f"_{suffix}"
+    return copy
+
+
+def kernel_for_any_layout(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `kernel`, where the first argument's type and layout vary."""
 
     @functools.cache
     def variant(dtype: Any, layout: str) -> Any:
-        copy = FunctionType(function.__code__, function.__globals__)
-        copy.__qualname__ += f"_{dtype}_{layout}"
-        return kernel(copy)
+        return kernel(renamed(function, f"{dtype}_{layout}"))
 
     def dispatch(array: Any, *rest: Any) -> Any:
         flags = array.flags  # as `numba.typeof` has it, which takes longer than predicting a row
@@ -105,18 +133,22 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any
     return builder.gep(builder.bitcast(data, cgutils.voidptr_t), [offset])
 
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any, byte_offset: Any) -> Any:
-    """Start loading a cache line. The address need not be valid."""
+def _prefetcher(locality: int) -> Any:
+    def typed(typing_context: Any, array: Any, byte_offset: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            line = address(context, builder, array, *arguments)
+            int32 = cgutils.int32_t
+            declaration = ir.FunctionType(ir.VoidType(), [line.type, int32, int32, int32])
+            function = cgutils.get_or_insert_function(builder.module, declaration, "llvm.prefetch.p0")
+            builder.call(function, [line, int32(0), int32(locality), int32(1)])  # for reading data
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        line = address(context, builder, array, *arguments)
-        int32 = cgutils.int32_t
-        declaration = ir.FunctionType(ir.VoidType(), [line.type, int32, int32, int32])
-        function = cgutils.get_or_insert_function(builder.module, declaration, "llvm.prefetch.p0")
-        builder.call(function, [line, int32(0), int32(3), int32(1)])  # read, keep, data
+        return types.void(array, types.uint64), generate
 
-    return types.void(array, types.uint64), generate
+    return intrinsic(typed)
+
+
+# Each starts loading the cache line at a byte offset in an array. The address need not be valid.
+prefetch, prefetch_to_l2 = _prefetcher(3), _prefetcher(2)
 
 
 @inline

@@ -4,7 +4,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import helper, kernel
+from tallyboost.backends.cpu.jit import helper
+from tallyboost.backends.cpu.launch import Parallel, Task
 from tallyboost.backends.cpu.portable import exp, larger, logistic, smaller, softmax_tile
 from tallyboost.losses.objective import Formula
 
@@ -14,10 +15,10 @@ Source: TypeAlias = tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray, n
 """The formula, its arguments, scores, base score, target, softmax's normalizers and `has_gaps`."""
 
 
-@kernel
-def normalize(scores: np.ndarray, base: np.ndarray, start: int, stop: int, normalizers: np.ndarray) -> None:
-    for first in range(start, stop, TILE):
-        last = min(first + TILE, stop)
+@Parallel
+def normalize(task: Task, scores: np.ndarray, base: np.ndarray, normalizers: np.ndarray) -> None:
+    for first in range(task.start, task.stop, TILE):
+        last = min(first + TILE, task.stop)
         softmax_tile(scores, base, first, normalizers[0, first:last], normalizers[1, first:last])
 
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from tallyboost.backends.cpu.jit import float64_bits, helper, inline, kernel
+from tallyboost.backends.cpu.atomics import atomic_add, atomic_max
+from tallyboost.backends.cpu.jit import float64_bits, helper, inline
+from tallyboost.backends.cpu.launch import Parallel, Task
 from tallyboost.backends.cpu.losses import TILE
 from tallyboost.backends.cpu.portable import exp, larger, log, nearest_integer, smaller, softmax_tile
 from tallyboost.metrics.terms import Term
@@ -136,18 +138,18 @@ def _weighted(term: float, weight: float) -> float:
 
 
 @helper
-def _tally(terms: np.ndarray, weights: np.ndarray, scale: float, result: np.ndarray, k: int) -> None:
-    largest_bits = total = 0
+def _tally(terms: np.ndarray, weights: np.ndarray, scale: float, so_far: tuple[int, int]) -> tuple[int, int]:
+    largest_bits, total = so_far
     for i in range(len(terms)):
         weighted = _weighted(terms[i], weights[i]) if len(weights) else terms[i]
         largest_bits = max(largest_bits, float64_bits(abs(weighted)))
         total += nearest_integer(weighted * scale)
-    result[0, k] = max(result[0, k], largest_bits)
-    result[1, k] += total
+    return largest_bits, total
 
 
-@kernel
+@Parallel
 def sum_over_scores(
+    task: Task,
     term: int,
     scores: np.ndarray,
     base: np.ndarray,
@@ -156,15 +158,14 @@ def sum_over_scores(
     weights: np.ndarray,
     arguments: np.ndarray,
     scales: np.ndarray,
-    start: int,
-    stop: int,
     result: np.ndarray,
 ) -> None:
     """`result` is int64 `(2, sums)`: the bits of the largest weighted terms, then the sums."""
     scratch = np.empty((2, TILE))
     for k in range(len(scales)):
-        for first in range(start, stop, TILE):
-            n = min(TILE, stop - first)
+        own = np.int64(0), np.int64(0)
+        for first in range(task.start, task.stop, TILE):
+            n = min(TILE, task.stop - first)
             terms, spare, tile, y = scratch[0, :n], scratch[1, :n], scores[k, first:], target[k, first:]
             if term <= Term.PINBALL_LOSS.value:
                 _error_terms(term, arguments[k], tile, y, terms)
@@ -176,11 +177,14 @@ def sum_over_scores(
                 _softmax_terms(term, scores, base, first, spare, y, terms)
             if has_gaps and term < Term.LOGISTIC_HIT.value:
                 _forget_unknown(y, terms)
-            _tally(terms, weights[first:], scales[k], result, k)
+            own = _tally(terms, weights[first:], scales[k], own)
+        atomic_max(result[0], k, own[0])
+        atomic_add(result[1], k, own[1])
 
 
-@kernel
+@Parallel
 def sum_over_predictions(
+    task: Task,
     term: int,
     predictions: np.ndarray,
     target: np.ndarray,
@@ -188,16 +192,17 @@ def sum_over_predictions(
     weights: np.ndarray,
     arguments: np.ndarray,
     scales: np.ndarray,
-    start: int,
-    stop: int,
     result: np.ndarray,
 ) -> None:
     """Like `sum_over_scores`, for float64 arrays `(sums or 1, rows)`."""
     scratch = np.empty(TILE)
     for k in range(len(scales)):
-        for first in range(start, stop, TILE):
-            terms, y = scratch[: min(TILE, stop - first)], target[k % len(target), first:]
+        own = np.int64(0), np.int64(0)
+        for first in range(task.start, task.stop, TILE):
+            terms, y = scratch[: min(TILE, task.stop - first)], target[k % len(target), first:]
             _prediction_terms(term, arguments[k], predictions[k % len(predictions), first:], y, terms)
             if has_gaps:
                 _forget_unknown(y, terms)
-            _tally(terms, weights[first:], scales[k], result, k)
+            own = _tally(terms, weights[first:], scales[k], own)
+        atomic_max(result[0], k, own[0])
+        atomic_add(result[1], k, own[1])

@@ -7,31 +7,33 @@ partitions a shard with no coordination, and reads its bins from low addresses t
 
 import numpy as np
 
+from tallyboost.backends.cpu.atomics import atomic_add
 from tallyboost.backends.cpu.buffers import LOOKAHEAD
 from tallyboost.backends.cpu.jit import flattened, helper, kernel, prefetch
+from tallyboost.backends.cpu.launch import Parallel, Task
 from tallyboost.backends.cpu.sampling import draw, part_of
 from tallyboost.backends.layout import ROW_KEY
+from tallyboost.model.ensemble import MASK_WORDS
 from tallyboost.model.schema import BINS
 
 _LONGEST_SWEEP_STRIDE = 64
 _EVERY_ROW = np.uint64(2**64 - 1)
 
 
-@kernel
+@Parallel
 def sample_rows(
+    task: Task,
     settings: np.ndarray,
     parts: np.ndarray,
     key: np.uint64,
     weights: np.ndarray,
     shard_rows: int,
-    first_shard: int,
-    last_shard: int,
     row_order: np.ndarray,
     ranges: np.ndarray,
 ) -> None:
-    """Give the root the rows of positive weight that this round samples."""
+    """Give the root the rows of positive weight that this round samples. A unit is a shard."""
     threshold, row_key = settings[0].row_threshold, draw(key, np.uint64(ROW_KEY))
-    for shard in range(first_shard, last_shard):
+    for shard in range(task.start, task.stop):
         start, stop = shard * shard_rows, min((shard + 1) * shard_rows, settings[0].n_rows)
         out, count = row_order[start:stop], np.uint64(0)
         if threshold == _EVERY_ROW and len(weights) == 0:
@@ -78,39 +80,48 @@ def _split_rows(
     return count - len(tail)
 
 
+@helper
+def count_rows(ranges: np.ndarray, first_shard: int, last_shard: int) -> int:
+    """`ranges` are one node's."""
+    count = 0
+    for shard in range(first_shard, last_shard):
+        count += ranges[shard, 1] - ranges[shard, 0]
+    return count
+
+
 @kernel
 def count_moving(statuses: np.ndarray, nodes: np.ndarray, ranges: np.ndarray) -> int:
     """Return the rows that the wave's parents hold."""
     count = 0
     for left in range(statuses[0].first_new, statuses[0].n_nodes, 2):
-        for shard in range(ranges.shape[1]):
-            count += ranges[nodes[left].parent, shard, 1] - ranges[nodes[left].parent, shard, 0]
+        count += count_rows(ranges[nodes[left].parent], np.int64(0), ranges.shape[1])
     return count
 
 
-@kernel
+@Parallel
 def partition(
+    task: Task,
     statuses: np.ndarray,
     nodes: np.ndarray,
     bins: np.ndarray,
     by_column: bool,
     shard_rows: int,
-    first_shard: int,
-    last_shard: int,
     row_order: np.ndarray,
     ranges: np.ndarray,
     right_rows: np.ndarray,
     new_node_rows: np.ndarray,
 ) -> None:
-    """`bins` is `(rows, features)`, or with `by_column` its transpose."""
+    """`bins` is `(rows, features)`, or with `by_column` its transpose. A unit is a shard."""
     status = statuses[0]
     width, column_step = (1, bins.shape[1]) if by_column else (bins.shape[1], 1)
     sides = np.empty(((status.n_nodes - status.first_new) // 2, BINS), np.uint8)
     for job in range(len(sides)):
-        mask = nodes[nodes[status.first_new + 2 * job].parent].right_bins
-        for b in range(BINS):
-            sides[job, b] = (mask[b >> 5] >> (b & 31)) & 1
-    for shard in range(first_shard, last_shard):
+        mask, own = nodes[nodes[status.first_new + 2 * job].parent].right_bins, sides[job]
+        for word in range(MASK_WORDS):
+            bits = np.uint32(mask[word])
+            for bit in range(32):
+                own[32 * word + bit] = (bits & np.uint32(1 << bit)) != 0
+    for shard in range(task.start, task.stop):
         n_moving = 1
         for left in range(status.first_new, status.n_nodes, 2):
             n_moving += ranges[nodes[left].parent, shard, 1] - ranges[nodes[left].parent, shard, 0]
@@ -133,10 +144,10 @@ def partition(
                 goes_right,
                 np.uint64(sweep),
                 np.uint64(stride),
-                right_rows,
+                right_rows[task.thread],
             )
             sweep += (end - begin) * stride
             ranges[left, shard, 0], ranges[left, shard, 1] = begin, middle
             ranges[left + 1, shard, 0], ranges[left + 1, shard, 1] = middle, end
-            new_node_rows[left - status.first_new] += middle - begin
-            new_node_rows[left + 1 - status.first_new] += end - middle
+    for node in range(status.first_new, status.n_nodes):
+        atomic_add(new_node_rows, node - status.first_new, count_rows(ranges[node], task.start, task.stop))

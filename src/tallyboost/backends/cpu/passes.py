@@ -8,16 +8,17 @@ import numpy as np
 
 from tallyboost.arrays import row_ranges
 from tallyboost.backends.cpu import gradients, leaves, losses
+from tallyboost.backends.cpu.crew import Crew
+from tallyboost.backends.cpu.launch import Launch
 from tallyboost.backends.cpu.schedule import kernel_weights, tasks
 from tallyboost.backends.layout import N_SIZES
-from tallyboost.backends.threads import ThreadPool
 from tallyboost.backends.workspace import Derivatives, Rows, Workspace, most_partial_bytes
 from tallyboost.losses.objective import Formula
 
 
 class CpuLossKernels:
-    def __init__(self, threads: ThreadPool, derivatives: Derivatives) -> None:
-        self._threads, self._rows = threads, (rows := derivatives.rows)
+    def __init__(self, crew: Crew, derivatives: Derivatives) -> None:
+        self._crew, self._threads, self._rows = crew, crew.threads, (rows := derivatives.rows)
         self._n_rows = n_rows = rows.scores.shape[1]
         self._normalizers = np.empty((2, n_rows if derivatives.formula is Formula.SOFTMAX else 0))
         arrays = (derivatives.arguments, rows.scores, rows.base_score, rows.target, self._normalizers)
@@ -28,21 +29,15 @@ class CpuLossKernels:
     def refresh(self) -> None:
         scores, base = self._rows.scores, self._rows.base_score
         if self._normalizers.size:
-            self._threads.run(
-                lambda task, _: losses.normalize(scores, base, task.start, task.stop, self._normalizers),
-                tasks(self._threads, self._n_rows, 3 * len(scores)),
+            self._crew.run(
+                losses.normalize(scores, base, self._normalizers), range(self._n_rows), 3 * len(scores)
             )
 
     def mix_channels(self, work: Workspace) -> None:
-        largest = np.zeros((self._threads.size, *work.steps.shape), np.int64)
-        inputs = (*self._inputs, work.channels, work.ingredients)
-        self._threads.run(
-            lambda task, thread: gradients.mix_channels(
-                *inputs, task.start, task.stop, work.pairs, largest[thread]
-            ),
-            tasks(self._threads, self._n_rows, len(work.channels) + len(work.ingredients)),
-        )
-        largest.max(axis=0, out=work.magnitudes[0])
+        largest = work.magnitudes[0]
+        largest.fill(0)
+        mix = gradients.mix_channels(*self._inputs, work.channels, work.ingredients, work.pairs, largest)
+        self._crew.run(mix, range(self._n_rows), 2 * (len(work.channels) + len(work.ingredients)))
 
     def sum_by_leaf(
         self, outputs: np.ndarray, row_leaves: np.ndarray, n_nodes: int, scales: np.ndarray, squared: bool
@@ -100,55 +95,32 @@ def _total(stretches: np.ndarray) -> np.ndarray:
 
 
 class CpuPairKernels:
-    def __init__(self, threads: ThreadPool, work: Workspace, rows: Rows) -> None:
-        self._threads, self._work = threads, work
-        self._weights = kernel_weights(rows.weight_values)
+    def __init__(self, crew: Crew, work: Workspace, rows: Rows) -> None:
+        self._crew, self._work, self._n_rows = crew, work, len(rows.bins)
+        self._weights = weights = kernel_weights(rows.weight_values)
         self._most_repeats = rows.weights.most_repeats
-        self._n_rows = len(rows.bins)
-
-    @property
-    def _tasks(self) -> list[slice]:
-        return tasks(self._threads, self._n_rows, 2 * len(self._work.channels))
+        repeats = weights if self._most_repeats else kernel_weights(None)
+        self._sum_magnitudes = gradients.sum_magnitudes(work.pairs, repeats, *work.magnitudes)
+        self._quantize = gradients.quantize(work.pairs, weights, self._most_repeats > 0, work.steps)
 
     def count_sizes(self) -> np.ndarray:
-        work, counts = self._work, np.zeros((self._threads.size, N_SIZES), np.int64)
-        self._threads.run(
-            lambda task, thread: gradients.count_sizes(
-                work.channels, work.pairs, self._weights, task.start, task.stop, counts[thread]
-            ),
-            self._tasks,
-        )
+        work, counts = self._work, np.zeros((self._crew.threads.size, N_SIZES), np.int64)
+        self._over_rows(gradients.count_sizes(work.channels, work.pairs, self._weights, counts))
         return counts.sum(axis=0)
 
     def thin_out(self, key: np.uint64, chances: np.ndarray, kept: np.ndarray) -> None:
         work = self._work
         inputs = (work.parts, key, chances, work.channels, self._weights)
-        largest = np.tile(work.magnitudes[0], (self._threads.size, 1, 1))
-        self._threads.run(
-            lambda task, thread: gradients.thin_out(
-                *inputs, task.start, task.stop, work.pairs, largest[thread], kept
-            ),
-            self._tasks,
-        )
-        largest.max(axis=0, out=work.magnitudes[0])
+        self._over_rows(gradients.thin_out(*inputs, work.pairs, work.magnitudes[0], kept))
 
     def sum_magnitudes(self) -> None:
-        work, repeats = self._work, self._weights if self._most_repeats else kernel_weights(None)
-        sums = np.zeros((self._threads.size, *work.steps.shape), np.int64)
-        self._threads.run(
-            lambda task, thread: gradients.sum_magnitudes(
-                work.pairs, repeats, task.start, task.stop, work.magnitudes[0], sums[thread]
-            ),
-            self._tasks,
-        )
-        sums.sum(axis=0, out=work.magnitudes[1])
+        self._work.magnitudes[1] = 0
+        self._over_rows(self._sum_magnitudes)
 
     def quantize(self, total_repeats: float) -> None:
         work = self._work
         gradients.choose_steps(work.magnitudes, total_repeats, float(max(self._most_repeats, 1)), work.steps)
-        self._threads.run(
-            lambda task, _: gradients.quantize(
-                work.pairs, self._weights, self._most_repeats > 0, task.start, task.stop, work.steps
-            ),
-            self._tasks,
-        )
+        self._over_rows(self._quantize)
+
+    def _over_rows(self, launch: Launch) -> None:
+        self._crew.run(launch, range(self._n_rows), len(self._work.channels))

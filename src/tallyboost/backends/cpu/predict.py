@@ -3,6 +3,7 @@
 import numpy as np
 
 from tallyboost.backends.cpu.jit import flattened, helper, inline, kernel, prefetch, prefetch_all
+from tallyboost.backends.cpu.launch import Parallel, Task
 from tallyboost.backends.cpu.portable import exp, larger, logistic
 from tallyboost.losses.objective import Link
 from tallyboost.model.ensemble import NO_OUTPUT, TREE_NODE
@@ -69,22 +70,21 @@ def clear(positions: np.ndarray) -> None:
         positions[i] = 0
 
 
-@kernel
+@Parallel
 def add_trees(
+    task: Task,
     tree_starts: np.ndarray,
     tree_weights: np.ndarray,
     nodes: np.ndarray,
     values: np.ndarray,
     tree_outputs: np.ndarray,
     bins: np.ndarray,
-    start: int,
-    stop: int,
     scores: np.ndarray,
 ) -> None:
     scratch = np.empty(_TILE, np.uint32)
     # One tree serves many rows while it is in the cache, and the rows stay there for the next tree.
-    for first in range(start, stop, _TILE):
-        positions, tile = scratch[: min(_TILE, stop - first)], flattened(bins[first:])
+    for first in range(task.start, task.stop, _TILE):
+        positions, tile = scratch[: min(_TILE, task.stop - first)], flattened(bins[first:])
         for t in range(len(tree_weights)):
             clear(positions)
             walk(nodes[tree_starts[t] * NODE_WORDS :], tile, np.uint64(bins.shape[1]), positions)
@@ -99,13 +99,13 @@ def add_trees(
                     out[i] += weight * leaves[positions[i], k]
 
 
-@kernel
+@Parallel
 def find_leaves(
-    tree_starts: np.ndarray, nodes: np.ndarray, bins: np.ndarray, start: int, stop: int, leaves: np.ndarray
+    task: Task, tree_starts: np.ndarray, nodes: np.ndarray, bins: np.ndarray, leaves: np.ndarray
 ) -> None:
     scratch = np.empty(_TILE, np.uint32)
-    for first in range(start, stop, _TILE):
-        positions, tile = scratch[: min(_TILE, stop - first)], flattened(bins[first:])
+    for first in range(task.start, task.stop, _TILE):
+        positions, tile = scratch[: min(_TILE, task.stop - first)], flattened(bins[first:])
         for t in range(leaves.shape[1]):
             clear(positions)
             walk(nodes[tree_starts[t] * NODE_WORDS :], tile, np.uint64(bins.shape[1]), positions)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tallyboost import hashing
-from tallyboost.backends.cpu.jit import helper, inline, kernel
+from tallyboost.backends.cpu.jit import helper, inline
+from tallyboost.backends.cpu.launch import Parallel, Task
 from tallyboost.backends.layout import NONE
 
 draw = inline(hashing.draw)
@@ -56,9 +57,9 @@ def is_open(plan: np.record, groups: np.ndarray, nodes: np.ndarray, index: int, 
     return sampled and _may_interact(groups, nodes, index, feature)
 
 
-@kernel
-def take_features(bins: np.ndarray, features: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
-    for row in range(start, stop):
+@Parallel
+def take_features(task: Task, bins: np.ndarray, features: np.ndarray, out: np.ndarray) -> None:
+    for row in range(task.start, task.stop):
         values, own = bins[row], out[row]
         for j in range(len(features)):
             own[j] = values[features[j]]

@@ -18,10 +18,11 @@ from tallyboost.backends.cpu.jit import (
     helper,
     inline,
     kernel,
-    prefetch,
 )
+from tallyboost.backends.cpu.launch import Parallel, Task
 from tallyboost.backends.cpu.portable import larger, smaller
 from tallyboost.backends.cpu.sampling import is_open
+from tallyboost.backends.cpu.screening import is_too_light, may_beat, score
 from tallyboost.backends.layout import (
     FREE_LEVELS,
     GRADIENT,
@@ -36,16 +37,6 @@ from tallyboost.model.schema import BINS, MISSING_BIN
 
 # Rows of the float scratch. Scores and weights have one for each pass.
 _G, _H, _SCORE, _WEIGHT, _SCRATCH_ROWS = 0, 1, 2, 4, 6
-_SLACK = 1 - 1e-9
-
-
-@inline
-def _score(g: float, h: float, penalties: tuple[float, float, float]) -> float:
-    """Twice the fall in the loss that the best leaf value brings."""
-    reg_lambda, reg_alpha, max_delta_step = penalties
-    pull, stiffness = larger(abs(g) - reg_alpha, 0.0), h + reg_lambda
-    value = smaller(pull / stiffness, max_delta_step)
-    return value * ((pull + pull) - stiffness * value)
 
 
 @inline
@@ -79,37 +70,6 @@ def _running_sums(cells: np.ndarray, order: np.ndarray, g: np.ndarray, h: np.nda
 
 
 @helper
-def _may_beat(
-    gain: float, plan: np.record, cells: np.ndarray, step: np.ndarray, channel: np.record, sums: np.ndarray
-) -> bool:
-    """Tell whether a column of numbers, with one channel, could have a split that gains more than `gain`.
-
-    Few can, once a node has tried some others. This takes one pass and no division, as it leaves out
-    whatever can only lower a gain, and allows for rounding.
-    """
-    n, left_g, left_h, sum_g, sum_h = len(cells) // 2, sums[_G], sums[_H], 0, 0
-    for i in range(n):
-        prefetch(cells, np.uint64(16 * (BINS + i)))  # the next feature's
-        sum_h += cells[2 * i + HESSIAN]
-        sum_g += cells[2 * i + GRADIENT]
-        left_g[i], left_h[i] = sum_g, sum_h
-    step_g, step_h, reg_lambda = step[GRADIENT], step[HESSIAN], plan.reg_lambda
-    total_g, total_h = sum_g * step_g, sum_h * step_h
-    unsplit = _score(total_g, total_h, (reg_lambda, plan.reg_alpha, plan.max_delta_step))
-    bar = _SLACK * (unsplit + gain / channel.gain_weight)
-    share, least_weight, n_above = channel.share, plan.min_child_weight, 0
-    for side in range(1 + (left_h[MISSING_BIN] > 0)):
-        moved_g, moved_h = side * left_g[MISSING_BIN], side * left_h[MISSING_BIN]
-        for i in range(n):
-            g, h = (left_g[i] - moved_g) * step_g, (left_h[i] - moved_h) * step_h
-            other_g, other_h = total_g - g, total_h - h
-            left, right = h + reg_lambda, other_h + reg_lambda
-            is_above = g * g * right + other_g * other_g * left >= bar * left * right
-            n_above += is_above & (smaller(share * h, share * total_h - share * h) >= least_weight)
-    return n_above > 0
-
-
-@helper
 def _search(
     plan: np.record,
     histogram: np.ndarray,
@@ -138,7 +98,7 @@ def _search(
         if len(bounds):
             bounded_score += gain_weight * abs(unsplit)
         else:
-            parent_score += gain_weight * _score(total_g, total_h, penalties)
+            parent_score += gain_weight * score(total_g, total_h, penalties)
         for side in range(n_passes):
             moved_g, moved_h = side * left_g[MISSING_BIN], side * left_h[MISSING_BIN]
             scores, weights = scratch[_SCORE + side], scratch[_WEIGHT + side]
@@ -147,11 +107,11 @@ def _search(
                 if len(bounds):
                     left, left_score = _bounded(g, h, penalties, own_bounds)
                     right, right_score = _bounded(total_g - g, total_h - h, penalties, own_bounds)
-                    score = 0.0 if direction * (right - left) < 0 else (left_score + right_score) - unsplit
+                    own = 0.0 if direction * (right - left) < 0 else (left_score + right_score) - unsplit
                 else:
-                    score = _score(g, h, penalties) + _score(total_g - g, total_h - h, penalties)
-                score, weight = gain_weight * score, share * h
-                scores[i], weights[i] = (scores[i] + score, weights[i] + weight) if k else (score, weight)
+                    own = score(g, h, penalties) + score(total_g - g, total_h - h, penalties)
+                own, weight = gain_weight * own, share * h
+                scores[i], weights[i] = (scores[i] + own, weights[i] + weight) if k else (own, weight)
 
     counts_rows = plan.n_pairs > plan.n_channels
     if counts_rows:
@@ -194,11 +154,9 @@ def _set_run(mask: np.ndarray, start: int, stop: int) -> None:
 @helper
 def _best_split(
     plan: np.record,
-    pool: np.ndarray,
-    slot: int,
+    histogram: np.ndarray,
     feature: int,
     described: np.record,
-    to_beat: float,
     channels: np.ndarray,
     steps: np.ndarray,
     bounds: np.ndarray,
@@ -206,12 +164,7 @@ def _best_split(
     scratch: np.ndarray,
     split: np.record,
 ) -> None:
-    """Write the feature's best `split`, or perhaps leave it alone if that gains no more than `to_beat`."""
-    histogram, n_bins = pool[slot], described.n_bins
-    if to_beat > 0 and plan.n_channels == 1 and not (plan.is_monotone or described.is_category):
-        cells = flattened(histogram[0, feature])[: 2 * n_bins]
-        if not _may_beat(to_beat, plan, cells, steps[0], channels[0], scratch):
-            return
+    n_bins = described.n_bins
     order = orders[0, :n_bins]
     has_missing = histogram[0, feature, MISSING_BIN, HESSIAN] > 0
     if described.is_category:
@@ -235,22 +188,19 @@ def _best_split(
         _set_bit(mask, np.int64(MISSING_BIN), side == 1 if has_missing else right_is_heavier)
 
 
-@helper
-def _subtract(pool: np.ndarray, build: np.record, feature: int, n_bins: int) -> None:
+@inline
+def _subtract(parent: np.ndarray, child: np.ndarray, features: np.ndarray, start: int, stop: int) -> None:
     """Turn the parent's histogram into the sibling's."""
-    for k in range(pool.shape[1]):
-        parent, child = (
-            flattened(pool[build.sibling_slot, k, feature]),
-            flattened(pool[build.slot, k, feature]),
-        )
-        for i in range(2 * n_bins):
-            parent[i] -= child[i]
+    for k in range(len(parent)):
+        for f in range(start, stop):
+            out, part = flattened(parent[k, f]), flattened(child[k, f])
+            for i in range(2 * features[f].n_bins):
+                out[i] -= part[i]
 
 
-@kernel
+@Parallel
 def find_splits(
-    start: int,
-    stop: int,
+    task: Task,
     builds: np.ndarray,
     first_feature: int,
     settings: np.ndarray,
@@ -264,43 +214,41 @@ def find_splits(
     groups: np.ndarray,
     side_bounds: np.ndarray,
 ) -> None:
-    """Do the units from `start` to `stop`. A unit is one build and one of the block's `features`."""
-    plan, status = settings[0], statuses[0]
-    scratch, orders = np.zeros((_SCRATCH_ROWS, BINS)), np.empty((2, BINS), np.uint8)
+    """A unit is one build and one of the block's `features`. A feature that cannot win may get no split."""
+    plan, n_features, step, channel = settings[0], len(features), steps[0], channels[0]
+    scratch, orders = np.empty((_SCRATCH_ROWS, BINS)), np.empty((2, BINS), np.uint8)
     bounds = np.empty((plan.n_channels * plan.is_monotone, 2))
+    is_screened = plan.n_channels == 1 and not plan.is_monotone
+    all_are_open = plan.features_per_node == plan.n_features and not plan.group_words
     for b in range(BINS):
         orders[0, b] = b
-    best_gains = np.zeros(status.n_nodes - status.first_new)
-    for unit in range(start, stop):
-        build, feature = builds[unit // len(features)], unit % len(features)
+    for number in range(task.start // n_features, -(-task.stop // n_features)):
+        build, first = builds[number], number * n_features
+        start, stop = max(task.start - first, 0), min(task.stop - first, n_features)
         if build.sibling != NONE:
-            _subtract(pool, build, feature, features[feature].n_bins)
-        for index in (build.node, build.sibling):
-            if index == NONE:
-                continue
-            new = index - status.first_new
-            node, split = nodes[index], splits[new, feature]
-            split.gain = 0.0
-            if not is_open(plan, groups, nodes, index, first_feature + feature):
+            _subtract(pool[build.sibling_slot], pool[build.slot], features, start, stop)
+        for side in range(1 + (build.sibling != NONE)):
+            index = build.sibling if side else build.node
+            own, histogram, best = splits[index - statuses[0].first_new], pool[nodes[index].slot], 0.0
+            for f in range(start, stop):
+                own[f].gain = 0.0
+            if is_screened and is_too_light(plan, features[start], histogram[0, start], step, channel):
                 continue
             for k in range(len(bounds)):
                 bounds[k, LOWER], bounds[k, UPPER] = _bounds_of(nodes, index, k, side_bounds)
-            best, described = best_gains[new], features[feature]
-            _best_split(
-                plan,
-                pool,
-                node.slot,
-                feature,
-                described,
-                best,
-                channels,
-                steps,
-                bounds,
-                orders,
-                scratch,
-                split,
-            )
-            best_gains[new] = max(best, split.gain)
+            for is_category in range(2):  # numbers first, so that fewer categories need sorting
+                for f in range(start, stop):
+                    feature = features[f]
+                    if feature.is_category != is_category:
+                        continue
+                    if not (all_are_open or is_open(plan, groups, nodes, index, first_feature + f)):
+                        continue
+                    if is_screened and not may_beat(
+                        best, plan, feature, histogram[0, f], step, channel, scratch
+                    ):
+                        continue
+                    _best_split(plan, histogram, f, feature, channels, steps, bounds, orders, scratch, own[f])
+                    best = max(best, own[f].gain)
 
 
 @helper

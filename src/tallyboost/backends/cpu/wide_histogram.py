@@ -7,7 +7,8 @@ serves. Only two such features fit in the L1 cache, so tiles are longer, and the
 import numpy as np
 
 from tallyboost.backends.cpu.histogram import ROOM, flush, gather, take_rows
-from tallyboost.backends.cpu.jit import add_four, flattened, helper, kernel, load_word, prefetch
+from tallyboost.backends.cpu.jit import add_four, flattened, helper, load_word, prefetch
+from tallyboost.backends.cpu.launch import Parallel, Task
 from tallyboost.model.schema import BINS
 
 PAIRS = 4
@@ -51,13 +52,15 @@ def _flush(
 ) -> None:
     for k in range(len(histograms)):
         flush(cells[k:], PAIRS, features, histograms[k, first:], overwrite)
+    if len(features) % 2:  # the byte after the last feature was added too
+        cells[len(features) * BINS * PAIRS : (len(features) + 1) * BINS * PAIRS] = 0
 
 
-@kernel
+@Parallel
 def build_histograms(
+    task: Task,
     pieces: np.ndarray,
-    start: int,
-    stop: int,
+    order: np.ndarray,
     span: int,
     bins: np.ndarray,
     first_feature: int,
@@ -65,16 +68,16 @@ def build_histograms(
     pairs: np.ndarray,
     row_order: np.ndarray,
     ranges: np.ndarray,
-    cells: np.ndarray,
+    all_cells: np.ndarray,
     pool: np.ndarray,
     spares: np.ndarray,
 ) -> None:
-    """Do the units from `start` to `stop`. A unit is one piece, up to four pairs and `span` features."""
+    """A unit is one of the `pieces`, in that `order`, up to four pairs and `span` features."""
     n_spans, n_groups = -(-len(features) // span), -(-len(pairs) // PAIRS)
     rows, all_words = np.empty(_TILE, np.uint32), np.empty((span // 4, _TILE), np.uint32)
-    tile_pairs = np.zeros((_TILE, PAIRS), np.int64)
-    for unit in range(start, stop):
-        piece = pieces[unit // (n_groups * n_spans)]
+    tile_pairs, cells = np.zeros((_TILE, PAIRS), np.int64), all_cells[task.thread]
+    for unit in range(task.start, task.stop):
+        piece = pieces[order[unit // (n_groups * n_spans)]]
         k, first = unit // n_spans % n_groups * PAIRS, unit % n_spans * span
         histograms = (pool[piece.slot] if piece.spare < 0 else spares[piece.spare])[k : k + PAIRS]
         own_pairs, own_features = pairs[k : k + PAIRS], features[first : first + span]

@@ -8,6 +8,7 @@ import numpy as np
 from tallyboost.backends.cuda.buffers import CudaBuffers
 from tallyboost.backends.cuda.geometry import BLOCK, HISTOGRAM_BLOCK, PARTITION_ROWS, WARP
 from tallyboost.backends.cuda.launch import Launcher
+from tallyboost.backends.protocol import Forest
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.model.schema import BINS
 
@@ -79,6 +80,9 @@ class CudaTreeKernels:
     def find_splits(self, first_feature: int) -> None:
         for launch in self._searches[min(max(self._wave, 0), len(self._searches) - 1)][first_feature]:
             launch()
+
+    def add_grown(self, forest: Forest, entries: np.ndarray, rows: Rows) -> bool:
+        return False
 
 
 def _row_slices(n_units: int, n_multiprocessors: int) -> int:
