@@ -189,13 +189,23 @@ def _best_split(
 
 
 @inline
-def _subtract(parent: np.ndarray, child: np.ndarray, features: np.ndarray, start: int, stop: int) -> None:
+def _subtract(parent: np.ndarray, child: np.ndarray, feature: int, n_bins: int) -> None:
     """Turn the parent's histogram into the sibling's."""
     for k in range(len(parent)):
+        out, part = flattened(parent[k, feature]), flattened(child[k, feature])
+        for i in range(2 * n_bins):
+            out[i] -= part[i]
+
+
+@helper
+def _list_numbers_first(features: np.ndarray, start: int, stop: int, listed: np.ndarray) -> None:
+    """With a gain to beat, few categories need sorting."""
+    count = 0
+    for is_category in range(2):
         for f in range(start, stop):
-            out, part = flattened(parent[k, f]), flattened(child[k, f])
-            for i in range(2 * features[f].n_bins):
-                out[i] -= part[i]
+            if features[f].is_category == is_category:
+                listed[count] = f
+                count += 1
 
 
 @Parallel
@@ -217,7 +227,8 @@ def find_splits(
     """A unit is one build and one of the block's `features`. A feature that cannot win may get no split."""
     plan, n_features, step, channel = settings[0], len(features), steps[0], channels[0]
     scratch, orders = np.empty((_SCRATCH_ROWS, BINS)), np.empty((2, BINS), np.uint8)
-    bounds = np.empty((plan.n_channels * plan.is_monotone, 2))
+    bounds, to_beat = np.empty((plan.n_channels * plan.is_monotone, 2)), np.empty(2)
+    listed = np.empty(n_features, np.int32)
     is_screened = plan.n_channels == 1 and not plan.is_monotone
     all_are_open = plan.features_per_node == plan.n_features and not plan.group_words
     for b in range(BINS):
@@ -225,30 +236,29 @@ def find_splits(
     for number in range(task.start // n_features, -(-task.stop // n_features)):
         build, first = builds[number], number * n_features
         start, stop = max(task.start - first, 0), min(task.stop - first, n_features)
-        if build.sibling != NONE:
-            _subtract(pool[build.sibling_slot], pool[build.slot], features, start, stop)
-        for side in range(1 + (build.sibling != NONE)):
-            index = build.sibling if side else build.node
-            own, histogram, best = splits[index - statuses[0].first_new], pool[nodes[index].slot], 0.0
-            for f in range(start, stop):
-                own[f].gain = 0.0
-            if is_screened and is_too_light(plan, features[start], histogram[0, start], step, channel):
-                continue
-            for k in range(len(bounds)):
-                bounds[k, LOWER], bounds[k, UPPER] = _bounds_of(nodes, index, k, side_bounds)
-            for is_category in range(2):  # numbers first, so that fewer categories need sorting
-                for f in range(start, stop):
-                    feature = features[f]
-                    if feature.is_category != is_category:
-                        continue
-                    if not (all_are_open or is_open(plan, groups, nodes, index, first_feature + f)):
-                        continue
-                    if is_screened and not may_beat(
-                        best, plan, feature, histogram[0, f], step, channel, scratch
-                    ):
-                        continue
-                    _best_split(plan, histogram, f, feature, channels, steps, bounds, orders, scratch, own[f])
-                    best = max(best, own[f].gain)
+        _list_numbers_first(features, start, stop, listed)
+        for turn in range(stop - start):
+            f = np.int64(listed[turn])
+            if build.sibling != NONE:
+                _subtract(pool[build.sibling_slot], pool[build.slot], f, features[f].n_bins)
+            for side in range(1 + (build.sibling != NONE)):
+                index = build.sibling if side else build.node
+                split, histogram = splits[index - statuses[0].first_new, f], pool[nodes[index].slot]
+                split.gain, feature, cells = 0.0, features[f], histogram[0, f]
+                if turn == 0:
+                    is_light = is_screened and is_too_light(plan, feature, cells, step, channel)
+                    to_beat[side] = np.inf if is_light else 0.0
+                gain = to_beat[side]
+                if gain == np.inf or not (
+                    all_are_open or is_open(plan, groups, nodes, index, first_feature + f)
+                ):
+                    continue
+                if is_screened and not may_beat(gain, plan, feature, cells, step, channel, scratch):
+                    continue
+                for k in range(len(bounds)):
+                    bounds[k, LOWER], bounds[k, UPPER] = _bounds_of(nodes, index, k, side_bounds)
+                _best_split(plan, histogram, f, feature, channels, steps, bounds, orders, scratch, split)
+                to_beat[side] = larger(gain, split.gain)
 
 
 @helper
