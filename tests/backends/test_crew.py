@@ -1,6 +1,8 @@
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -112,3 +114,16 @@ def test_a_launch_keeps_its_arrays_and_the_crew_lets_them_go(crew):
     assert counts().sum() == 9
     del launch
     assert counts() is None
+
+
+def test_threads_may_share_a_crew_without_helpers():
+    """As those that predict with one model do."""
+    crew = Crew(ThreadPool(1))
+    with ThreadPoolExecutor(4) as callers:
+        used = callers.map(lambda size: visited(crew, range(size), MOST_TASK), range(200, 600))
+        assert set().union(*used) == {0}
+
+
+def test_a_loan_that_fails_leaves_the_pool_usable(crew):
+    crew.threads.lend(SimpleNamespace(work=lambda _: 1 / 0, recall=lambda: None), 3)
+    assert crew.threads.map(str, range(4)) == ["0", "1", "2", "3"]

@@ -48,7 +48,7 @@ def test_a_round_walks_only_the_dropped_trees(monkeypatch):
     monkeypatch.setattr(CpuBackend, "add_trees", counting)
     estimator("regression", n_estimators=60, drop_rate=0.05, device="cpu").fit(X, y, eval_set=[VALID])
     n_dropped = sum(len(Dropout(0.05).dropped(iteration)) for iteration in range(60))
-    assert sum(walked) == 2 * 60 + 3 * n_dropped
+    assert sum(walked) == 60 + 3 * n_dropped  # a new tree is walked only for the eval set
 
 
 def test_early_stopping_gives_the_model_as_it_stood_at_the_best_round():

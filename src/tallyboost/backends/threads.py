@@ -8,6 +8,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeVar
@@ -15,7 +16,7 @@ from typing import Any, Protocol, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 512
+MOST_THREADS = 512
 
 
 @functools.cache
@@ -33,7 +34,7 @@ class Cancelled(BaseException):
 class Quota:
     """A pool's part of the cores. Any thread may change it at any time."""
 
-    n_threads: int = _MOST_THREADS
+    n_threads: int = MOST_THREADS
     is_cancelled: bool = False
 
     def check(self) -> None:
@@ -53,7 +54,7 @@ class Loan(Protocol):
 class ThreadPool:
     def __init__(self, n_jobs: int | None) -> None:
         n_jobs = -1 if n_jobs is None else int(n_jobs)
-        self.size = min(n_jobs, _MOST_THREADS) if n_jobs > 0 else max(_usable_cores() + 1 + n_jobs, 1)
+        self.size = min(n_jobs, MOST_THREADS) if n_jobs > 0 else max(_usable_cores() + 1 + n_jobs, 1)
         self.quota = Quota()
         self._workers: list[_Worker] = []
         self._loan: Loan | None = None
@@ -64,7 +65,7 @@ class ThreadPool:
         return min(self.size, self.quota.n_threads)
 
     def run(
-        self, work: Callable[[Item, int], object], items: Sequence[Item], most_threads: int = _MOST_THREADS
+        self, work: Callable[[Item, int], object], items: Sequence[Item], most_threads: int = MOST_THREADS
     ) -> None:
         """Call `work(item, thread number)` for each item. Thread numbers are below the number of items.
 
@@ -161,7 +162,8 @@ class _Worker:
     def _serve(self, number: int) -> None:
         while job := self._jobs.get():
             if not isinstance(job, _Batch):
-                job.work(number)
+                with suppress(Exception):  # the lender then does the work, but batches need this thread
+                    job.work(number)
                 self.lent_to = job = None
                 continue
             try:

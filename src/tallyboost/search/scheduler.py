@@ -21,7 +21,7 @@ def fit_all(members: Sequence[Member]) -> None:
             member.fit()
     try:
         for resources, queue in _queues([member for member in members if not member.is_fitted]).items():
-            _Crew(resources, min(member.limit for member in queue)).run(queue)
+            _Runner(resources, min(member.limit for member in queue)).run(queue)
     finally:
         for member in members:  # a notebook holds the last exception, which holds these
             member.group = None
@@ -38,7 +38,7 @@ def _queues(members: Sequence[Member]) -> dict[Resources, deque[Member]]:
     return queues
 
 
-class _Crew:
+class _Runner:
     """A thread for each running fit. Whole fits scale better than their steps, which get the rest."""
 
     def __init__(self, resources: Resources, limit: int) -> None:

@@ -40,7 +40,7 @@ class TreeBuilder:
     ) -> None:
         params, loss, weights, view = job.params, job.loss, rows.weights, UserView(backend, targets)
         self._backend, self._params, self._rows = backend, params, rows
-        self._terms = terms
+        self._terms, self._last_entries = terms, np.empty(0, np.int32)
         self._key = hashing.draws_key(params.random_state or 0, hashing.Purpose.TREES)
         self._collective = collective = weights.shard.team
         # The rows that count, each as often as its weight if weights are repeats.
@@ -94,13 +94,13 @@ class TreeBuilder:
         for sketch, recipe, key in self._prepare_trees(iteration):
             self._features.draw(key, pair)
             grown = self._grower.grow(key)
+            self._last_entries = grown.entries
             trees.append(self._finish(grown, sketch, recipe, iteration, weight))
-        self._entries = grown.entries
         return trees
 
     def add_grown(self, forest: Forest) -> bool:
         """Add the round just grown to the training scores, if there is a quicker way than walking it."""
-        return len(self._sketches) == 1 and self._grower.add_grown(forest, self._entries, self._rows)
+        return len(self._sketches) == 1 and self._grower.add_grown(forest, self._last_entries, self._rows)
 
     def _prepare_trees(self, iteration: int) -> Iterator[tuple[Sketch, Recipe, np.uint64]]:
         """Write each tree's gradients to the workspace, and yield its recipe and key."""

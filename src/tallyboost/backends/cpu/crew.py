@@ -21,7 +21,7 @@ from numba import types
 from tallyboost.backends.cpu.atomics import atomic_add, atomic_load, atomic_swap
 from tallyboost.backends.cpu.jit import helper, intrinsic, kernel
 from tallyboost.backends.cpu.launch import Launch, call
-from tallyboost.backends.threads import ThreadPool
+from tallyboost.backends.threads import MOST_THREADS, ThreadPool
 
 # Costs are rough nanoseconds.
 _LEAST_TASK = 5_000
@@ -39,7 +39,7 @@ _UNFINISHED, _FAILED, _LANES = 2 * _LINE, 3 * _LINE, 4 * _LINE
 
 
 class Crew:
-    """For one thread at a time, the leader, whose number is 0."""
+    """The thread that calls `run` is the leader, number 0. Only a crew without helpers may have several."""
 
     def __init__(self, threads: ThreadPool) -> None:
         self.threads = threads
@@ -51,16 +51,20 @@ class Crew:
         cost, n_threads = int(n_units * unit_cost), threads.available
         n_tasks = max(_n_shares(cost, n_threads), cost // MOST_TASK + 1)
         n_tasks = n_units if uneven and n_tasks > 1 else min(n_tasks, n_units)
-        threads.quota.check()
-        if n_tasks > 1:
+        if n_tasks > 1 and n_threads > 1:
             succeeded = self._share(launch, units, n_tasks, n_threads, cost > MOST_TASK)
         else:
-            succeeded = not n_tasks or _do_alone(launch.address, units.start, units.stop)
+            succeeded = True
+            for task in range(n_tasks):
+                threads.quota.check()
+                own = units[task * n_units // n_tasks : (task + 1) * n_units // n_tasks]
+                succeeded &= _do_alone(launch.address, own.start, own.stop)
         if not succeeded:  # kernels raise nothing else
             raise MemoryError("Unable to allocate a CPU kernel's scratch.")
 
     def _share(self, launch: Launch, units: range, n_tasks: int, n_threads: int, pauses: bool) -> bool:
-        shift = self._shift = self._shift or _Shift(self.threads.size)
+        self.threads.quota.check()
+        shift = self._shift = self._shift or _Shift()
         board, n_lanes = shift.board, min(n_tasks, n_threads)
         try:
             shift.launch, board[_N_THREADS] = launch, n_threads
@@ -88,10 +92,11 @@ def _n_shares(cost: int, n_threads: int) -> int:
 class _Shift:
     """Helpers hold this, so a launch's arrays outlive its tasks even if the leader is interrupted."""
 
-    def __init__(self, n_threads: int) -> None:
+    def __init__(self) -> None:
         self.launch: Launch | None = None
-        self.board = np.zeros(_LANES + _LINE * n_threads, np.int64)
+        self.board = np.zeros(_LANES + _LINE * MOST_THREADS, np.int64)
         self.board[_YIELD] = _yield_address()
+        compile_crew()
 
     def work(self, thread: int) -> None:
         _help(self.board, thread)
@@ -102,11 +107,12 @@ class _Shift:
         self.board[_N_THREADS] = 0
 
 
+@functools.cache
 def compile_crew() -> None:
-    """Only large steps are shared, and compiling for them then would add to a large fit's peak memory."""
-    shift = _Shift(1)
-    shift.work(1)
-    _lead(shift.board, 0, 0, 0, 0, 0, False)
+    """For fits to call early, as compiling at the first large step would add to their peak memory."""
+    idle = np.zeros(_LANES, np.int64)
+    _help(idle, 1)
+    _lead(idle, 0, 0, 0, 0, 0, False)
 
 
 @functools.cache
