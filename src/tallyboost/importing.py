@@ -1,4 +1,4 @@
-"""Importing large libraries without the garbage collector looking on."""
+"""Importing and compiling without the garbage collector looking on, which would take a tenth of the time."""
 
 import gc
 from collections.abc import Iterator
@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """For imports that run once in a process.
+def collector_paused(for_good: bool = True) -> Iterator[None]:
+    """For work that runs once in a process.
 
-    scikit-learn and Numba make some 200,000 objects, nearly all for good. The collector would go through them
-    several times as they age, in a tenth of the time that a new process takes to its first tree.
+    Importing scikit-learn and Numba makes some 200,000 objects, nearly all `for_good`, which the collector
+    would go through several times as they age. The compiler's are mostly garbage, and get one visit.
     """
     if not gc.isenabled():
         yield
@@ -19,7 +19,7 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # what the program has frozen must stay so
+        if for_good and not gc.get_freeze_count():  # what the program has frozen must stay so
             gc.freeze()
             gc.unfreeze()  # into the oldest generation, without a visit
         gc.enable()

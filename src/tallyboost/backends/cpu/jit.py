@@ -18,6 +18,7 @@ from numba.extending import intrinsic as _intrinsic
 from tallyboost import phases
 from tallyboost.backends.cpu.kernel_cache import KernelCache
 from tallyboost.backends.notice import announce_compiling
+from tallyboost.importing import collector_paused
 
 intrinsic: Any = _intrinsic  # Numba's annotations keep the typing context, which callers do not pass
 
@@ -52,7 +53,7 @@ def compile_for(compiled: Any, *arguments: Any) -> Any:
         # On a thread of its own, because LLVM's callbacks swallow a KeyboardInterrupt.
         compiler = ThreadPoolExecutor(1)
         with phases.compiling():
-            done = compiler.submit(compiled.compile, signature)
+            done = compiler.submit(collector_paused(for_good=False)(compiled.compile), signature)
             compiler.shutdown(wait=False)
             done.result()
     return compiled.overloads[signature]
