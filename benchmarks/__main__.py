@@ -6,8 +6,17 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.options import Add, add_contender_options, add_timing_options, chosen, contenders, repeats
+from benchmarks.options import (
+    Add,
+    add_contender_options,
+    add_data_options,
+    add_timing_options,
+    chosen,
+    contenders,
+    repeats,
+)
 from benchmarks.speed import commands as speed
+from benchmarks.speed.workloads import DENSE
 from benchmarks.variants.command import add_variants_options, variants
 
 
@@ -32,9 +41,16 @@ def quality(options: argparse.Namespace) -> None:
 
 def cluster(options: argparse.Namespace) -> None:
     """Time two Dask workers against two threads, and count what they exchange."""
-    from benchmarks.cluster import DENSE, compare  # it needs Dask
+    from benchmarks.cluster import compare  # it needs Dask
 
     print(compare(DENSE.quick() if options.quick else DENSE, repeats(options), options.seed))
+
+
+def floor(options: argparse.Namespace) -> None:
+    """Time the histogram kernel against a bare loop."""
+    from benchmarks.floor import compare  # it imports tallyboost, which `run` leaves to its workers
+
+    print(compare(DENSE.quick() if options.quick else DENSE, options.seed))
 
 
 def _add_quality_options(add: Add) -> None:
@@ -52,6 +68,7 @@ COMMANDS = {
     "quality": (quality, _add_quality_options),
     "variants": (variants, add_variants_options),
     "cluster": (cluster, add_timing_options),
+    "floor": (floor, add_data_options),
 }
 
 

@@ -11,13 +11,11 @@ from distributed import Client, LocalCluster, wait
 import tallyboost as tb
 from benchmarks.speed.data import generate
 from benchmarks.speed.workload import MAX_BIN, Workload
-from benchmarks.speed.workloads import WORKLOADS
 from benchmarks.text import format_table
 from tallyboost.distributed.team import Team
 
 N_WORKERS = 2
 TARGET = 1.3
-DENSE = next(workload for workload in WORKLOADS if (workload.name, workload.device) == ("dense", "cpu"))
 
 _traffic: Counter[str] = Counter()
 

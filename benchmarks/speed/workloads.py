@@ -134,3 +134,5 @@ WORKLOADS = (
                  contenders=_CUDA, targets=(Speedup(3, ("xgboost",)), LossGap())),
     Workload("sampling", "cuda", 2_000_000, 80, rounds=50, **_DENSE, **_SAMPLING),
 )  # fmt: skip
+
+DENSE = next(workload for workload in WORKLOADS if (workload.name, workload.device) == ("dense", "cpu"))

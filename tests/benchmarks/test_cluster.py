@@ -1,7 +1,8 @@
 import re
 from dataclasses import replace
 
-from benchmarks.cluster import DENSE, compare
+from benchmarks.cluster import compare
+from benchmarks.speed.workloads import DENSE
 
 
 def test_the_cluster_benchmark_counts_a_trees_histograms():
