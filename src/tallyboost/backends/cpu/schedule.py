@@ -98,10 +98,8 @@ class CpuTreeKernels:
         self._prefer_smaller()
         own, block = self._buffers, self._block(first_feature)
         n_shares = min(own.n_shares, most_tasks(self._crew.threads.available))
-        units_per_piece, span = (
-            own.pair_groups * -(-block.n_features // own.span),
-            min(own.span, block.n_features),
-        )
+        units_per_piece = own.pair_groups * -(-block.n_features // own.span)
+        span = min(own.span, block.n_features)
         for shards in self._in_pages():
             n_pieces, n_spares, n_rows = self._plan_pieces(
                 shards.start, shards.stop, n_shares, MOST_PIECE_ROWS

@@ -28,17 +28,11 @@ def add_grown(
     flat, width, weight = flattened(bins), np.uint64(bins.shape[1]), weights[0]
     for shard in range(task.start, task.stop):
         for position in range(len(entries)):
-            feature, child, entry = (
-                tree[position * NODE_WORDS],
-                tree[position * NODE_WORDS + 1],
-                entries[position],
-            )
-            if entry == NONE or (child != position and entries[child] != NONE):
+            feature, child = tree[position * NODE_WORDS], tree[position * NODE_WORDS + 1]
+            if entries[position] == NONE or (child != position and entries[child] != NONE):
                 continue
-            rows, count = (
-                row_order[ranges[entry, shard, 0] :],
-                ranges[entry, shard, 1] - ranges[entry, shard, 0],
-            )
+            stretch = ranges[entries[position], shard]
+            rows, count = row_order[stretch[0] :], stretch[1] - stretch[0]
             if child == position:
                 for i in range(count):
                     scores[rows[i]] += weight * values[position, 0]
