@@ -20,6 +20,7 @@ from tallyboost.model import storage
 from tallyboost.model.ensemble import Model
 from tallyboost.params.rules import Unsaved
 from tallyboost.search.validation import CrossValidation
+from tallyboost.training.automatic.recipe import RecipeReport
 from tallyboost.training.memory.budget import MemoryPlan
 from tallyboost.utils.phases import Step
 
@@ -64,6 +65,7 @@ _VALUES = {  # pickles hold these keys, so they never change
     "fitted tree": _by_fields(FittedTree),
     "memory plan": _by_fields(MemoryPlan),
     "model": _Codec((Model,), lambda model: storage.to_bytes(model, {}), decode_model),
+    "recipe": _by_fields(RecipeReport),
     "recording": _by_fields(Recording),
     "step": _Codec((Step,), tuple, Step._make),
     "unsaved": _by_fields(Unsaved),

@@ -22,7 +22,9 @@ def launch_all(n_rows: int) -> None:
         X
     )
     fit("regression", X, y, monotone_constraints={0: 1}, subsample=0.5, sampling_method="gradient_based")
-    fit("regression", *make_outputs(5, n_rows), sketch="random_projection", sketch_size=2)
+    fit(
+        "regression", *make_outputs(5, n_rows), sketch="random_projection", sketch_size=2, random_thresholds=3
+    )
     fit("binary", *make_problem("binary", n_rows), weights / 2, eval_metric=["logloss", "auc"]).predict_proba(
         X
     )

@@ -31,6 +31,7 @@ from tallyboost.losses.regression import (
 from tallyboost.metrics.builtin import usable_with
 from tallyboost.metrics.sums import Reads
 from tallyboost.model.schema import Column, Schema, row_width
+from tallyboost.params import resolved
 from tallyboost.training.memory.spec import FitSpec, SetShape
 from tallyboost.training.tree.features import Features
 from tallyboost.training.tree.settings import Schedule, settings_for
@@ -46,7 +47,7 @@ def backend(device):
 def set_up(backend, loss, scores, target, weights=None, bins=None):
     """Return a workspace whose sketch outputs are the outputs, and rows whose base score is 0."""
     n_outputs, n_rows = scores.shape
-    weights, params = Weights.of(weights, Shard.whole(n_rows)), tb.TallyRegressor()
+    weights, params = Weights.of(weights, Shard.whole(n_rows)), resolved(tb.TallyRegressor())
     bins = np.zeros((n_rows, 1), np.uint8) if bins is None else bins
     n_features = bins.shape[1]
     padded = np.pad(bins, ((0, 0), (0, row_width(n_features) - n_features)))

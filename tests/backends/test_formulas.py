@@ -58,7 +58,7 @@ def test_every_loss_of_residuals_learns_large_targets(name):
     """A Hessian that vanishes makes steps diverge, and a bounded gradient makes them crawl."""
     X = np.random.default_rng(0).normal(size=(1000, 2))
     y = 100 * (X[:, 0] + X[:, 1] ** 2)
-    assert tb.TallyRegressor(loss=name, max_depth=4).fit(X, y).score(X, y) > 0.85
+    assert tb.TallyRegressor(n_estimators=100, loss=name, max_depth=4).fit(X, y).score(X, y) > 0.85
 
 
 def test_every_loss_has_an_oracle_for_its_metric():

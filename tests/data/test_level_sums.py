@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import tallyboost as tb
 from tallyboost.data.encoding.level_sums import CodedColumns, EarlierRows, TargetStatistics
-from tallyboost.data.encoding.target_means import count_encodings, encode_levels, min_scratch
+from tallyboost.data.encoding.target_means import Levels, TargetEncoder, count_encodings, min_scratch
 from tallyboost.exact.communicator import Shard
 from tallyboost.exact.weights import Weights
 from tallyboost.utils.threads import ThreadPool
@@ -36,15 +36,17 @@ def encode(schema, given, task, time_ordered, n_threads, spare):
     """Return a function that encodes, and the scratch that it is allowed."""
     n_classes, shard, threads = 12 if task == "classes" else None, given[2].shard, ThreadPool(n_threads)
     n_targets = n_classes or len(given[1])
-    scratch = min_scratch(schema, shard.n_rows, shard.total_rows, n_targets) + spare
+    columns = [Levels(codes, len(schema.columns[p].levels) + 1) for p, codes in given[0].items()]
+    n_codes = [column.n_codes for column in columns]
+    scratch = min_scratch(n_codes, shard.n_rows, shard.total_rows, n_targets, False) + spare
     bins = np.zeros((shard.n_rows, count_encodings(schema, n_targets)), np.uint8)
 
     def work():
-        encodings, ranges = encode_levels(schema, *given, n_classes, 3, time_ordered, threads, scratch)
-        for rows, own in ranges:
+        encoded = TargetEncoder(*given[1:], n_classes, 3, time_ordered, threads, scratch).encode(columns)
+        for rows, own in encoded.row_bins:
             bins[rows] = own
         threads.close()
-        return np.concatenate([encoding.level_bins for encoding in encodings]), bins
+        return np.concatenate(encoded.level_bins), bins
 
     return work, scratch
 

@@ -60,7 +60,12 @@ def test_in_time_order_later_targets_teach_nothing():
     X, y = np.tile(np.arange(3000), 2)[:, None], np.tile(rng.normal(size=3000), 2)
     early = np.arange(6000) < 3000
     model = tb.TallyRegressor(
-        categorical_features=[0], time_ordered=True, eval_metric="r2", max_depth=3, max_bin=2
+        n_estimators=100,
+        categorical_features=[0],
+        time_ordered=True,
+        eval_metric="r2",
+        max_depth=3,
+        max_bin=2,
     )
     model.fit(X, y, eval_set={"early": (X, y, early), "late": (X, y, ~early)})
     assert model.evals_result_["early"]["r2"][-1] < 0.02

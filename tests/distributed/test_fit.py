@@ -18,6 +18,7 @@ from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.distributed.placement import place
 from tallyboost.estimators.saving import conventions_of
 from tallyboost.metrics.builtin import usable_with
+from tests.automatic.tables import shops
 from tests.distributed.clusters import addresses_of, assert_same_fit, pinned
 from tests.problems import estimator, make_outputs, make_problem, random_case, refusal
 from tests.training.test_warm_start_bins import season
@@ -70,7 +71,9 @@ def frame_problem(n_rows=1500):
 def test_frames_with_text_many_levels_empty_partitions_and_early_stopping(client):
     def fit(frame):
         train, valid = frame[(frame.d < "town 100") | (frame.d > "town 250")], frame[frame.w == 1]
-        model = tb.TallyClassifier(learning_rate=0.9, early_stopping_rounds=2, class_weight="balanced")
+        model = tb.TallyClassifier(
+            n_estimators=100, learning_rate=0.9, early_stopping_rounds=2, class_weight="balanced"
+        )
         X, y = train[list("abcdef")], train.y
         return model.fit(X, y, train.w, eval_set={"train": (X, y), "valid": (valid[list("fedcba")], valid.y)})
 
@@ -81,6 +84,19 @@ def test_frames_with_text_many_levels_empty_partitions_and_early_stopping(client
     assert model.n_estimators_ == expected.n_estimators_ < 50
     assert model.feature_names_in_.tolist() == list("abcdef")
     assert model.device_ == "cpu"
+
+
+@pytest.mark.parametrize("options", [{}, {"time_ordered": True, "loss": "tweedie"}], ids=["bag", "alone"])
+def test_an_automatic_fit(client, options):
+    X, y = shops(1200, n_shops=40)
+    frame = X.assign(y=y.clip(0), w=np.arange(1200) % 4)
+    model = tb.TallyRegressor(effort="fast", max_bin=32, max_depth=2, learning_rate=0.7, **options)
+    spread = dd.from_pandas(frame, npartitions=2 + 3 * bool(options))  # a worker may have no rows
+    found, expected = (clone(model).fit(own[list(X)], own["y"], own["w"]) for own in (spread, frame))
+    assert_same_fit(found, expected)
+    assert found.recipe_ == expected.recipe_
+    assert options or found.model_.schema.crosses
+    np.testing.assert_array_equal(found.oof_predictions_, expected.oof_predictions_)
 
 
 def test_dates_as_text_that_only_some_partitions_can_tell(client):

@@ -27,33 +27,38 @@ def bins_of(schema, row):
     return own + [int(e.level_bins[code]) for e, code in zip(schema.encodings, codes, strict=True)]
 
 
-def expected_scores(model, tree, bins, known, node=0):
-    """`(coalitions, the tree's outputs)`, given `known`, which is bool `(coalitions, columns)`."""
+def expected_scores(players, tree, bins, known, node=0):
+    """`(coalitions, the tree's outputs)`, given `known`, which is bool `(coalitions, players)`."""
     feature, left, mask = tree.nodes[node]
     if left == node:
         return np.tile(tree.weight * tree.values[node].astype(float), (len(known), 1))
-    sides = [expected_scores(model, tree, bins, known, left + side) for side in (0, 1)]
+    sides = [expected_scores(players, tree, bins, known, left + side) for side in (0, 1)]
     covers = tree.covers[left : left + 2]
     mixed = np.average(sides, axis=0, weights=covers if covers.any() else None)
     taken = sides[int(mask[bins[feature] // 32]) >> bins[feature] % 32 & 1]
-    return np.where(known[:, model.schema.feature_columns[feature], None], taken, mixed)
+    return np.where(known[:, players[feature], None], taken, mixed)
 
 
-def brute_force(model, X):
-    """Shapley's formula, over all coalitions of columns."""
-    n = X.shape[1]
+def shapley_values(model, bins, players):
+    """Shapley's formula for one row, over all coalitions, with the bias last. Each feature has a player."""
+    n = players.max() + 1
     coalitions = np.arange(2**n)
     known = coalitions[:, None] >> np.arange(n) & 1 == 1
     weights = np.array([1 / (n * math.comb(n - 1, size)) for size in range(n)])
-    result = np.empty((len(X), n + 1, model.n_outputs))
-    for row, out in zip(X, result, strict=True):
-        worth = np.tile(model.base_score, (2**n, 1))
-        for tree in (tree for trees in rounds_of(model) for tree in trees):
-            worth[:, tree.outputs] += expected_scores(model, tree, bins_of(model.schema, row), known)
-        for column in range(n):
-            others = coalitions[~known[:, column]]
-            out[column] = weights[known[others].sum(axis=1)] @ (worth[others | 1 << column] - worth[others])
-        out[-1] = worth[0]
+    worth, out = np.tile(model.base_score, (2**n, 1)), np.empty((n + 1, model.n_outputs))
+    for tree in (tree for trees in rounds_of(model) for tree in trees):
+        worth[:, tree.outputs] += expected_scores(players, tree, bins, known)
+    for player in range(n):
+        others = coalitions[~known[:, player]]
+        out[player] = weights[known[others].sum(axis=1)] @ (worth[others | 1 << player] - worth[others])
+    out[-1] = worth[0]
+    return out
+
+
+def brute_force(model, X):
+    result = np.array(
+        [shapley_values(model, bins_of(model.schema, row), model.schema.feature_columns) for row in X]
+    )
     return result if model.n_outputs > 1 else result[..., 0]
 
 

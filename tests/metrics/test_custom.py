@@ -129,7 +129,9 @@ def test_a_wrong_result_names_the_metric_and_the_round(result):
 
 def test_an_exception_names_the_metric_and_the_round():
     stream = iter([1, 1, 0, 0])
-    model = tb.TallyRegressor(eval_metric=tb.Metric(lambda y, p: 1 / next(stream), True), verbose=1)
+    model = tb.TallyRegressor(
+        n_estimators=9, eval_metric=tb.Metric(lambda y, p: 1 / next(stream), True), verbose=1
+    )
     with pytest.raises(ZeroDivisionError, match="'<lambda>' on 'train' in round 2"):
         model.fit(X, Y)
 

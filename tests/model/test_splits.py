@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import tallyboost as tb
-from tallyboost.model.splits import NO_COLUMN, Splits, right_levels
+from tallyboost.model.schema import NO_COLUMN
+from tallyboost.model.splits import Splits, right_levels
 
 
 def make_table(n_rows, seed):

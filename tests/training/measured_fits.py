@@ -62,6 +62,7 @@ SMALL = {
     "small, sampled": Case(4096, 64, _SMALL | {"subsample": 0.5, "colsample_bytree": 0.5}, eval_rows=(1024,)),
     "small, no split": Case(4096, 64, _SMALL, eval_rows=(4096,), form="constant"),
 }
+_AUTOMATIC = {"n_estimators": "auto", "effort": "fast", "learning_rate": 0.7}
 _ONE = {"n_estimators": 1, "memory_limit": "256MiB"}
 LARGE = {
     "dense": Case(1_000_000, 96, {"max_depth": 8}),
@@ -95,6 +96,9 @@ LARGE = {
     "wide": Case(2000, 5000, {"max_depth": 4, "n_jobs": 8, "memory_limit": "110MiB"}),
     "deep outputs": Case(200_000, 10, _ONE | {"max_depth": 12}, 50),
     "deep quantiles": Case(1_000_000, 8, _ONE | {"max_depth": 14, "loss": "absolute_error"}),
+    "automatic": Case(60_000, 12, _AUTOMATIC, n_classes=2),
+    "automatic frame": Case(50_000, 12, _AUTOMATIC | {"memory_limit": "64MiB"}, form="frame"),
+    "automatic and large": Case(1_000_000, 8, _AUTOMATIC),
     "frame of targets": Case(300_000, 8, n_outputs=20, form="targets"),
 }
 

@@ -42,7 +42,7 @@ def assert_holds_rounds(model, rounds):
 
 def test_one_callback_stops_the_fit_and_all_see_every_round():
     stopper, watcher = EachRound(lambda state: state.iteration == 2), EachRound()
-    assert_holds_rounds(fit(tb.TallyRegressor(callbacks=[stopper, watcher])), 3)
+    assert_holds_rounds(fit(tb.TallyRegressor(n_estimators=9, callbacks=[stopper, watcher])), 3)
     assert watcher.events == [("before", -1), (0, 1), (1, 2), (2, 3), ("after", 2)]
 
 
@@ -54,7 +54,7 @@ def test_the_model_so_far():
 
 def test_an_error_keeps_the_trees_so_far():
     failing = EachRound(lambda state: 1 / (state.iteration - 2) > 5)
-    model = tb.TallyRegressor(callbacks=[failing])
+    model = tb.TallyRegressor(n_estimators=9, callbacks=[failing])
     with pytest.raises(ZeroDivisionError):
         fit(model)
     assert failing.events[-1] == ("after", 2)

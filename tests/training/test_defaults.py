@@ -153,7 +153,7 @@ def test_a_given_step_limit_replaces_that_for_rare_classes():
 def test_quantiles_learn_tied_targets(level, scale):
     X, y = with_ties()
     y *= scale
-    predicted = tb.TallyRegressor(loss=Quantile(level)).fit(X, y).predict(X)
+    predicted = tb.TallyRegressor(n_estimators=100, loss=Quantile(level)).fit(X, y).predict(X)
     assert mean_pinball_loss(y, predicted, alpha=level) < 0.01 * abs(y).mean()
 
 

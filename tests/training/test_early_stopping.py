@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import tallyboost as tb
 from tallyboost.exact.communicator import Shard
 from tallyboost.exact.weights import Weights
-from tallyboost.params import Parameters
+from tallyboost.params import Parameters, resolved
 from tallyboost.training.holdout import held_out_rows
 
 RNG = np.random.default_rng(0)
@@ -17,7 +17,7 @@ STOPPING = {"n_estimators": 300, "early_stopping_rounds": 5}
 
 
 def held_out(weight=None, classes=None, **parameters):
-    return held_out_rows(Parameters(**parameters), Weights.of(weight, Shard.whole(1000)), classes)
+    return held_out_rows(resolved(Parameters(**parameters)), Weights.of(weight, Shard.whole(1000)), classes)
 
 
 @pytest.mark.parametrize(

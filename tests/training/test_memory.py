@@ -18,7 +18,18 @@ from tests.resident import growth, in_new_process, needs_linux
 from tests.seeds import sweep
 from tests.training.measured_fits import LARGE, SMALL, Case
 
-QUICK = [*SMALL, "dense", "blocks", "paged", "outputs", "classes", "held out", "own loss", "frame of targets"]
+QUICK = [
+    *SMALL,
+    "automatic",
+    "dense",
+    "blocks",
+    "paged",
+    "outputs",
+    "classes",
+    "held out",
+    "own loss",
+    "frame of targets",
+]
 SLOW = [name for name in LARGE if name not in QUICK]
 
 

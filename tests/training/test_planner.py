@@ -64,7 +64,7 @@ def test_a_tighter_limit_shrinks_the_pool_then_takes_blocks_then_pages(device):
 
 def test_a_limit_that_cannot_be_met_is_refused_before_the_table_is_read(device):
     X = np.broadcast_to(np.array("no number", object), (37_000_000, 20))
-    model = tb.TallyRegressor(memory_limit="64MiB", device=device)
+    model = tb.TallyRegressor(n_estimators=9, memory_limit="64MiB", device=device)
     words = r"=64 MiB is too small: 37,000,000 rows of 20 columns need .* MiB \(gradients 282 MiB.*Raise it"
     with pytest.raises(MemoryError, match=words):
         model.fit(X, np.broadcast_to(np.float32(1), len(X)))

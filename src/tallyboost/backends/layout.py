@@ -15,6 +15,9 @@ NONE = -1
 ROW_KEY, TREE_KEY, ROOT_KEY, SKETCH_KEY, GROUP_KEY = range(5)
 """Counters that turn a tree's key into those of its rows, features, nodes, sketch and successor."""
 
+THRESHOLD_KEY = 2
+"""This counter plus a feature turns a node's key into its thresholds. 0 and 1 give its children's keys."""
+
 LOWER, UPPER = 0, 1
 """The positions of a leaf value's two bounds."""
 
@@ -58,6 +61,7 @@ SETTINGS = _record(
     is_monotone=np.int32,
     group_words=np.int32,  # of each feature's mask of interaction groups; 0 without constraints
     features_per_node=np.int32,
+    n_thresholds=np.int32,  # the random quantiles beside which a node may split a number; 0 for anywhere
     max_depth=np.int32,
     max_splits=np.int32,  # NONE where the depth is the only limit
     by_depth=np.int32,

@@ -25,7 +25,7 @@ class CallbackList:
         if params.verbose:
             from tallyboost.callbacks.progress import reporter  # Rich is slow to import
 
-            callbacks.insert(0, reporter(params.verbose, params.n_estimators, name))
+            callbacks.insert(0, reporter(params.verbose, name))
         self._callbacks = callbacks
         self.state: TrainingState | None = None
 

@@ -14,17 +14,19 @@ _BAR_WIDTH = 20
 _SECONDS_PER_REDRAW = 0.2
 
 
-def reporter(verbose: bool | int, n_estimators: int, name: str = "") -> Callback:
+def reporter(verbose: bool | int, name: str = "") -> Callback:
     """Return the report that suits the output. Named fits run side by side, so they print lines, not bars."""
     is_flag = isinstance(verbose, bool | np.bool_)
-    if name or not is_flag:
-        return ProgressLines(int(n_estimators if is_flag else verbose), f"{name}: " * bool(name))
+    if not is_flag:
+        return ProgressLines(every=int(verbose), prefix=f"{name}: " * bool(name))
+    if name:
+        return ProgressLines(n_lines=1, prefix=f"{name}: ")
     console = Console()
     if console.is_jupyter:
         return NotebookBar()
     if console.is_terminal and not console.is_dumb_terminal:
         return ProgressBar(console)
-    return ProgressLines(max(n_estimators // _LINES_PER_FIT, 1))
+    return ProgressLines(n_lines=_LINES_PER_FIT)
 
 
 def _latest(state: FitState) -> str:
@@ -56,14 +58,14 @@ class _Pace:
 
 
 class ProgressLines(Callback):
-    """A progress report that prints a line after `every` so many rounds."""
+    """A progress report that prints a line after `every` so many rounds, or else about `n_lines`."""
 
-    def __init__(self, every: int, prefix: str = "") -> None:
-        self._every, self._prefix = every, prefix
+    def __init__(self, every: int = 0, n_lines: int = 0, prefix: str = "") -> None:
+        self._every, self._n_lines, self._prefix = every, n_lines, prefix
         self._printed = -1
 
     def before_fit(self, state: FitState) -> None:
-        self._pace = _Pace(state)
+        self._pace, self._every = _Pace(state), self._every or max(state.n_estimators // self._n_lines, 1)
         if state.n_saved:
             self._write(f"resumed from the checkpoint, after round {state.n_saved}")
 
@@ -120,7 +122,9 @@ class ProgressBar(Callback):
         self._bar.start()
 
     def after_round(self, state: FitState) -> None:
-        self._bar.update(self._task, completed=state.iteration + 1, description=_latest(state))
+        self._bar.update(
+            self._task, total=state.n_estimators, completed=state.iteration + 1, description=_latest(state)
+        )
 
     def after_fit(self, state: FitState) -> None:
         self._bar.stop()

@@ -114,11 +114,13 @@ def _expected(field: Field[Any]) -> str:
     """Describe a flag's valid values, without those that only Python can express, such as functions."""
     rule = field.metadata["rule"]
     form = _TEXT_FORMS.get(field.name, rule.expected.partition(", or ")[0])
-    return f"{form}, or none" if rule.accepts(None) else form
+    words = {"none": None, "auto": "auto", "false": False}
+    others = (word for word, value in words.items() if rule.accepts(value) and word not in form.lower())
+    return ", or ".join([form, *others])
 
 
 def _parse(declarations: list[Field[Any]], text: str) -> Any:
-    words = {"none": None, "true": True, "false": False}
+    words = {"none": None, "true": True, "false": False, "auto": "auto"}
     for rule in (declaration.metadata["rule"] for declaration in declarations):
         if text.lower() in words and rule.accepts(words[text.lower()]):
             return words[text.lower()]

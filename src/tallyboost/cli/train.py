@@ -26,6 +26,7 @@ from tallyboost.data.inputs.table import Table
 from tallyboost.estimators.base import TallyEstimator
 from tallyboost.losses.regression import REGRESSION_LOSSES
 from tallyboost.model.schema import Kind
+from tallyboost.params import is_auto, resolved
 from tallyboost.utils import limits, phases
 
 _SHARE, _FEWEST_ROWS, _MAX_ROWS = 0.2, 50_000, 200_000
@@ -61,12 +62,12 @@ class _Layout:
 def run_train(arguments: argparse.Namespace) -> None:
     estimator, train = _fit(arguments)
     _finish(estimator, arguments.output)
-    if not (arguments.valid or estimator.early_stopping_rounds or arguments.no_score):
+    if not (estimator.evals_result_ or arguments.no_score):
         _score_second_fit(estimator, train)
 
 
 def run_profile(arguments: argparse.Namespace) -> None:
-    if "validation_fraction" in arguments and not getattr(arguments, "early_stopping_rounds", None):
+    if "validation_fraction" in arguments and not _holds_rows_out(vars(arguments)):
         raise ValueError("in profile, --validation-fraction applies only with --early-stopping-rounds")
     profiler = Profiler()
     try:
@@ -75,6 +76,10 @@ def run_profile(arguments: argparse.Namespace) -> None:
         _finish(estimator, arguments.output)
     finally:
         _show_profile(profiler, arguments)  # also after Ctrl-C, to sample a long fit
+
+
+def _holds_rows_out(values: dict[str, Any]) -> bool:
+    return bool(values.get("early_stopping_rounds")) or is_auto(values.get("n_estimators", "auto"))
 
 
 def _show_profile(profiler: Profiler, arguments: argparse.Namespace) -> None:
@@ -139,7 +144,7 @@ def _check(
         flags.check(values, task)
     if "validation_fraction" in values and arguments.valid:
         raise ValueError("--validation-fraction applies only without --valid")
-    if "validation_fraction" in values and arguments.no_score and not values.get("early_stopping_rounds"):
+    if "validation_fraction" in values and arguments.no_score and not _holds_rows_out(values):
         raise ValueError("with --no-score, --validation-fraction applies only with --early-stopping-rounds")
     with open_backend(values.get("device", "auto"), 1):
         pass
@@ -173,7 +178,8 @@ def _describe(task: str, layout: _Layout, categorical: Sequence[str], ys: list[n
 
 
 def _print_scores(estimator: TallyEstimator, iteration: int) -> None:
-    for metrics in estimator.evals_result_.values():
+    """Print the last set's, which is the folds if the validation files hold the training rows."""
+    for metrics in list(estimator.evals_result_.values())[-1:]:
         for metric, history in metrics.items():
             print(f"held-out {metric}: {history[iteration]:.6g}")
 
@@ -184,10 +190,13 @@ def _score_second_fit(estimator: TallyEstimator, train: Examples) -> None:
     n_sampled = min(n_rows, _MAX_ROWS, max(int(_SHARE * n_rows), _FEWEST_ROWS))
     rows = np.sort(np.random.default_rng(0).choice(n_rows, n_sampled, replace=False))
     source = "the rows" if len(rows) == n_rows else f"a sample of {len(rows):,} rows"
-    share = f"{100 * estimator.validation_fraction:g}%"
+    plain = resolved(clone(estimator))
+    share = f"{100 * plain.validation_fraction:g}%"
     print(f"scoring a second fit that holds out {share} of {source} (--no-score skips it)", flush=True)
     # With this much patience, early stopping holds rows out and never stops.
-    second = clone(estimator).set_params(early_stopping_rounds=estimator.n_estimators, verbose=False)
+    second = clone(estimator).set_params(
+        n_estimators=plain.n_estimators, early_stopping_rounds=plain.n_estimators, verbose=False
+    )
     try:
         second.fit(_sample(train, rows, second.categorical_features, second.memory_limit))
     except (ValueError, MemoryError) as error:

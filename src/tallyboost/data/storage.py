@@ -25,14 +25,12 @@ from tallyboost.model.container import (
     Arrays,
     Format,
     blocks,
-    decode_schema,
     describe_label,
-    describe_schema,
     require,
     restore_label,
-    schema_arrays,
 )
 from tallyboost.model.schema import Column, row_width
+from tallyboost.model.schema_storage import decode_schema, describe_schema, schema_arrays
 from tallyboost.utils import paging
 from tallyboost.utils.arrays import row_ranges
 from tallyboost.utils.atomic_files import replacing

@@ -24,10 +24,19 @@ from tallyboost.training.boosting import Observer
 from tallyboost.training.fit import fit, running
 from tallyboost.training.problem import Problem
 from tallyboost.training.resume.checkpoint import OpenCheckpoint
-from tallyboost.training.state import Measured, TrainingState, values_at
+from tallyboost.training.state import Measured, OutOfFold, TrainingState, values_at
 from tallyboost.utils import phases
 
-_CHANGING = ("best_iteration", "is_over", "loss_sums", "is_rate_steered", "term_weights")
+_CHANGING = (
+    "best_iteration",
+    "is_over",
+    "loss_sums",
+    "is_rate_steered",
+    "term_weights",
+    "tree_scale",
+    "base_shift",
+    "n_estimators",
+)
 """The fields of the state that a round may replace."""
 
 
@@ -52,6 +61,7 @@ def fit_on_cluster(
             results = ClusterJob(client, work, inputs, handler).gather()
         assert observer.state is not None
         observer.state.memory = max((result.memory for result in results), key=lambda plan: plan.total)
+        observer.state.out_of_fold = next(filter(None, (result.out_of_fold for result in results)), None)
         if isinstance(recorder := phases.current_listener(), Recorder):
             recorder.recording.workers = {result.address: result.recording for result in results}
 
@@ -70,6 +80,7 @@ def _for_workers(params: Any) -> Any:
 class _Result(NamedTuple):
     address: str
     memory: Any
+    out_of_fold: OutOfFold | None
     recording: Recording | None
 
 
@@ -88,14 +99,16 @@ class _ShardFit:
     def __call__(self, job: WorkerJob, inputs: list[Any]) -> _Result:
         params, observer = self.params, _WorkerObserver(job, self.has_callbacks)
         with phases.use_listener(recorder := Recorder() if self.is_profiled else None):
+            if params.learning_rate is None:
+                params.learning_rate = observer.learning_rate
             problem = self._prepare(job, inputs)
             wanted = params.device, params.n_jobs, problem.sets.gpu_array, params.memory_limit
             with resources.acquire(job, *wanted) as own, running(own.backend, observer):
-                params.n_jobs, params.memory_limit = own.n_jobs, params.memory_limit or own.default_limit
-                if params.learning_rate is None:
-                    params.learning_rate = observer.learning_rate
-                memory = fit(own.backend, problem, observer).memory
-        return _Result(job.address, memory, recorder.finish() if recorder else None)
+                for each in (params, problem.params):
+                    each.n_jobs, each.memory_limit = own.n_jobs, each.memory_limit or own.default_limit
+                state = fit(own.backend, problem, observer)
+        out_of_fold = state.out_of_fold if job.comm.rank == 0 else None
+        return _Result(job.address, state.memory, out_of_fold, recorder.finish() if recorder else None)
 
     @phases.timed("ingest", "reading")
     def _prepare(self, job: WorkerJob, inputs: list[Any]) -> Problem:

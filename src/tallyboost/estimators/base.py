@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from tallyboost import params
+from tallyboost.backends import open_backend
 from tallyboost.backends.protocol import Backend
 from tallyboost.callbacks.callback_list import CallbackList, open_checkpoint
 from tallyboost.callbacks.profiling.profiler import profiled
@@ -28,6 +29,8 @@ from tallyboost.losses.objective import Objective
 from tallyboost.model import storage
 from tallyboost.model.ensemble import Model
 from tallyboost.params import aliases
+from tallyboost.prediction.outputs import Output, OutputTransform
+from tallyboost.training.automatic.recipe import RecipeReport
 from tallyboost.training.boosting import Observer
 from tallyboost.training.fit import backend_for, fit, running
 from tallyboost.training.memory.budget import MemoryPlan
@@ -135,6 +138,8 @@ class TallyEstimator(FittedModelMixin, BaseEstimator, metaclass=ABCMeta):
             model_=state.model(),
             evals_result_=state.finished_history(),
             memory_=state.memory,
+            _best_score=state.best_score,
+            _out_of_fold=(own := state.out_of_fold) and (own.n_rows, own.rows, own.raw),
         )
         if state.is_over:
             warn_if_idle(self.model_)
@@ -177,6 +182,43 @@ class TallyEstimator(FittedModelMixin, BaseEstimator, metaclass=ABCMeta):
     def best_iteration_(self) -> int:
         """The model's last round, counting from 0."""
         return self.n_estimators_ - 1
+
+    @property
+    def best_score_(self) -> float:
+        """The model's first metric on the rows that decide early stopping: an eval set, or the folds."""
+        check_is_fitted(self)
+        if (score := getattr(self, "_best_score", None)) is None:
+            raise AttributeError("best_score_ is set only by a fit that has held-out rows or an eval set")
+        return score
+
+    @property
+    def oof_predictions_(self) -> np.ndarray:
+        """Each training row's prediction by the booster that held it out, or NaN if none did.
+
+        A classifier's are probabilities. They are not saved with the model.
+        """
+        check_is_fitted(self)
+        if not (kept := getattr(self, "_out_of_fold", None)):
+            raise AttributeError(
+                "oof_predictions_ is set only by a finished automatic fit that held rows out"
+            )
+        n_rows, rows, raw = kept
+        with open_backend("cpu", 1) as backend:
+            found = OutputTransform(self.model_).apply(self._main_output(), raw, None, backend)
+        predictions = np.full((n_rows, *found.shape[1:]), np.nan)
+        predictions[rows] = found
+        return predictions
+
+    def _main_output(self) -> Output:
+        return "probabilities" if hasattr(self, "classes_") else "values"
+
+    @property
+    def recipe_(self) -> RecipeReport:
+        """What `n_estimators="auto"` chose, and why."""
+        check_is_fitted(self)
+        if (report := getattr(self, "_recipe", None)) is None:
+            raise AttributeError("recipe_ is set only by a fit with n_estimators='auto'")
+        return report
 
     @property
     def n_features_in_(self) -> int:
@@ -264,7 +306,9 @@ def prepare(
             evals[name] = examples.aligned(*(initial.schema.layout if initial else train.layout), kind)
     loss, train, evals, attributes = estimator._task(train, evals)
     problem = make_problem(estimator, loss, train, evals, initial, checkpoint)
-    return replace(problem, attributes=attributes | {"_conventions": train.conventions})
+    return replace(
+        problem, attributes={**problem.attributes, **attributes, "_conventions": train.conventions}
+    )
 
 
 def encode_targets(estimator: TallyEstimator, examples: Examples) -> tuple[Examples, dict[str, Any]]:

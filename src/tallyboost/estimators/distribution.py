@@ -25,6 +25,7 @@ from tallyboost.prediction import scoring
 from tallyboost.prediction.outputs import Statistic
 from tallyboost.prediction.predictor import choose_backend
 from tallyboost.training.state import TrainingState
+from tallyboost.training.variants.calibration_rows import calibration_of
 from tallyboost.utils.arrays import Array, to_host
 from tallyboost.utils.lazy import is_lazy
 
@@ -33,8 +34,8 @@ from tallyboost.utils.lazy import is_lazy
 class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, TallyEstimator):
     """Natural-gradient boosting of a distribution's parameters, for prediction intervals.
 
-    If the fit has held-out rows, from an `eval_set` or from early stopping, they calibrate `predict_interval`
-    and `predict_quantiles`. The model has one raw score for each parameter, as `base_margin` must.
+    Held-out rows, from an `eval_set`, the folds or early stopping, calibrate `predict_interval` and
+    `predict_quantiles`. The model has one raw score for each parameter, as `base_margin` must.
     """
 
     def _task(self, train: Examples, evals: dict[str, Examples]) -> tasks.Task:
@@ -55,6 +56,11 @@ class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, 
             with choose_backend(None, self.device_, self.n_jobs) as backend:
                 calibration = state.calibration_rows.calibrate(backend, state.unpruned_model(), self._family)
             self._calibration: Calibration | None = calibration
+        elif held := state.out_of_fold:
+            self._calibration = calibration_of(self._family, held.raw.T, held.y, held.weight)
+
+    def _main_output(self) -> Statistic:
+        return Statistic(self._fitted_family())
 
     @property
     def is_calibrated_(self) -> bool:

@@ -16,6 +16,7 @@ from tallyboost.losses.regression import REGRESSION_LOSSES
 from tallyboost.model.container import PLAIN, describe_label, require, restore_label
 from tallyboost.model.ensemble import Model
 from tallyboost.params import rules
+from tallyboost.training.automatic.recipe import RecipeReport
 
 _LOSSES: dict[str, Any] = {kind.__name__: kind for kind in (*map(type, REGRESSION_LOSSES.values()), StudentT)}
 _MAPPINGS = ("monotone_constraints", "class_weight")
@@ -37,6 +38,8 @@ def describe(estimator: Any) -> dict[str, Any]:
         "evals_result": _as_floats(estimator.evals_result_),
         "device": estimator.device_,
         "classes": None if classes is None else _describe_classes(classes),
+        **({"best_score": estimator.best_score_} if hasattr(estimator, "best_score_") else {}),
+        **({"recipe": vars(estimator.recipe_)} if hasattr(estimator, "recipe_") else {}),
         **conventions_of(estimator).entry(),
         **estimator.describe_variant(),
     }
@@ -98,6 +101,10 @@ def restore(kinds: Mapping[str, type], model: Model, stored: dict[str, Any]) -> 
     estimator.model_, estimator.device_ = model, str(stored["device"])
     estimator.evals_result_ = _as_floats(stored["evals_result"])
     estimator._conventions = Conventions.restore(stored)
+    if "best_score" in stored:
+        estimator._best_score = float(stored["best_score"])
+    if "recipe" in stored:
+        estimator._recipe = RecipeReport(dict(stored["recipe"]["choices"]), dict(stored["recipe"]["reasons"]))
     if is_regressor(estimator):
         require(model.link != "softmax", "its task does not match its link")
     else:

@@ -23,6 +23,7 @@ _NOT_FOR_ONE_TREE = (
     "leaf_steps",
     "drop_rate",
     "multi_strategy",
+    "random_thresholds",
     "max_bin",
     "categorical_features",
     "verbose",
@@ -100,7 +101,9 @@ def grow_tree(dataset: Dataset, gradient: Any, hessian: Any, **tree_parameters: 
         )
     # Only the target means of columns with many levels look at y.
     y = _finite(to_host(gradient)) if dataset.binned.codes else np.broadcast_to(np.float32(0), len(dataset))
-    estimator = TallyRegressor(n_estimators=1, learning_rate=1.0, **tree_parameters)
+    estimator = TallyRegressor(n_estimators=1, learning_rate=1.0, random_thresholds=None).set_params(
+        **tree_parameters
+    )
     check_for_fit(estimator)
     rows = RawExamples(dataset.without_margin(), MetaInfo(y)).read()
     loss, rows, *_ = tasks.regression(_GivenGradients(gradient, _as_array(hessian)), rows, {})

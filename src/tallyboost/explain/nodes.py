@@ -11,7 +11,7 @@ import numpy as np
 from tallyboost.data.inputs.columns import TICKS_PER_SECOND
 from tallyboost.model.ensemble import NO_OUTPUT, Model
 from tallyboost.model.schema import Column, Level, Schema
-from tallyboost.model.splits import NO_COLUMN, Splits, right_levels
+from tallyboost.model.splits import Splits, right_levels
 
 Importance: TypeAlias = Literal["gain", "splits", "cover"]
 
@@ -20,15 +20,23 @@ _MAX_TICKS = np.iinfo(np.int64).max
 
 
 def importance(model: Model, kind: Importance) -> np.ndarray:
-    """Return each column's total over its splits, including those on its encodings."""
+    """Return each column's total over its splits, including those on its encodings.
+
+    The columns of a cross share its gain and cover equally, and each counts its splits.
+    """
     if not isinstance(kind, str) or kind not in get_args(Importance):
         raise ValueError(f"kind must be 'gain', 'splits' or 'cover', not {kind!r}")
-    is_split, n_columns = ~model.is_leaf, len(model.schema.columns)
-    columns = model.schema.feature_columns[model.nodes["feature"][is_split]]
-    if kind == "splits":
-        return np.bincount(columns, minlength=n_columns)
-    terms = model.gains if kind == "gain" else model.covers
-    return np.bincount(columns, terms[is_split], n_columns).astype(np.float64)  # with no splits it is integer
+    is_split, schema = ~model.is_leaf, model.schema
+    features, n_columns = model.nodes["feature"][is_split], len(schema.columns)
+    terms = None if kind == "splits" else (model.gains if kind == "gain" else model.covers)[is_split]
+    # Crosses are counted past the last column.
+    totals = np.bincount(schema.feature_columns[features] % (n_columns + 1), terms, n_columns)[:n_columns]
+    totals = totals.astype(np.int64 if terms is None else np.float64)  # with no splits it is integer
+    by_feature = np.bincount(features, terms, schema.n_features)
+    for feature, cross in schema.crosses.items():
+        own = by_feature[feature]
+        totals[list(cross.columns)] += own if terms is None else own / len(cross.columns)
+    return totals
 
 
 def import_pandas(method: str) -> Any:
@@ -68,13 +76,13 @@ def describe_nodes(model: Model, first: int, last: int) -> dict[str, np.ndarray]
     own, trees = slice(starts[0], starts[-1]), np.repeat(np.arange(first, last), np.diff(starts))
     nodes, offsets = model.nodes[own], model.tree_starts[trees] - starts[0]
     splits = Splits.of(schema, nodes)
-    is_split, left = splits.columns != NO_COLUMN, nodes["child"].astype(np.int64)
+    is_split, left = nodes["right_bins"].max(axis=1) > 0, nodes["child"].astype(np.int64)
     outputs, values = _outputs_and_values(model, trees, model.values[own])
     return {
         "tree": trees,
         "node": np.arange(len(nodes)) - offsets,
         "depth": _depths(starts[:-1] - starts[0], left + offsets, is_split),
-        "feature": np.array([*schema.column_names, None], object)[splits.columns],
+        "feature": np.array([None, *schema.feature_names], object)[is_split * (1 + nodes["feature"])],
         "threshold": _thresholds(schema, splits),
         "categories": _left_levels(schema, nodes, splits),
         "missing": np.array([None, "left", "right"], object)[is_split * (1 + splits.missing_right)],
@@ -99,7 +107,7 @@ def _thresholds(schema: Schema, splits: Splits) -> np.ndarray:
     """Return the thresholds as float64, or as objects if some are times or large integers."""
     shifted = [position for position, c in enumerate(schema.columns) if c.origin or c.kind == "time"]
     nodes = np.flatnonzero(np.isin(splits.columns, shifted))
-    thresholds = splits.thresholds.astype(object if len(nodes) else np.float64)
+    thresholds = np.fmin(splits.thresholds, splits.cross_thresholds).astype(object if len(nodes) else float)
     for node in nodes:
         thresholds[node] = in_own_units(schema.columns[splits.columns[node]], thresholds[node])
     return thresholds

@@ -7,7 +7,9 @@ import numpy as np
 from scipy.special import roots_sh_legendre
 
 from tallyboost.backends.cpu.kernels import shapley
+from tallyboost.model.crosses import MAX_COLUMNS
 from tallyboost.model.ensemble import Model
+from tallyboost.model.schema import NO_COLUMN, Schema
 from tallyboost.utils.arrays import read_only, row_ranges
 from tallyboost.utils.threads import ThreadPool
 
@@ -27,7 +29,8 @@ class TreeShap:
         self._bias = (model.base_score + expected)[outputs]
         self._depth, self._n_at_once = int(depths.max(initial=0)), min(len(outputs), _OUTPUTS_AT_ONCE)
 
-        n_points = (np.minimum(depths, len(model.schema.columns)) + 1) // 2 * (model.tree_weights != 0)
+        self._players = _players(model.schema)
+        n_points = (np.minimum(depths, len(self._players[1])) + 1) // 2 * (model.tree_weights != 0)
         self._rules, self._quadrature = _quadratures(n_points)
         work = np.diff(model.tree_starts) * n_points * min(model.values.shape[1], self._n_at_once)
         firsts = np.flatnonzero(np.diff(work.cumsum() // _WORK_AT_ONCE, prepend=-1))
@@ -41,7 +44,7 @@ class TreeShap:
     def write(self, bins: np.ndarray, out: np.ndarray, threads: ThreadPool) -> None:
         """Fill `out`, float64 zeros `(rows, columns + 1, outputs)`."""
         model, bins = self._model, read_only(bins)
-        shared = (model.nodes, model.values, model.covers, model.schema.feature_columns, *self._quadrature)
+        shared = (model.nodes, model.values, model.covers, self._players, *self._quadrature)
         tiles = row_ranges(len(bins), min(_TILE_ROWS, -(-len(bins) // threads.size)))
         blocks = row_ranges(len(self._outputs), self._n_at_once)
 
@@ -53,6 +56,17 @@ class TreeShap:
         for (first, last), block in product(self._tree_ranges, blocks):
             threads.run(partial(add, slice(first, last), block), tiles)
         out[:, -1] = self._bias
+
+
+def _players(schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """Return each feature's player, and each player's columns, padded to `(players, MAX_COLUMNS)`.
+
+    A player is a column with its encodings, or a set of columns with its crosses.
+    """
+    numbers: dict[tuple[int, ...], int] = {}
+    players = [numbers.setdefault(tuple(sorted(own)), len(numbers)) for own in schema.feature_sources]
+    padded = [[*own, *[NO_COLUMN] * (MAX_COLUMNS - len(own))] for own in numbers]
+    return np.array(players), np.array(padded)
 
 
 def _quadratures(n_points: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:

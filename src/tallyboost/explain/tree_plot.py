@@ -11,6 +11,7 @@ from tallyboost.explain.drawing import shortened, text_width
 from tallyboost.explain.nodes import describe_nodes, tree_position
 from tallyboost.model import rounding
 from tallyboost.model.ensemble import Model
+from tallyboost.model.schema import Column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,6 +60,8 @@ class _Labels:
         self.nodes = describe_nodes(model, tree, tree + 1)
         schema = model.schema.without_encodings()
         self._columns = dict(zip(schema.column_names, schema.columns, strict=True))
+        for cross in model.schema.crosses.values():
+            self._columns.setdefault(cross.name(schema.column_names), Column("number", cross.thresholds))
         self._is_softmax, self._n_outputs = model.link == "softmax", model.n_outputs
         self._classes = classes if self._is_softmax else None
 

@@ -5,18 +5,20 @@ a split on it becomes a chain of tests, one for each run of integers that go the
 any number of tests share a true branch, but no two a false one, which rules out a binary search.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, partial, reduce
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 from tallyboost.data.inputs.columns import canonical_level
-from tallyboost.export.thresholds import column_label, thresholds_for
+from tallyboost.export.thresholds import column_label, cuts_for, thresholds_for
+from tallyboost.model.crosses import Combinations, Cross, NumberCross
 from tallyboost.model.ensemble import NO_OUTPUT, Model
 from tallyboost.model.matching import LevelIndex
 from tallyboost.model.rebinning import pruned
-from tallyboost.model.schema import Column, Schema
+from tallyboost.model.schema import NO_COLUMN, Column, Schema
 from tallyboost.model.splits import Splits, right_bins
 from tallyboost.version import __version__
 
@@ -130,27 +132,65 @@ def _features(graph: Graph, model: Model, dtypes: list[np.dtype], inner: np.dtyp
     """Declare the inputs. Return the matrix that the trees read, and each feature's place in it."""
     schema, n_columns = model.schema, len(dtypes)
     columns, sources = schema.columns, schema.feature_columns.tolist()
-    used = np.unique(model.nodes["feature"][~model.is_leaf]).tolist()
-    by_level = [feature for feature in used if columns[sources[feature]].kind == "category"]
-    categories = sorted({sources[feature] for feature in by_level})
+    used, all_sources = model.used_features, schema.feature_sources
+    crosses = {feature: cross for feature, cross in schema.crosses.items() if feature in used}
+    by_level = [f for f in used if f not in crosses and columns[sources[f]].kind == "category"]
+    read = {position for feature in used for position in all_sources[feature]}
+    categories = sorted(position for position in read if columns[position].kind == "category")
     if _TEXT in dtypes or any(column.kind == "time" for column in columns):
         inputs = {p: graph.input(name, dtypes[p], 1) for p, name in enumerate(schema.column_names)}
-        plain = sorted({sources[feature] for feature in used} - {*categories})
+        plain = sorted(read - {*categories})
         parts = [graph.cast(inputs[position], inner) for position in plain]
     else:
         parts, plain = [graph.input("X", inner, n_columns)], list(range(n_columns))
-        inputs = {p: graph.apply("Gather", parts[0], np.array([p]), axis=1) for p in categories}
+        alone = sorted({*categories, *(position for cross in crosses.values() for position in cross.columns)})
+        inputs = {p: graph.apply("Gather", parts[0], np.array([p]), axis=1) for p in alone}
     codes = {p: _codes(graph, inputs[p], schema, p, dtypes[p]) for p in categories}
     for feature in by_level:
         ranks = _ranked_bins(schema, feature)[1].astype(inner)
         parts.append(graph.apply("Gather", ranks, codes[sources[feature]]))
+    parts += (graph.cast(bins, inner) for bins in _cross_bins(graph, schema, crosses, inputs, codes, dtypes))
     if not parts:  # no tree has a split, but the operator needs a row for each row
         parts = [_zeros_like(graph, inputs[0], inner)]
     slots = np.zeros(schema.n_features, np.int64)
     slots[plain] = np.arange(len(plain))
     slots = slots[sources]  # other cuts of a column read the same values
-    slots[by_level] = len(plain) + np.arange(len(by_level))
+    slots[[*by_level, *crosses]] = len(plain) + np.arange(len(by_level) + len(crosses))
     return graph.apply("Concat", *parts, axis=1) if len(parts) > 1 else parts[0], slots
+
+
+def _cross_bins(
+    graph: Graph,
+    schema: Schema,
+    crosses: Mapping[int, Cross],
+    inputs: Mapping[int, str],
+    codes: Mapping[int, str],
+    dtypes: list[np.dtype],
+) -> Iterator[str]:
+    """Yield the bins of each cross, given the inputs of numbers and the codes of categories."""
+
+    @cache
+    def bins_of(feature: int) -> str:
+        position = int(schema.feature_columns[feature])
+        values, cuts = inputs[position], cuts_for(schema, feature, dtypes[position], _REMEDY)
+        is_known = graph.apply("Equal", values, values)
+        passed = graph.apply("Concat", is_known, graph.apply("Greater", values, cuts), axis=1)
+        return graph.apply("ReduceSum", graph.cast(passed, np.int64), np.array([1]))
+
+    @cache
+    def codes_of(table: Combinations) -> str:
+        places = zip(table.columns, table.digits, table.strides, strict=True)
+        parts = (graph.apply("Gather", digits * np.int64(stride), codes[p]) for p, digits, stride in places)
+        keys = reduce(partial(graph.apply, "Add"), parts)
+        return _looked_up(graph, keys, range(len(table.keys)), keys_int64s=table.keys)
+
+    for cross in crosses.values():
+        if isinstance(cross, NumberCross):
+            table, (first, second) = cross.table(schema.feature_cuts), map(bins_of, cross.features)
+            cells = graph.apply("Add", graph.apply("Mul", first, np.array(table.shape[1])), second)
+            yield graph.apply("Gather", table.ravel(), cells)
+        else:
+            yield graph.apply("Gather", cross.bins, codes_of(cross.combinations))
 
 
 def _codes(graph: Graph, values: str, schema: Schema, position: int, dtype: np.dtype) -> str:
@@ -268,13 +308,18 @@ def _tests(model: Model, splits: Splits, thresholds: np.ndarray) -> tuple[np.nda
 
     A row that fails all its node's tests takes the side that the last does not lead to. A leaf is one test.
     """
-    plain = np.flatnonzero(~splits.by_level)
+    by_bin = splits.by_level | ((splits.columns == NO_COLUMN) & ~model.is_leaf)
+    plain, crosses = np.flatnonzero(~by_bin), model.schema.crosses
     all_right = np.isnan(thresholds[plain])
     limits = np.where(model.is_leaf[plain], 0, np.where(all_right, np.inf, thresholds[plain]))
-    tests, features = [(plain, limits, all_right)], np.where(splits.by_level, model.nodes["feature"], np.nan)
-    for feature in np.unique(model.nodes["feature"][splits.by_level]).tolist():
+    tests, features = [(plain, limits, all_right)], np.where(by_bin, model.nodes["feature"], np.nan)
+    for feature in np.unique(model.nodes["feature"][by_bin]).tolist():
         nodes = np.flatnonzero(features == feature)
-        sides = right_bins(model.nodes[nodes])[:, _ranked_bins(model.schema, feature)[0]]
+        if feature in crosses:
+            bins = np.arange(len(crosses[feature].thresholds) + 2)
+        else:
+            bins = _ranked_bins(model.schema, feature)[0]
+        sides = right_bins(model.nodes[nodes])[:, bins]
         changes = sides[:, :-1] != sides[:, 1:]
         rows, ends = np.nonzero(np.column_stack([changes, ~changes.any(axis=1)]))
         tests.append((nodes[rows], ends, sides[rows, ends]))

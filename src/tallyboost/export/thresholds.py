@@ -36,6 +36,15 @@ def thresholds_for(model: Model, splits: Splits, dtypes: list[np.dtype], remedy:
     return thresholds
 
 
+def cuts_for(schema: Schema, feature: int, dtype: np.dtype, remedy: str) -> np.ndarray:
+    """Return, for each of a feature's cuts, the largest input that is not above it."""
+    position = int(schema.feature_columns[feature])
+    column = replace(schema.columns[position], cuts=schema.feature_cuts[feature])
+    rounded = _round_down(column, dtype)
+    _check_precision(column, rounded, np.arange(len(rounded)), column_label(schema, position), remedy)
+    return rounded
+
+
 def _round_down(column: Column, dtype: np.dtype) -> np.ndarray:
     with np.errstate(over="ignore"):
         nearest = (column.cuts + float(column.origin)).astype(dtype)

@@ -14,8 +14,8 @@ from tallyboost.export import xgboost_trees
 from tallyboost.export.thresholds import column_label, thresholds_for
 from tallyboost.model.ensemble import Model
 from tallyboost.model.rebinning import pruned
-from tallyboost.model.schema import Schema
-from tallyboost.model.splits import NO_COLUMN, Splits
+from tallyboost.model.schema import NO_COLUMN, Schema
+from tallyboost.model.splits import Splits
 from tallyboost.utils import atomic_files
 
 _VERSION = [2, 0, 0]  # the oldest with these fields; later releases read the categories regardless
@@ -30,6 +30,11 @@ def write_xgboost(
     """Write JSON if the name ends in .json, and else UBJSON, as XGBoost does."""
     model = pruned(model)
     schema = model.schema
+    for cross in filter(None, map(schema.crosses.get, model.used_features)):
+        raise ValueError(
+            f"the model splits on {cross.name(schema.column_names)!r}, a cross of columns, which XGBoost's "
+            "format cannot hold: fit with crosses=False, or export to ONNX"
+        )
     objective, base_score = _objective(model, classes is not None)
     model = xgboost_trees.with_base_in_trees(model)
     splits = Splits.of(schema, model.nodes)

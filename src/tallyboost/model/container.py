@@ -14,12 +14,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from operator import attrgetter
-from typing import Any, get_args
+from typing import Any
 from uuid import UUID
 
 import numpy as np
 
-from tallyboost.model.schema import MAX_CUTS, Column, Encoding, Kind, LevelType, Notation, Schema
 from tallyboost.utils import paging, sizes
 from tallyboost.utils.arrays import Array, row_ranges, to_host
 
@@ -141,80 +140,6 @@ class Format:
         if self.max_bytes is not None and size > self.max_bytes:
             limit = sizes.describe(self.max_bytes)
             raise self.error(f"{fault} {sizes.describe(size, round_up=True)}, and the limit is {limit}")
-
-
-def describe_schema(schema: Schema) -> dict[str, Any]:
-    """Return the schema's entries in a header."""
-    return {
-        "names": schema.names,
-        "columns": [
-            {"kind": c.kind, "origin": c.origin, "levels": c.levels, "n_cuts": len(c.cuts)}
-            | ({"duration": True} if c.is_duration else {})
-            | ({"ordered": True} if c.is_ordered else {})
-            | ({"omitted": sorted(c.omitted)} if c.omitted else {})
-            | ({"notation": c.notation} if c.notation else {})
-            for c in schema.columns
-        ],
-        "encodings": [
-            e.column if e.cuts is None else {"column": e.column, "n_cuts": len(e.cuts)}
-            for e in schema.encodings
-        ],
-    }
-
-
-def schema_arrays(schema: Schema) -> list[np.ndarray]:
-    return [*schema.feature_cuts, *(e.level_bins for e in schema.encodings if e.cuts is None)]
-
-
-def decode_schema(header: dict[str, Any], arrays: Arrays) -> Schema:
-    columns = tuple(_decode_column(entry, arrays) for entry in header["columns"])
-    require(columns, "it has no columns")
-    names = None if header["names"] is None else tuple(header["names"])
-    if names is not None:
-        require(all(isinstance(name, str) for name in names), "a column's name is not text")
-        require(len(set(names)) == len(names) == len(columns), "its names do not match its columns")
-    encodings = tuple(_decode_encoding(entry, columns, arrays) for entry in header["encodings"])
-    lack_cuts = [encoding.cuts is None for encoding in encodings]
-    require(lack_cuts == sorted(lack_cuts), "its encodings with cuts do not come first")
-    return Schema(columns, names, encodings)
-
-
-def _decode_column(entry: dict[str, Any], arrays: Arrays) -> Column:
-    cuts, omitted = _decode_cuts(entry, arrays), frozenset(entry.get("omitted", ()))
-    flags = entry.get("duration") is True, entry.get("ordered") is True
-    notation = entry.get("notation")
-    column = Column(
-        entry["kind"], cuts, entry["origin"], tuple(entry["levels"]), *flags, omitted, None, notation
-    )
-    require(notation in (None, *get_args(Notation)), "a column's notation is unknown")
-    require(column.kind in get_args(Kind), f"the kind of column {column.kind!r} is unknown")
-    require(type(column.origin) is int and abs(column.origin) <= 2**64, "a column's origin is out of range")
-    require(all(isinstance(v, str | int | float) for v in column.levels), "a level is not text or a number")
-    require(omitted <= set(get_args(LevelType)), "the type of a column's omitted levels is unknown")
-    if column.kind == "category":
-        require(column.levels or omitted, "a column's levels do not match its kind")
-    else:
-        require(not (column.levels or column.is_ordered), "a column's levels do not match its kind")
-        require(column.kind == "empty" or not omitted, "a column of numbers or times omits levels")
-    return column
-
-
-def _decode_encoding(entry: Any, columns: Sequence[Column], arrays: Arrays) -> Encoding:
-    has_cuts = isinstance(entry, dict)
-    position = entry["column"] if has_cuts else entry
-    require(0 <= position < len(columns), "an encoding's column is out of range")
-    kinds = ("number", "time") if has_cuts else ("category",)
-    require(columns[position].kind in kinds, "an encoding does not match its column's kind")
-    if has_cuts:
-        return Encoding(position, cuts=_decode_cuts(entry, arrays))
-    return Encoding(position, arrays.take("u1", len(columns[position].levels) + 1))
-
-
-def _decode_cuts(entry: dict[str, Any], arrays: Arrays) -> np.ndarray:
-    cuts = arrays.take("<f8", entry["n_cuts"])
-    require(len(cuts) <= MAX_CUTS, "a column has too many cuts")
-    require((cuts < np.append(cuts[1:], np.inf)).all(), "a column's cuts are not in order")
-    return cuts
 
 
 def _text(label: Any) -> tuple[str]:

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tallyboost.model.crosses import NumberCross
 from tallyboost.model.schema import BINS, Schema
 from tallyboost.utils.arrays import read_only
 
@@ -107,6 +108,11 @@ class Model:
     def is_leaf(self) -> np.ndarray:
         return np.bitwise_or.reduce(self.nodes["right_bins"], axis=1) == 0
 
+    @property
+    def used_features(self) -> list[int]:
+        """The features that some node splits on, in ascending order."""
+        return np.unique(self.nodes["feature"][~self.is_leaf]).tolist()
+
     def fingerprint(self) -> str:
         """Return a SHA-256 of all that decides the predictions: not names, gains or unused columns."""
         leaves = self.is_leaf
@@ -114,12 +120,20 @@ class Model:
         if len(self.round_starts) <= self.n_trees:  # else every tree has every output
             parts.append(self.tree_outputs)
         described: list[object] = [self.link]
-        columns, sources = self.schema.columns, self.schema.feature_columns
-        for feature in np.unique(self.nodes["feature"][~leaves]).tolist():
-            column = columns[sources[feature]]
-            described.append([int(sources[feature]), column.kind, column.origin, column.levels])
-            own = self.schema.feature(feature)
-            parts.append(own.level_bins if own.cuts is None else own.cuts)
+        schema, sources, crosses = self.schema, self.schema.feature_sources, self.schema.crosses
+        for feature in self.used_features:
+            for position in sources[feature]:
+                column = schema.columns[position]
+                described.append([position, column.kind, column.origin, column.levels])
+            if (cross := crosses.get(feature)) is None:
+                own = schema.feature(feature)
+                parts.append(own.level_bins if own.cuts is None else own.cuts)
+            elif isinstance(cross, NumberCross):
+                described.append([cross.operation, cross.factor])
+                parts += [cross.thresholds, *(schema.feature_cuts[source] for source in cross.features)]
+            else:
+                described.append(cross.combinations.radices)
+                parts += [*cross.combinations.digits, cross.combinations.keys, cross.bins]
         digest = hashlib.sha256(json.dumps([described, [part.shape for part in parts]]).encode())
         for part in parts:
             digest.update(part.tobytes())

@@ -5,31 +5,33 @@ bins of new rows, for a warm start. A byte cannot hold those and the old ones to
 cuts or levels, and the old splits that these cannot express move to encodings of their own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress
 from typing import TypeAlias
 
 import numpy as np
 
+from tallyboost.model.crosses import CategoryCross, Cross, NumberCross
 from tallyboost.model.ensemble import Model
 from tallyboost.model.matching import codes_in, float32_keys, merged_order
 from tallyboost.model.schema import (
     BINS,
     MAX_CUTS,
     MISSING_BIN,
+    NO_COLUMN,
     Column,
     Encoding,
     Schema,
     cuts_between,
     types_of,
 )
-from tallyboost.model.splits import NO_COLUMN, Splits, bin_groups, masks_of, right_bins, splits_by_feature
+from tallyboost.model.splits import Splits, bin_groups, masks_of, right_bins, splits_by_feature
 from tallyboost.model.terms import TermWeights, term_shape
 from tallyboost.utils.arrays import row_ranges
 
 _FEW_LEVELS = 32
-Moved: TypeAlias = tuple[Encoding, np.ndarray]
+Moved: TypeAlias = tuple[Encoding | Cross, np.ndarray]
 """An encoding for the old trees, and the nodes that split on it."""
 
 
@@ -42,7 +44,7 @@ def pruned(model: Model) -> Model:
     if not any(column.levels for column in schema.columns):
         return model
     splits, nodes, columns = splits_by_feature(model.nodes), model.nodes.copy(), list(schema.columns)
-    whole = {p for p in schema.feature_columns[list(splits)].tolist() if _is_vocabulary(columns[p])}
+    whole = {position for position in _used_columns(model) if _is_vocabulary(columns[position])}
     kept = {p: own for p, own in _needed_codes(model).items() if p not in whole and not own.all()}
     for position, is_kept in kept.items():
         column = schema.columns[position]
@@ -59,13 +61,31 @@ def pruned(model: Model) -> Model:
         )
         if (own := splits.get(position)) is not None:
             nodes["right_bins"][own] = masks_of(right_bins(nodes[own])[:, np.unique(bins)])
-    encodings = tuple(
-        replace(encoding, level_bins=encoding.level_bins[kept[encoding.column]])
+    encodings = _on_other_levels(schema, kept) | {
+        feature: replace(encoding, level_bins=encoding.level_bins[kept[encoding.column]])
+        for feature, encoding in schema.column_encodings.items()
         if encoding.column in kept
-        else encoding
-        for encoding in schema.encodings
-    )
-    return replace(model, schema=Schema(tuple(columns), schema.names, encodings), nodes=nodes)
+    }
+    every = (encodings.get(feature, each) for feature, each in enumerate(schema.encodings, len(columns)))
+    return replace(model, schema=Schema(tuple(columns), schema.names, tuple(every)), nodes=nodes)
+
+
+def _used_columns(model: Model) -> set[int]:
+    sources = model.schema.feature_sources
+    return {position for feature in model.used_features for position in sources[feature]}
+
+
+def _on_other_levels(schema: Schema, codes: Mapping[int, np.ndarray]) -> dict[int, Encoding | Cross]:
+    """Return the crosses of categories by feature, for columns whose codes are now these old `codes`."""
+    tables = {}
+    for table in schema.combinations:
+        pairs = zip(table.columns, table.digits, strict=True)
+        tables[table] = replace(table, digits=tuple(own[codes[p]] if p in codes else own for p, own in pairs))
+    return {
+        feature: replace(cross, combinations=tables[cross.combinations])
+        for feature, cross in schema.crosses.items()
+        if isinstance(cross, CategoryCross)
+    }
 
 
 def _needed_codes(model: Model) -> dict[int, np.ndarray]:
@@ -76,6 +96,10 @@ def _needed_codes(model: Model) -> dict[int, np.ndarray]:
         if (position := int(sources[feature])) in needed:
             groups = bin_groups(model.nodes[own])[schema.feature(feature).level_bins]
             needed[position] |= groups != groups[0]
+    crosses = map(schema.crosses.get, model.used_features)
+    for table in {cross.combinations for cross in crosses if isinstance(cross, CategoryCross)}:
+        for position, digits in zip(table.columns, table.digits, strict=True):
+            needed[position] = needed.get(position, digits > 0) | (digits > 0)
     for position, is_needed in needed.items():
         _keep_same_float32(schema.columns[position], is_needed[1:])
     return needed
@@ -130,16 +154,39 @@ class OldEncoding(Encoding):
 def rebinned(model: Model, learned: Schema, max_bin: int) -> Model:
     """Return `model` on the columns that were `learned` from new rows, with whatever else its trees need."""
     old, needed = model.schema, _needed_codes(model)
-    used = set(old.feature_columns[model.nodes["feature"][~model.is_leaf]].tolist())
+    used = _used_columns(model)
     columns = tuple(
         _joined(before, after, position in used, needed.get(position), max_bin)
         for position, (before, after) in enumerate(zip(old.columns, learned.columns, strict=True))
     )
-    nodes, encodings = model.nodes.copy(), list[Encoding]()
-    for encoding, own in chain(_move_thresholds(model, columns, nodes), _move_sets(model, columns, nodes)):
+    nodes = model.nodes.copy()
+    with_cuts, crosses = _move_crosses(model, columns)
+    encodings: list[Encoding | Cross] = []
+    thresholds, sets = _move_thresholds(model, columns, nodes), _move_sets(model, columns, nodes)
+    for encoding, own in chain(with_cuts, thresholds, crosses, sets):
         nodes["feature"][own] = len(columns) + len(encodings)
         encodings.append(encoding)
     return replace(model, schema=Schema(columns, old.names, tuple(encodings)), nodes=nodes)
+
+
+def _move_crosses(model: Model, columns: Sequence[Column]) -> tuple[list[Moved], list[Moved]]:
+    """Return the old cuts that crosses read and their columns lack, and then the crosses that are in use."""
+    old, splits = model.schema, splits_by_feature(model.nodes)
+    crossed = {position for table in old.combinations for position in table.columns}
+    moved = _on_other_levels(old, {p: codes_in(old.columns[p], columns[p].levels) for p in crossed})
+    with_cuts: dict[int, Encoding] = {}
+
+    def new_feature(feature: int, position: int) -> int:
+        if np.array_equal(cuts := old.feature_cuts[feature], columns[position].cuts):
+            return position
+        with_cuts.setdefault(feature, Encoding(position, cuts=cuts))
+        return len(columns) + list(with_cuts).index(feature)
+
+    for feature, cross in old.crosses.items():
+        if isinstance(cross, NumberCross) and feature in splits:
+            moved[feature] = replace(cross, features=tuple(map(new_feature, cross.features, cross.columns)))
+    unsplit = np.empty(0, np.intp)
+    return [(e, unsplit) for e in with_cuts.values()], [(moved[f], splits[f]) for f in moved if f in splits]
 
 
 def _move_thresholds(model: Model, columns: Sequence[Column], nodes: np.ndarray) -> Iterator[Moved]:

@@ -6,11 +6,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from tallyboost.model.crosses import CategoryCross, Combinations, Cross
 from tallyboost.utils.arrays import read_only
 
 BINS = 256
 MISSING_BIN = 0
 MAX_CUTS = BINS - 2
+NO_COLUMN = -1
 ROW_ALIGNMENT = 4
 """Rows of bins are padded to a multiple of this, so that kernels can load whole words."""
 
@@ -90,6 +92,10 @@ class Encoding:
     def __post_init__(self) -> None:
         object.__setattr__(self, "level_bins", read_only(self.level_bins))
 
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return (self.column,)
+
     def is_like(self, other: "Encoding") -> bool:
         """Tell whether splits on this would send every level the same way by the bins of `other`."""
         return self.column == other.column and np.array_equal(self.level_bins, other.level_bins)
@@ -97,11 +103,11 @@ class Encoding:
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The features are the columns, followed by the encodings with cuts, and then the other encodings."""
+    """The features are the columns, then the encodings with cuts, and then other encodings and crosses."""
 
     columns: tuple[Column, ...]
     names: tuple[str, ...] | None
-    encodings: tuple[Encoding, ...] = ()
+    encodings: tuple[Encoding | Cross, ...] = ()
 
     @property
     def layout(self) -> tuple[tuple[str, ...] | None, int]:
@@ -114,6 +120,12 @@ class Schema:
         return list(self.names or (f"x{position}" for position in range(len(self.columns))))
 
     @property
+    def feature_names(self) -> list[str]:
+        """The name of each feature's column, or a cross's formula."""
+        names = self.column_names
+        return names + [names[e.column] if isinstance(e, Encoding) else e.name(names) for e in self.encodings]
+
+    @property
     def n_features(self) -> int:
         return len(self.columns) + len(self.encodings)
 
@@ -122,24 +134,50 @@ class Schema:
         return [position for position, column in enumerate(self.columns) if column.has_many_levels]
 
     @property
+    def feature_sources(self) -> list[tuple[int, ...]]:
+        """The columns that each feature comes from. Only a cross has several."""
+        return [*((position,) for position in range(len(self.columns))), *(e.columns for e in self.encodings)]
+
+    @property
     def feature_columns(self) -> np.ndarray:
-        """The column that each feature comes from."""
-        return np.array([*range(len(self.columns)), *(encoding.column for encoding in self.encodings)])
+        """The column that each feature comes from, or `NO_COLUMN` for a cross."""
+        further = (e.column if isinstance(e, Encoding) else NO_COLUMN for e in self.encodings)
+        return np.array([*range(len(self.columns)), *further])
+
+    @property
+    def column_encodings(self) -> dict[int, Encoding]:
+        """The encodings that are no crosses, by their features."""
+        numbered = enumerate(self.encodings, len(self.columns))
+        return {feature: each for feature, each in numbered if isinstance(each, Encoding)}
+
+    @property
+    def crosses(self) -> dict[int, Cross]:
+        """The crosses, by their features."""
+        numbered = enumerate(self.encodings, len(self.columns))
+        return {feature: each for feature, each in numbered if not isinstance(each, Encoding)}
+
+    @property
+    def combinations(self) -> list[Combinations]:
+        """The tables of combinations, each of which several crosses may share."""
+        return list(dict.fromkeys(e.combinations for e in self.encodings if isinstance(e, CategoryCross)))
 
     @property
     def feature_cuts(self) -> list[np.ndarray]:
         """The cuts of the features that have any, which are the first."""
-        further = (encoding.cuts for encoding in self.encodings if encoding.cuts is not None)
+        further = (e.cuts for e in self.column_encodings.values() if e.cuts is not None)
         return [*(column.cuts for column in self.columns), *further]
 
     def feature(self, number: int) -> Column | Encoding:
+        """Return a feature that is no cross."""
         n_columns = len(self.columns)
-        return self.columns[number] if number < n_columns else self.encodings[number - n_columns]
+        own = self.columns[number] if number < n_columns else self.encodings[number - n_columns]
+        assert isinstance(own, Column | Encoding)
+        return own
 
     def all_cuts(self, position: int) -> np.ndarray:
         """Return the cuts of all a column's features, in order."""
-        further = (e.cuts for e in self.encodings if e.column == position and e.cuts is not None)
-        return np.sort(np.concatenate([self.columns[position].cuts, *further]))
+        further = (e.cuts for e in self.column_encodings.values() if e.column == position)
+        return np.sort(np.concatenate([self.columns[position].cuts, *(c for c in further if c is not None)]))
 
     def without_encodings(self) -> "Schema":
         """Return the columns alone, each with the cuts of all its features."""

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallyboost.model.schema import BINS, MISSING_BIN, Schema
-
-NO_COLUMN = -1
+from tallyboost.model.crosses import CategoryCross
+from tallyboost.model.schema import BINS, MISSING_BIN, NO_COLUMN, Encoding, Schema
 
 
 @dataclass(frozen=True)
@@ -14,7 +13,7 @@ class Splits:
     """The test that each node makes. Every array has the shape `(nodes,)`."""
 
     columns: np.ndarray
-    """The column that a node tests, also through an encoding. `NO_COLUMN` for a leaf."""
+    """The column that a node tests, also through an encoding. `NO_COLUMN` for a leaf or a cross."""
     by_level: np.ndarray
     """Whether the node tests a categorical column. `right_levels` then gives its test."""
     thresholds: np.ndarray
@@ -24,24 +23,35 @@ class Splits:
     NaN if they go right, as -inf must too. It is also NaN for leaves and categories.
     """
     missing_right: np.ndarray
-    """Whether missing values go right. Levels that training did not see count as missing."""
+    """Whether missing values go right. Levels and combinations that training did not see count as missing."""
+    cross_thresholds: np.ndarray
+    """Like `thresholds`, for the nodes that test a cross's value. NaN for the others."""
 
     @classmethod
     def of(cls, schema: Schema, nodes: np.ndarray) -> "Splits":
         features, is_leaf = nodes["feature"], ~nodes["right_bins"].any(axis=1)
-        columns = schema.feature_columns[features]
-        by_level = np.array([column.kind == "category" for column in schema.columns])[columns] & ~is_leaf
+        columns = np.where(is_leaf, NO_COLUMN, schema.feature_columns[features])
+        by_level = np.array([*(column.kind == "category" for column in schema.columns), False])[columns]
 
         # A feature's cuts, between NaN and infinity: the one at `b - 1` is the last below bin `b`.
-        edges = [np.concatenate([[np.nan], cuts, [np.inf]]) for cuts in schema.feature_cuts]
-        starts, own = np.cumsum([0, *map(len, edges)]), np.where(by_level | is_leaf, 0, features)
-        positions = np.minimum(starts[own] + _first_right_bins(nodes) - 1, starts[own + 1] - 1)
-        thresholds = np.where(is_leaf | by_level, np.nan, np.concatenate(edges)[positions])
+        cuts = dict(enumerate(schema.feature_cuts)) | {f: c.thresholds for f, c in schema.crosses.items()}
+        edges = [np.concatenate([[np.nan], cuts.get(f, ()), [np.inf]]) for f in range(schema.n_features)]
+        starts = np.cumsum([0, *map(len, edges)])
+        positions = np.minimum(starts[features] + _first_right_bins(nodes) - 1, starts[features + 1] - 1)
+        found = np.where(is_leaf | by_level, np.nan, np.concatenate(edges)[positions])
+        of_columns, of_crosses = (
+            np.where((columns == NO_COLUMN) == is_cross, found, np.nan) for is_cross in (0, 1)
+        )
 
-        encoded_missing = [e.level_bins[0] for e in schema.encodings if e.cuts is None]
-        bins = np.array([MISSING_BIN] * len(edges) + encoded_missing, np.uint32)[features]
+        missing = np.full(schema.n_features, MISSING_BIN, np.uint32)
+        for feature, encoding in enumerate(schema.encodings, len(schema.columns)):
+            if isinstance(encoding, CategoryCross):
+                missing[feature] = encoding.bins[0]
+            elif isinstance(encoding, Encoding) and encoding.cuts is None:
+                missing[feature] = encoding.level_bins[0]
+        bins = missing[features]
         missing_right = nodes["right_bins"][np.arange(len(nodes)), bins // 32] >> bins % 32 & 1 == 1
-        return cls(np.where(is_leaf, NO_COLUMN, columns), by_level, thresholds, missing_right)
+        return cls(columns, by_level, of_columns, missing_right, of_crosses)
 
 
 def right_bins(nodes: np.ndarray) -> np.ndarray:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost.model.container import Arrays, Format, decode_schema, describe_schema, require, schema_arrays
+from tallyboost.model.container import Arrays, Format, require
 from tallyboost.model.ensemble import ARRAY_NAMES, NO_OUTPUT, TREE_NODE, Model
+from tallyboost.model.schema_storage import decode_schema, describe_schema, schema_arrays
 from tallyboost.utils.atomic_files import replacing
 from tallyboost.utils.limits import MAX_MODEL_BYTES
 

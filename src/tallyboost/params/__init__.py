@@ -4,7 +4,9 @@ The estimators' signatures and docstrings, the command line's flags and `docs/pa
 made from these declarations. `rules.py` has the kinds of value that they take.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral, Real
@@ -17,6 +19,8 @@ from tallyboost.params.rules import Rule, Unsaved
 from tallyboost.utils import phases
 
 MAX_BINS = 255
+MAX_BAGS = 100
+FEW_OUTPUTS, FEW_OUTPUTS_THRESHOLDS = 8, 4
 AUTO_PATIENCE, AUTO_MIN_ROWS, AUTO_ROUNDS = 200, 100, 100
 
 
@@ -34,14 +38,28 @@ _boosting, _trees, _data, _outputs, _resources = (
 class Parameters:
     """The parameters that all estimators share."""
 
-    n_estimators: int = _boosting(
-        100, rules.whole(1), "The maximum number of boosting rounds, including those of a warm start's model."
+    n_estimators: Any = _boosting(
+        "auto",
+        rules.whole(1).or_auto(),
+        "The number of boosting rounds of one plain booster, including those of a warm start's model. 'auto' "
+        "chooses the rounds by validation, and also every other parameter that is 'auto'.",
     )
-    learning_rate: float | Callable[[int], float] = _boosting(
-        0.1,
-        rules.RATE.or_else("a function", rules.is_function),
+    effort: str = _boosting(
+        "balanced",
+        rules.one_of("fast", "balanced", "best"),
+        "How much time n_estimators='auto' spends on accuracy.",
+    )
+    n_bags: Any = _boosting(
+        "auto",
+        rules.whole(1, MAX_BAGS).or_auto(),
+        "How many boosters n_estimators='auto' averages. Each holds out a fold of its own. 'auto' follows "
+        "effort and the table's size.",
+    )
+    learning_rate: Any = _boosting(
+        "auto",
+        rules.RATE.or_auto().or_else("a function", rules.is_function),
         "The shrinkage applied to each tree. A function is called at the start of each round with its index, "
-        "counting from 0.",
+        "counting from 0. In a plain booster, 'auto' means 0.1.",
     )
     eval_metric: Any = _boosting(
         None,
@@ -52,12 +70,13 @@ class Parameters:
         None,
         rules.whole(1).or_none(),
         "Stop after this many rounds without improvement on the last eval set that is not the training set, "
-        "and keep the rounds up to the best.",
+        "and keep the rounds up to the best. In a bag, each booster gets so many.",
     )
-    validation_fraction: float = _boosting(
-        0.1,
-        rules.number("a number between 0 and 1", lambda v: 0 < v < 1),
-        "The fraction of rows to hold out for early stopping when there is no eval set.",
+    validation_fraction: Any = _boosting(
+        "auto",
+        rules.number("a number between 0 and 1", lambda v: 0 < v < 1).or_auto(),
+        "The fraction of rows that a booster holds out for early stopping. In a plain booster, 'auto' means "
+        "0.1.",
     )
     warm_start: bool = _boosting(
         False,
@@ -73,8 +92,11 @@ class Parameters:
         "The seed for all sampling. None means 0, so that every fit is reproducible.",
     )
 
-    max_depth: int | None = _trees(
-        6, rules.whole(0).or_none(), "The maximum depth of a tree. None or 0 means no limit."
+    max_depth: Any = _trees(
+        "auto",
+        rules.whole(0).or_none().or_auto(),
+        "The maximum depth of a tree. None or 0 means no limit. In a plain booster, 'auto' means 6, or 4 for "
+        "a distribution.",
     )
     max_leaves: int | None = _trees(
         None, rules.whole(0).or_none(), "The maximum number of leaves in a tree. None or 0 means no limit."
@@ -128,6 +150,14 @@ class Parameters:
         "The columns on any path from root to leaf must all be in one of these lists. An unlisted column "
         "interacts with no other.",
     )
+    random_thresholds: Any = _trees(
+        "auto",
+        rules.whole(1, MAX_BINS).or_none().or_auto(),
+        "A node may split a numeric feature only beside so many random quantiles, which smooths the model. 1 "
+        "is like extremely randomized trees, and None allows every threshold. In a plain booster, 'auto' "
+        f"means None, but {FEW_OUTPUTS_THRESHOLDS} for regression with 2 to {FEW_OUTPUTS} targets if "
+        "colsample_bynode is None.",
+    )
     leaf_steps: int = _trees(
         1,
         rules.whole(1),
@@ -156,13 +186,27 @@ class Parameters:
         "The rows are in time order, so early stopping holds out the last ones, and target encoding uses "
         "only earlier rows.",
     )
-    subsample: float = _data(1.0, rules.FRACTION, "The fraction of rows sampled to find each tree's splits.")
+    crosses: bool | str = _data(
+        "auto",
+        rules.one_of("auto", "categories", "numbers").or_else("False", lambda v: v is False),
+        "Which features n_estimators='auto' may make of several columns: target means of combinations of "
+        "categories; sums, differences, products and ratios of numbers; both; or none.",
+    )
+    subsample: Any = _data(
+        "auto",
+        rules.FRACTION.or_auto(),
+        "The fraction of rows sampled to find each tree's splits. In a plain booster, 'auto' means 1.",
+    )
     sampling_method: str = _data(
         "uniform",
         rules.one_of("uniform", "gradient_based"),
         "How subsample draws rows: uniformly, or favouring those with large gradients.",
     )
-    colsample_bytree: float = _data(1.0, rules.FRACTION, "The fraction of features sampled for each tree.")
+    colsample_bytree: Any = _data(
+        "auto",
+        rules.FRACTION.or_auto(),
+        "The fraction of features sampled for each tree. In a plain booster, 'auto' means 1.",
+    )
     colsample_bynode: float | None = _data(
         None,
         rules.FRACTION.or_none(),
@@ -171,9 +215,10 @@ class Parameters:
     )
 
     multi_strategy: str | Sequence[Sequence[int]] = _outputs(
-        "multi_output_tree",
-        rules.STRATEGY,
-        "Whether a round adds one tree for all outputs or classes, one for each, or one for each list.",
+        "auto",
+        rules.STRATEGY.or_auto(),
+        "Whether a round adds one tree for all outputs or classes, one for each, or one for each list. In a "
+        "plain booster, 'auto' means one for all.",
     )
     sketch: str | None = _outputs(
         "auto",
@@ -242,22 +287,12 @@ class ClassifierParameters(Parameters):
     )
 
 
-def _with_default(name: str, default: Any) -> Any:
-    return field(default=default, metadata=Parameters.__dataclass_fields__[name].metadata)
-
-
-def _automatic(name: str, meaning: str) -> Any:
-    """Declare a shared parameter anew, with the default "auto"."""
-    shared = Parameters.__dataclass_fields__[name].metadata
-    rule = shared["rule"].or_else("'auto'", rules.one_of("auto").accepts)
-    return _parameter(shared["group"], "auto", rule, f"{shared['doc']} 'auto' {meaning}.")
+def _redeclared(name: str, default: Any, rule: Rule, doc: str) -> Any:
+    return _parameter(Parameters.__dataclass_fields__[name].metadata["group"], default, rule, doc)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class DistributionParameters(Parameters):
-    """A distribution's parameters. Trees are shallower, as an overfitted mean leaves too small a spread."""
-
-    max_depth: int | None = _with_default("max_depth", 4)
     distribution: Any = _boosting(
         "normal",
         rules.one_of("normal", "lognormal", "gamma", "student_t", "poisson", "negative_binomial").or_else(
@@ -272,16 +307,33 @@ class DistributionParameters(Parameters):
 class GAMParameters(Parameters):
     """A GAM's parameters. Trees on one column learn little each, so there are many, with early stopping."""
 
-    n_estimators: int = _with_default("n_estimators", 5000)
-    learning_rate: Any = _automatic(
-        "learning_rate", "rises from 0.1 to 1 over 900 rounds, and is half that for trees deeper than 1"
+    n_estimators: int = _redeclared(
+        "n_estimators",
+        5000,
+        rules.whole(1),
+        "The maximum number of boosting rounds, including those of a warm start's model.",
     )
-    early_stopping_rounds: Any = _automatic(
+    learning_rate: Any = _redeclared(
+        "learning_rate",
+        "auto",
+        Parameters.__dataclass_fields__["learning_rate"].metadata["rule"],
+        "The shrinkage applied to each tree, or a function of the round. 'auto' rises from 0.1 to 1 over 900 "
+        "rounds, and is half that for trees deeper than 1.",
+    )
+    early_stopping_rounds: Any = _redeclared(
         "early_stopping_rounds",
-        f"means {AUTO_PATIENCE}. With fewer than {AUTO_MIN_ROWS} rows it holds none out, "
-        f"and ends the fit {AUTO_ROUNDS} rounds after all columns and pairs have been added",
+        "auto",
+        rules.whole(1).or_none().or_auto(),
+        "Stop after this many rounds without improvement, and keep the rounds up to the best. 'auto' means "
+        f"{AUTO_PATIENCE}. With fewer than {AUTO_MIN_ROWS} rows it holds none out, "
+        f"and ends the fit {AUTO_ROUNDS} rounds after all columns and pairs have been added.",
     )
-    max_depth: Any = _automatic("max_depth", "means 1, or 3 if there are pairs")
+    max_depth: Any = _redeclared(
+        "max_depth",
+        "auto",
+        rules.whole(0).or_none().or_auto(),
+        "The maximum depth of a tree. None or 0 means no limit. 'auto' means 1, or 3 if there are pairs.",
+    )
     interactions: Any = _trees(
         0,
         rules.whole(0).or_else(
@@ -290,6 +342,33 @@ class GAMParameters(Parameters):
         ),
         "The pairs of columns that also get shape functions: how many to find, or a list of them.",
     )
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def plain_values(params: Parameters) -> dict[str, Any]:
+    """Return what "auto" means in a plain booster.
+
+    A distribution's trees are shallower, as an overfitted mean leaves too small a spread. A GAM has meanings
+    of its own for the rate and the depth.
+    """
+    values: dict[str, Any] = {"subsample": 1.0, "colsample_bytree": 1.0, "random_thresholds": None}
+    values |= {"validation_fraction": 0.1, "multi_strategy": "multi_output_tree"}
+    if is_additive(params):
+        return values
+    depth = 4 if isinstance(params, DistributionParameters) else 6
+    return values | {"n_estimators": AUTO_ROUNDS, "learning_rate": 0.1, "max_depth": depth}
+
+
+def resolved(params: Parameters, **choices: Any) -> Parameters:
+    """Return a copy in which each "auto" has its value among `choices`, or else a plain booster's."""
+    other = copy.copy(params)
+    for name, value in (plain_values(params) | choices).items():
+        if is_auto(getattr(params, name)):
+            setattr(other, name, value)
+    return other
 
 
 def is_additive(params: Parameters) -> bool:
@@ -347,7 +426,8 @@ def check_for_fit(params: Parameters) -> None:
         for item in value if rules.is_list(value) else [value]:
             if isinstance(item, Unsaved):
                 raise ValueError(f"a model file holds no code: set {name}, which had {item.name}, before fit")
-    if params.sampling_method == "gradient_based" and params.subsample == 1:
+    _check_levers(params)
+    if params.sampling_method == "gradient_based" and params.subsample in (1, "auto"):
         raise ValueError("sampling_method='gradient_based' needs a subsample below 1, such as 0.3")
     if params.sketch is None and params.sketch_size is not None:
         raise ValueError("sketch_size needs a sketch, but sketch=None: leave one of them out")
@@ -360,6 +440,31 @@ def check_for_fit(params: Parameters) -> None:
         raise ValueError(
             "sketch='random_projection' mixes the outputs with random signs, so split search could not "
             "follow monotone_constraints: use sketch='auto' or another sketch"
+        )
+
+
+def lever_in_use(params: Parameters) -> str | None:
+    """Return a setting that asks for more than a plain booster, if there is one."""
+    if not is_auto(params.n_bags) and params.n_bags > 1:
+        return f"n_bags={params.n_bags}"
+    return None if params.crosses in ("auto", False) else f"crosses={params.crosses!r}"
+
+
+def _check_levers(params: Parameters) -> None:
+    """Check that what steers n_estimators="auto" can take effect."""
+    n_bags = 1 if is_auto(params.n_bags) else params.n_bags
+    if not is_auto(params.n_estimators):
+        plain = f"n_estimators={params.n_estimators} is one plain booster"
+        if lever := lever_in_use(params):
+            raise ValueError(f"{lever} needs n_estimators='auto', but {plain}")
+        if params.effort != "balanced":
+            warnings.warn(f"effort={params.effort!r} has no effect: {plain}", stacklevel=2)
+    if n_bags > 1 and params.time_ordered:
+        raise ValueError(f"n_bags={n_bags} would validate on the past, which time_ordered=True rules out")
+    if n_bags > 1 and not is_auto(share := params.validation_fraction) and n_bags * share > 1:
+        raise ValueError(
+            f"n_bags={n_bags} boosters cannot each hold out another validation_fraction={share} of the rows: "
+            "lower one of them"
         )
 
 

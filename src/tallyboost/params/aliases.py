@@ -14,6 +14,7 @@ _THEIRS = {
     "n_estimators": "n_estimators num_boost_round num_round"
     "| num_iterations num_iteration n_iter num_tree num_trees num_rounds nrounds max_iter"
     "| iterations | ntrees",
+    "n_bags": "num_parallel_tree | | |",
     "learning_rate": "eta | learning_rate shrinkage_rate | learning_rate | lr",
     "loss": "objective obj | objective application | loss_function | loss",
     "eval_metric": "eval_metric feval | metric metrics | eval_metric custom_metric custom_loss | metric",
@@ -29,6 +30,7 @@ _THEIRS = {
     "reg_alpha": "alpha | lambda_l1 l1_regularization | |",
     "min_split_loss": "gamma | min_split_gain min_gain_to_split | | min_gain_to_split",
     "max_delta_step": "max_delta_step | max_leaf_output max_tree_output | |",
+    "random_thresholds": "| extra_trees | random_strength |",
     "leaf_steps": "| | leaf_estimation_iterations | gd_steps",
     "drop_rate": "rate_drop booster | drop_rate boosting_type boosting | |",
     "monotone_constraints": "monotone_constraints | monotone_constraint monotonic_cst"
@@ -36,6 +38,7 @@ _THEIRS = {
     "max_bin": "max_bin | max_bin max_bins | border_count | max_bin",
     "categorical_features": "enable_categorical feature_types | categorical_feature cat_feature"
     "| cat_features |",
+    "crosses": "| | max_ctr_complexity |",
     "time_ordered": "| | has_time |",
     "subsample": "subsample | bagging_fraction sub_row bagging_freq subsample_freq | subsample | subsample",
     "sampling_method": "sampling_method | data_sample_strategy top_rate other_rate | bootstrap_type |",

@@ -25,6 +25,9 @@ class Rule:
     def or_none(self) -> "Rule":
         return self.or_else("None", lambda v: v is None)
 
+    def or_auto(self) -> "Rule":
+        return self.or_else("'auto'", lambda v: isinstance(v, str) and v == "auto")
+
     def or_else(self, expected: str, accepts: Callable[[Any], bool]) -> "Rule":
         return Rule(f"{self.expected}, or {expected}", lambda v: accepts(v) or self.accepts(v), self.parse)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tallyboost import params
 from tallyboost.backends import with_environment
-from tallyboost.data.binning.binner import Lookups
+from tallyboost.data.binning.binner import Lookups, cross_lookup
 from tallyboost.data.binning.convert import Converter, float_type
 from tallyboost.data.inputs.columns import ALL_ROWS
 from tallyboost.data.inputs.table import Table
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _MAX_COLUMNS = 4096  # beyond which the tables of cuts, at up to 3 KiB for each, are too large to keep
 _MAX_CELLS = 1 << 16  # of input and scores, so that several rows take less than `NEGLIGIBLE_BYTES`
+_CELL_BYTES = NEGLIGIBLE_BYTES // _MAX_CELLS
 _MAX_FRAME_ROWS = 512  # a longer column is quicker to convert in its own library
 _MAX_NANOSECONDS = 1_000_000  # of work, beyond which more threads or a GPU could repay their start
 _MIN_ROWS = 256  # one sweep, which threads could not share
@@ -75,10 +76,12 @@ class SmallBatchPredictor:
         self._forest, self._base_score = self._backend.forest_of_model(model), model.base_score
         self._used_cuts = UsedCuts(model)
         schema, n_with_cuts = model.schema, len(model.schema.feature_cuts)
-        self._encodings = list(enumerate((e for e in schema.encodings if e.cuts is None), n_with_cuts))
+        self._encodings = [(f, e) for f, e in schema.column_encodings.items() if e.cuts is None]
+        self._crosses = cross_lookup(schema) if schema.crosses else None
         self._sources = schema.feature_columns[:n_with_cuts] if n_with_cuts > len(schema.columns) else None
         self._width, self.reader = row_width(model.schema.n_features), _CellReader(lookups)
-        self._fitting_rows = max(_MAX_CELLS // (self._width + model.n_outputs), 1)
+        cross_cells = self._crosses.row_bytes // _CELL_BYTES if self._crosses else 0
+        self._fitting_rows = max(_MAX_CELLS // (self._width + model.n_outputs + cross_cells), 1)
         quick_rows = _MAX_NANOSECONDS // (self._forest.row_cost + 8 * self._width)
         self._max_rows = min(max(quick_rows, _MIN_ROWS), self._fitting_rows)
 
@@ -104,6 +107,9 @@ class SmallBatchPredictor:
         for feature, encoding in self._encodings:
             codes = np.fmax(floats[:, encoding.column] + 1, 0)  # 0 for NaN
             bins[:, feature] = encoding.level_bins[codes.astype(np.intp)]
+        if self._crosses:
+            self._backend.ingest().bin_block(floats, self._lookups.cuts(floats.dtype), bins)
+            self._crosses.write(bins, np.fmax(floats[:, self._crosses.coded] + 1, 0).astype(np.intp))
         if output == "leaves":
             self._used_cuts.bin(floats, bins)
             return self._backend.find_leaves(self._forest, bins)

@@ -59,6 +59,8 @@ class TableCache:
 
     def bins_for(self, plan: Plan, resources: Hashable) -> SharedBins:
         """Return the plan's shared bins. Schemas go by value, as other parameters may give the same cuts."""
+        if plan.problem.recipe:  # its folds and crosses, which are yet to be chosen, are its own
+            return SharedBins()
         layout, is_paged = (plan.schema.names, plan.schema.columns), bool(plan.memory.schedule.page_bytes)
         if layout not in self._layouts:
             self._layouts.append(layout)

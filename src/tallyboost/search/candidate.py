@@ -16,6 +16,7 @@ from tallyboost.callbacks.profiling.profiler import profilers_among, recording_f
 from tallyboost.estimators.base import TallyEstimator, given_sets, keeping, read_problem
 from tallyboost.model.schema import row_width
 from tallyboost.search.cache import SharedBins, TableCache
+from tallyboost.training.automatic.probes import choose_recipe
 from tallyboost.training.binning import bin_sets
 from tallyboost.training.fit import backend_for, running
 from tallyboost.training.plan import make_plan, memory_limit
@@ -108,6 +109,7 @@ class Candidate:
 
         try:
             plan = make_plan(backend, problem, self.limit, self._cache.learned)
+            plan = choose_recipe(backend, plan)
             bins = bin_sets(backend, plan, once)
             if shared.transposed_bytes and problem.params.colsample_bytree == 1:  # else trees copy the bins
                 bins = replace(bins, by_column=shared("by column", partial(backend.transposed, bins.train)))

@@ -1,6 +1,6 @@
 """The third stage of a fit: putting each set's features on the training device as bins, or paging them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,13 +9,13 @@ import numpy as np
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.scratch import ScratchBudget
 from tallyboost.data.encoding.masking import Masking
-from tallyboost.data.encoding.target_means import encode_levels
 from tallyboost.data.examples import Examples
 from tallyboost.model.schema import MISSING_BIN, Schema, row_width
 from tallyboost.params import is_additive
+from tallyboost.training.early_stopping import is_training_set
+from tallyboost.training.encoding import FeatureWriter, encoding_options
 from tallyboost.training.plan import Plan
-from tallyboost.training.resume import warm_start
-from tallyboost.training.sets import origin_of_bins
+from tallyboost.training.sets import has_size_of, origin_of_bins
 from tallyboost.training.variants.interactions import CellWeights
 from tallyboost.utils import paging, phases
 from tallyboost.utils.arrays import Array, row_ranges, to_host
@@ -30,11 +30,16 @@ class Bins:
     """The plan's schema with this fit's target means."""
     n_retired: int
     """The number of older target means in the schema, which only a warm start's trees use."""
-    train: Array
+    members: Sequence[Array]
+    """The training set's, for each booster. They differ only in target means, which leave its fold out."""
     evals: Mapping[str, Array]
     cell_weights: CellWeights | None
     """The weights of a GAM's cells, read before levels are hidden or replaced by means."""
     by_column: Array | None = None
+
+    @property
+    def train(self) -> Array:
+        return self.members[0]
 
 
 @phases.timed("ingest", "bins")
@@ -46,8 +51,8 @@ def bin_sets(backend: Backend, plan: Plan, cache: Cache = uncached) -> Bins:
         writer, cell_weights = _BinWriter(backend, plan, memory.binning_scratch), None
         if is_additive(plan.problem.params):
             cell_weights = CellWeights(backend, sets.for_cuts, plan.schema, writer.scratch, plan.masks)
-        schema, n_retired, train = cache("training", writer.training_set)
-        evals = {}
+        schema, n_retired, members = cache("training", writer.training_set)
+        train, evals = members[0], {}
         for name, examples in sets.evals.items():
             if sets.held_out is not None:
                 evals[name] = writer.rows_of(train, sets.held_out)
@@ -56,7 +61,21 @@ def bin_sets(backend: Backend, plan: Plan, cache: Cache = uncached) -> Bins:
             else:
                 evals[name] = cache(("eval", name), partial(writer.plain_set, examples, schema))
         sets.release(backend, memory.total)
-    return Bins(schema, n_retired, train, evals, cell_weights)
+    return Bins(schema, n_retired, members, evals, cell_weights)
+
+
+def has_unseen_set(backend: Backend, plan: Plan) -> bool:
+    """Say whether some eval set is no copy of the training set. All workers take part."""
+    sets, memory, schema = plan.problem.sets, plan.memory, replace(plan.schema, encodings=())
+    if not all(has_size_of(plan.targets.weights, each.weights) for each in plan.eval_targets.values()):
+        return True
+    with backend.scheduled(memory.schedule.n_threads, memory.schedule.page_bytes) as backend:
+        writer, columns = _BinWriter(backend, plan, memory.binning_scratch), range(len(schema.columns))
+        train = (writer.plain_set(sets.train, schema), plan.targets) if sets.evals else None
+        others = (
+            (writer.plain_set(sets.evals[name], schema), own) for name, own in plan.eval_targets.items()
+        )
+        return any(train and not is_training_set(train, other, columns) for other in others)
 
 
 def inputs_of_bins(plan: Plan) -> object:
@@ -66,12 +85,7 @@ def inputs_of_bins(plan: Plan) -> object:
     targets, groups = plan.targets, plan.problem.sets.train.info.groups
     rows = (targets.for_encoding, targets.weights.values, targets.weights.max_repeats, groups)
     inherited = plan.residuals and (plan.residuals.model, targets.margin)
-    return plan.schema.encodings, rows, _encoding_options(plan), plan.masks, inherited
-
-
-def _encoding_options(plan: Plan) -> tuple[int | None, int, bool]:
-    params = plan.problem.params
-    return plan.targets.n_classes, params.random_state or 0, params.time_ordered
+    return plan.schema.encodings, rows, encoding_options(plan), plan.masks, inherited
 
 
 @dataclass(frozen=True)
@@ -82,32 +96,24 @@ class _BinWriter:
     plan: Plan
     scratch: int
 
-    def training_set(self) -> tuple[Schema, int, Array]:
+    def training_set(self) -> tuple[Schema, int, list[Array]]:
         """Return the schema with this fit's encodings, how many older ones precede them, and the features."""
         backend, plan, schema, train = self.backend, self.plan, self.plan.schema, self.plan.problem.sets.train
-        if not ((n_encodings := plan.memory.spec.n_encodings) or plan.masks):
-            return schema, len(schema.encodings), self.plain_set(train, schema)
-        target, weights, options = plan.targets.for_encoding, plan.targets.weights, _encoding_options(plan)
+        spec, target = plan.memory.spec, plan.targets.for_encoding
+        if not ((n_new := spec.n_encodings + spec.n_crosses) or plan.masks):
+            return schema, len(schema.encodings), [self.plain_set(train, schema)] * spec.n_members
         max_bytes = ScratchBudget.of(self.scratch, 0, backend.on_gpu).host
-        bins = backend.new_bins((train.shard.n_rows, row_width(schema.n_features + n_encodings)))
+        bins = backend.new_bins((train.shard.n_rows, row_width(schema.n_features + n_new)))
         codes = train.write_bins(schema, backend, bins, self.scratch)
         if plan.residuals and codes:
             max_bytes -= backend.device.host_bytes(plan.residuals.n_bytes)
             target = plan.residuals.compute(backend, bins, self.scratch if backend.on_gpu else max_bytes)
-        masking = Masking(plan.masks, weights, train.info.groups, options[1]) if plan.masks else None
+        seed = plan.problem.params.random_state or 0
+        masking = Masking(plan.masks, plan.targets.weights, train.info.groups, seed) if plan.masks else None
         if masking:
             self._mask(masking, schema, bins, codes)
-        encodings, encoded = encode_levels(
-            schema, codes, target, weights, *options, backend.threads, max_bytes, train.info.groups, masking
-        )
-        retired = warm_start.retired_encodings(schema.encodings, encodings)
-        schema = replace(schema, encodings=retired + encodings)
-        for rows, values in encoded:
-            means = bins[rows, schema.n_features - n_encodings : schema.n_features]
-            for part in self._ranges(len(means), bins):
-                means[part] = backend.asarray(values[part])
-                paging.release(means[part])
-        return schema, len(retired), bins
+        writer = FeatureWriter(backend, plan, bins, target, max_bytes, self._ranges(len(bins), bins))
+        return *writer.write(codes, masking), writer.members
 
     def _mask(self, masking: Masking, schema: Schema, bins: Array, codes: Mapping[int, np.ndarray]) -> None:
         """Give hidden rows a missing value's bin, in a column and in the encodings that older trees use."""

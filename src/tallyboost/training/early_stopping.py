@@ -10,6 +10,7 @@ from tallyboost.model.container import blocks
 from tallyboost.model.rounding import rounded
 from tallyboost.params import AUTO_PATIENCE, AUTO_ROUNDS, Parameters, is_auto_stopped
 from tallyboost.training.hooks import Round, RoundHook
+from tallyboost.training.sets import has_size_of
 from tallyboost.training.state import TrainingState
 from tallyboost.training.targets import Targets
 from tallyboost.utils.arrays import Array, row_ranges
@@ -18,12 +19,12 @@ _TILE_CELLS = 1 << 15
 _CELL_KEY = np.array([1], np.uint64)
 
 
-def stopping_rules(params: Parameters, state: TrainingState, grace: int) -> list[RoundHook]:
+def stopping_rules(params: Parameters, state: TrainingState, grace: int, n_members: int) -> list[RoundHook]:
     """Return the rule that the parameters ask for, if any. None ends a fit in its first `grace` rounds."""
     if is_auto_stopped(params) and not state.history:
         return [RoundLimit(state, max(grace, state.n_initial) + AUTO_ROUNDS)]
     patience = AUTO_PATIENCE if is_auto_stopped(params) else params.early_stopping_rounds
-    return [EarlyStopping(state, patience, grace)] if patience else []
+    return [EarlyStopping(state, patience * n_members, grace)] if patience else []
 
 
 class RoundLimit(RoundHook):
@@ -59,24 +60,30 @@ class EarlyStopping(RoundHook):
 def watched_set(
     train: tuple[Array, Targets], evals: Mapping[str, tuple[Array, Targets]], columns: Sequence[int]
 ) -> str:
-    """Return the last eval set that is not the training set, or else the last. All workers take part.
-
-    Each set is its bins and its targets. A copy of the training set counts as that set, in any order of its
-    rows and also as float32. Only `columns` are compared, as target means and hidden levels differ in it.
-    """
-    trained = train[1].weights
-
-    def is_training_set(bins: Array, targets: Targets) -> bool:
-        n_rows = targets.weights.n_positive
-        if n_rows not in (trained.n_positive, trained.shard.total_rows):
-            return False
-        is_whole = n_rows == trained.shard.total_rows
-        read = [] if is_whole and bins is train[0] else columns  # shared bins need not be read
-        return _sum_of_rows(bins, targets, read, False) == _sum_of_rows(*train, read, is_whole)
-
+    """Return the last eval set that is not the training set, or else the last. All workers take part."""
     names = list(evals)
-    unseen = (name for name in reversed(names) if len(names) > 1 and not is_training_set(*evals[name]))
+    unseen = (
+        name
+        for name in reversed(names)
+        if len(names) > 1 and not is_training_set(train, evals[name], columns)
+    )
     return next(unseen, names[-1])
+
+
+def is_training_set(
+    train: tuple[Array, Targets], other: tuple[Array, Targets], columns: Sequence[int]
+) -> bool:
+    """Say whether a set is the training set, or a copy in any order, also as float32. All workers take part.
+
+    Each set is its bins and its targets. Only `columns` are compared, as target means and hidden levels
+    differ in a copy.
+    """
+    (bins, targets), trained = other, train[1].weights
+    if not has_size_of(trained, targets.weights):
+        return False
+    is_whole = targets.weights.n_positive == trained.shard.total_rows
+    read = [] if is_whole and bins is train[0] else columns  # shared bins need not be read
+    return _sum_of_rows(bins, targets, read, False) == _sum_of_rows(*train, read, is_whole)
 
 
 def _sum_of_rows(bins: Array, targets: Targets, columns: Sequence[int], counts_weightless: bool) -> int:

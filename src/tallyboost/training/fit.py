@@ -1,4 +1,4 @@
-"""The stages of a fit, in their order: a prepared problem is planned, binned and trained.
+"""The stages of a fit, in their order: a prepared problem is planned, probed, binned and trained.
 
 The first stage, `prepare` in `estimators/base.py`, ends in `problem.make_problem`. Estimators, cluster
 workers and `grow_tree` call `fit`. A search calls the stages itself, with a cache.
@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from tallyboost.backends import open_backend
 from tallyboost.backends.protocol import Backend
+from tallyboost.training.automatic.probes import choose_recipe
 from tallyboost.training.binning import bin_sets
 from tallyboost.training.boosting import Observer
 from tallyboost.training.memory.planner import device_for
@@ -33,6 +34,7 @@ def backend_for(problem: Problem) -> Backend:
 def fit(backend: Backend, problem: Problem, observer: Observer) -> TrainingState:
     """Plan, bin and train a problem. Call this within `running`. All workers take part."""
     plan = make_plan(backend, problem, memory_limit(backend, problem.params))
+    plan = choose_recipe(backend, plan)
     bins = bin_sets(backend, plan)
     return train(backend, plan, bins, observer)
 

@@ -1,7 +1,7 @@
-"""Choosing the rows that early stopping watches when there is no eval set."""
+"""Choosing the rows that validate a fit: those that early stopping holds out, or a bag's folds."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tallyboost.params import ClassifierParameters, Parameters
 from tallyboost.utils.arrays import row_ranges
 
 _TILE_ROWS = 1 << 14
+_LARGEST_FOLD = 0.7
 
 
 def split(
@@ -29,13 +30,62 @@ def split(
     held_out = held_out_rows(params, weights, classes, examples.info.groups, by_class)
     remaining = editable(examples.info.weight, examples.shard.n_rows)
     remaining[held_out] = 0
-    shard = examples.shard.subset(np.diff(held_out.searchsorted(examples.shard.starts.astype(np.int32))))
-    if not shard.total_rows:
+    if not (validation := subset(examples, held_out)).shard.total_rows:
         few = f"{weights.n_positive} sample(s) are too few"
         reason = few if examples.info.groups is None else "no group can be spared from training"
         raise ValueError(f"early_stopping_rounds needs rows to hold out, and {reason}: pass an eval_set")
-    validation = replace(examples, info=replace(examples.info, groups=None).take(held_out), shard=shard)
     return examples.with_info(weight=remaining), validation, held_out
+
+
+def subset(examples: Examples, rows: np.ndarray) -> Examples:
+    """Return the set of some ascending int32 `rows`, less its table. All workers take part."""
+    shard = examples.shard.subset(np.diff(rows.searchsorted(examples.shard.starts.astype(np.int32))))
+    return replace(examples, info=replace(examples.info, groups=None).take(rows), shard=shard)
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The rows that each booster of a bag holds out."""
+
+    of_rows: np.ndarray
+    """Each row's fold as uint8. A row that no booster holds out has the number of boosters."""
+    weights: list[Weights]
+    """Each booster's weights, which are 0 in its fold."""
+
+
+def folds_of(
+    params: Parameters, examples: Examples, weights: Weights, n_folds: int, has_copies: bool
+) -> Folds | None:
+    """Return folds of `validation_fraction` each, or None if the groups allow none. All workers take part.
+
+    A lone fold is the one that early stopping would hold out. Several have even shares of each class, unless
+    the user has given groups.
+    """
+    classes, groups = examples.info.y if has_classes(params, examples) else None, examples.info.groups
+    by_class, of_rows = groups is None or has_copies, np.full(examples.shard.n_rows, n_folds, np.uint8)
+    if n_folds == 1:
+        of_rows[held_out_rows(params, weights, classes, groups, by_class)] = 0
+    else:
+        keys = draws_of(weights, groups, params.random_state or 0, hashing.Purpose.VALIDATION)
+        strata = _Classes(weights, classes if by_class else None)
+        sizes = np.array(strata.sizes())
+        # Each class rounds from another offset, so that the rows of the rarest do not all share a fold.
+        offsets = (np.arange(len(sizes)) % n_folds + 0.5) / n_folds
+        for fold in reversed(range(n_folds)):
+            counts = np.floor(sizes * min(params.validation_fraction * (fold + 1), 1) + offsets)
+            is_held = _least_keys(keys, strata, counts.astype(np.int64))
+            for rows, row_keys in keys():
+                of_rows[weights.positive(np.arange(rows.start, rows.stop), rows)[is_held(rows, row_keys)]] = (
+                    fold
+                )
+    counts = np.bincount(of_rows, minlength=n_folds + 1)[:n_folds].astype(np.int64)
+    weights.shard.comm.all_reduce(counts)
+    if not 0 < counts.max() <= max(_LARGEST_FOLD, (1 + params.validation_fraction) / 2) * weights.n_positive:
+        return None
+    filled_first = np.argsort(np.argsort(counts == 0, kind="stable"))  # few groups leave some folds empty
+    of_rows = np.append(filled_first, n_folds).astype(np.uint8)[of_rows]
+    values = np.float32(1) if weights.values is None else weights.values
+    return Folds(of_rows, [Weights.of(values * (of_rows != fold), weights.shard) for fold in range(n_folds)])
 
 
 def has_classes(params: Parameters, examples: Examples) -> bool:
@@ -60,7 +110,8 @@ def held_out_rows(
     else:
         keys = draws_of(weights, groups, params.random_state or 0, hashing.Purpose.VALIDATION)
     strata = _Classes(weights, classes if by_class else None)
-    is_held = _least_keys(keys, strata, params.validation_fraction)
+    counts = np.array([_count(size, params.validation_fraction) for size in strata.sizes()])
+    is_held = _least_keys(keys, strata, counts)
     firsts = lasts = np.empty(0, np.uint64)
     if groups is not None:  # however they fall, each class has a group on either side, or else in training
         firsts, lasts = _Classes(weights, classes).extremes(keys)
@@ -106,9 +157,10 @@ class _Classes:
         return ~largest[0], largest[1]
 
 
-def _least_keys(keys: Keys, strata: _Classes, fraction: float) -> Callable[[slice, np.ndarray], np.ndarray]:
-    """Return a test for the `fraction` of each stratum with the least keys, less a group that passes it."""
-    counts = np.array([_count(size, fraction) for size in strata.sizes()])
+def _least_keys(
+    keys: Keys, strata: _Classes, counts: np.ndarray
+) -> Callable[[slice, np.ndarray], np.ndarray]:
+    """Return a test for so many rows of each stratum with the least keys, less a group that passes that."""
     selection = RadixSelect(counts, strata.comm)
     while not selection.is_done:
         lows, width = selection.lows, selection.highs[0] - selection.lows[0]

@@ -36,7 +36,8 @@ def find_leaks(
     """Look for copies of rows, and for columns that may be ids. All workers take part."""
     examples, schema = problem.sets.for_cuts, replace(schema, encodings=())
     seeks_copies = examples.info.groups is None and copies.may_hold_copies(schema, targets.weights.n_positive)
-    if not (any(map(may_be_an_id, schema.columns)) or (seeks_copies and problem.sets.held_out is not None)):
+    holds_out = problem.sets.held_out is not None or problem.recipe is not None
+    if not (any(map(may_be_an_id, schema.columns)) or (seeks_copies and holds_out)):
         return None, {}
     make = partial(_find, backend, problem, targets, schema, scratch, seeks_copies)
     vectors = (examples.info.weight, examples.info.groups, targets.target, targets.weights.values)

@@ -16,7 +16,10 @@ from tallyboost.data.encoding import target_means
 from tallyboost.data.encoding.masking import LevelMask
 from tallyboost.model.schema import Schema
 from tallyboost.params import Parameters
+from tallyboost.training.automatic.recipe import Recipe
+from tallyboost.training.automatic.shapes import with_recipe, without_recipe
 from tallyboost.training.evaluation.evaluator import check_defined
+from tallyboost.training.holdout import Folds
 from tallyboost.training.leaks import find_leaks
 from tallyboost.training.memory.budget import Budget
 from tallyboost.training.memory.planner import choose_budget
@@ -47,6 +50,10 @@ class Plan:
     residuals: Residuals | None
     """The residuals that take the targets' place in a warm start's target means."""
     memory: Budget
+    has_copies: bool = False
+    """True if the training set's groups are copies of rows, and not the user's."""
+    folds: Folds | None = None
+    """The rows that a recipe's boosters hold out, once `choose_recipe` has drawn them."""
 
 
 def memory_limit(backend: Backend, params: Parameters) -> int | None:
@@ -74,8 +81,21 @@ def make_plan(backend: Backend, problem: Problem, limit: int | None, cache: Cach
                 targets, eval_targets = _read_targets(backend, problem)
     Features(schema, params)  # checks the constraints
     residuals = Residuals.of(problem.initial_model, targets)
-    plan = Plan(problem, schema, targets, eval_targets, digest, masks, residuals, memory)
+    plan = Plan(problem, schema, targets, eval_targets, digest, masks, residuals, memory, copies is not None)
     return replace(plan, memory=_check_disk(_revised_memory(backend, plan, limit), cache))
+
+
+def replanned(plan: Plan, recipe: Recipe | None) -> Plan:
+    """Return the plan of a recipe, or of a plain booster, which is no larger than this plan allows for."""
+    problem, memory = (
+        plan.problem.following(recipe) if recipe else plan.problem,
+        plan.memory,
+    )
+    spec = replace(memory.spec, evals={name: memory.spec.evals[name] for name in problem.sets.evals})
+    spec = replace(with_recipe(spec, recipe) if recipe else without_recipe(spec), params=problem.params)
+    budget = choose_budget(spec, memory.report.limit, problem.sets.train.shard.comm)
+    report = max(memory.report, budget.report, key=lambda own: own.total)  # a faster schedule may fit now
+    return replace(plan, problem=problem, memory=_check_disk(replace(budget, report=report), uncached))
 
 
 def _memory_by_shape(backend: Backend, problem: Problem, limit: int | None) -> Budget:
@@ -83,7 +103,9 @@ def _memory_by_shape(backend: Backend, problem: Problem, limit: int | None) -> B
     resources = backend.device, backend.threads.size, train.shard.comm.size
     n_columns, shapes = train.layout[1], shapes_of(problem.sets, params, backend)
     spec = FitSpec(params, problem.loss, problem.metrics, *resources, n_columns, problem.n_targets, *shapes)
-    return choose_budget(spec, limit, train.shard.comm)
+    return choose_budget(
+        with_recipe(spec, problem.recipe) if problem.recipe else spec, limit, train.shard.comm
+    )
 
 
 def _check_disk(memory: Budget, cache: Cache) -> Budget:
@@ -144,12 +166,14 @@ def _revised_memory(backend: Backend, plan: Plan, limit: int | None) -> Budget:
     if plan.masks and shape.bins != "made":
         shape = replace(shape, bins="made", copies_file=shape.bins == "mapped")
     is_reshaped = any(train.shard.comm.all_gather((shape, evals) != (spec.train, spec.evals)))
-    if not (n_encodings or schema.encodings or has_unusual_targets or is_reshaped):
+    recipe = plan.problem.recipe
+    if not (n_encodings or schema.encodings or has_unusual_targets or is_reshaped or recipe):
         return plan.memory
     n_held = len(train.binned.codes_for(schema)) if train.binned and not shape.copies_file else 0
     n_rows = (train.shard.n_rows, train.shard.total_rows)
     has_timed_groups = spec.params.time_ordered and train.info.groups is not None
-    encoding_scratch = target_means.min_scratch(schema, *n_rows, n_statistics, has_timed_groups)
+    n_codes = [len(schema.columns[position].levels) + 1 for position in schema.many_level_columns]
+    encoding_scratch = target_means.min_scratch(n_codes, *n_rows, n_statistics, has_timed_groups)
     residual_bytes = plan.residuals.n_bytes if plan.residuals and n_encodings else 0
     revised = replace(
         spec,
@@ -163,4 +187,5 @@ def _revised_memory(backend: Backend, plan: Plan, limit: int | None) -> Budget:
         n_old_encodings=len(schema.encodings),
         encoding_scratch=encoding_scratch + residual_bytes,
     )
+    revised = with_recipe(revised, recipe, schema) if recipe else revised
     return choose_budget(revised, limit, train.shard.comm, plan.memory.spent_on_schema)

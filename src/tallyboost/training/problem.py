@@ -1,17 +1,28 @@
 """The first stage of a fit: what is to be learned, with every check that needs no device."""
 
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tallyboost.data.examples import Examples
 from tallyboost.losses.objective import Objective
 from tallyboost.metrics.custom import Metrics, resolve
 from tallyboost.model.ensemble import Model
-from tallyboost.params import Parameters, is_monotone
+from tallyboost.params import (
+    AUTO_ROUNDS,
+    FEW_OUTPUTS_THRESHOLDS,
+    Parameters,
+    is_additive,
+    is_auto,
+    is_monotone,
+    lever_in_use,
+    resolved,
+)
+from tallyboost.training.automatic.recipe import Recipe, RecipeReport, first_recipe, has_few_targets, obstacle
 from tallyboost.training.resume import warm_start
 from tallyboost.training.resume.checkpoint import OpenCheckpoint
-from tallyboost.training.sets import Sets
+from tallyboost.training.sets import Sets, has_size_of
 from tallyboost.utils import phases
 
 
@@ -20,6 +31,7 @@ class Problem:
     """A fit's parameters, loss, metrics and rows, and what it goes on from."""
 
     params: Parameters
+    """A copy of the user's, with numbers for "auto". With a `recipe`, they are its largest booster's."""
     loss: Objective
     metrics: Metrics
     sets: Sets
@@ -30,6 +42,28 @@ class Problem:
     checkpoint: OpenCheckpoint | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """The estimator's fitted attributes that the rows have settled, such as `classes_`."""
+    recipe: Recipe | None = None
+    """None for a plain booster."""
+
+    @property
+    def n_initial(self) -> int:
+        return len(self.initial_model.round_starts) - 1 if self.initial_model else 0
+
+    def following(self, recipe: Recipe) -> "Problem":
+        params = recipe.largest_params
+        params.n_estimators += self.n_initial
+        return replace(self, params=params, recipe=recipe)
+
+    def as_plain(self, given: Parameters, reason: str | None = None) -> "Problem":
+        """Return the problem of one plain booster. An automatic fit has a `reason` to fall back on that."""
+        # Each split suits some targets better than others, and random thresholds spread that error out.
+        is_smoothed = has_few_targets(self.loss, self.n_targets) and given.colsample_bynode is None
+        n_thresholds = FEW_OUTPUTS_THRESHOLDS if is_smoothed and not is_additive(given) else None
+        params = resolved(given, n_estimators=self.n_initial + AUTO_ROUNDS, random_thresholds=n_thresholds)
+        report = RecipeReport.plain(params.n_estimators, reason) if reason else None
+        if report and (lever := lever_in_use(given)):
+            warnings.warn(f"{lever} has no effect: the fit is {report.reasons['n_estimators']}", stacklevel=2)
+        return replace(self, params=params, recipe=None, attributes={**self.attributes, "_recipe": report})
 
 
 def make_problem(
@@ -52,11 +86,37 @@ def make_problem(
         raise ValueError(
             "monotone_constraints cannot hold for more than two classes, whose probabilities sum to 1"
         )
-    if initial_model:
-        warm_start.check(initial_model, params.n_estimators, loss.link, loss.n_outputs(n_targets))
     if checkpoint and checkpoint.version_1_schema:
         train = train.with_info(groups=None)  # `cross_validate` did not pass them on then
+        params = resolved(params)
     with phases.step("ingest", "holding out"):
-        sets = Sets.of(params, train, evals)
-    metrics = resolve(params.eval_metric, loss, loss.matches_outputs(n_targets), bool(sets.evals))
-    return Problem(params, loss, metrics, sets, n_targets, initial_model, checkpoint)
+        problem = Problem(
+            params, loss, {}, Sets.of(params, train, evals), n_targets, initial_model, checkpoint
+        )
+        problem = _automatic(problem) if is_auto(params.n_estimators) else problem.as_plain(params)
+        sets = (
+            replace(problem.sets, is_automatic=True)
+            if problem.recipe
+            else problem.sets.for_early_stopping(problem.params)
+        )
+    if initial_model:
+        warm_start.check(initial_model, problem.params.n_estimators, loss.link, loss.n_outputs(n_targets))
+    is_measured = bool(sets.evals or problem.recipe)
+    metrics = resolve(params.eval_metric, loss, loss.matches_outputs(n_targets), is_measured)
+    return replace(problem, sets=sets, metrics=metrics)
+
+
+def _automatic(problem: Problem) -> Problem:
+    """Return the problem with its first recipe, unless it must be a plain booster. All workers take part.
+
+    An eval set of the training set's size may be a copy, which only its bins will tell. Until then, the
+    recipe has folds if it can.
+    """
+    given, loss, sets, is_warm = problem.params, problem.loss, problem.sets, bool(problem.initial_model)
+    weights = sets.train.weights()
+    if reason := obstacle(given, loss, weights.n_positive, bool(sets.evals), is_warm):
+        return problem.as_plain(given, reason)
+    is_unseen = not all(has_size_of(weights, each.weights()) for each in sets.evals.values())
+    is_unseen |= obstacle(given, loss, weights.n_positive, False, is_warm) is not None
+    shape = weights.n_positive, sets.train.layout[1], problem.n_targets
+    return problem.following(first_recipe(given, loss, shape, is_unseen, is_warm))

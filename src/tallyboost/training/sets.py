@@ -8,6 +8,7 @@ import numpy as np
 
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.examples import Examples
+from tallyboost.exact.weights import Weights
 from tallyboost.model.schema import Schema
 from tallyboost.params import Parameters, holds_rows_out, weighs_classes
 from tallyboost.training import holdout
@@ -31,6 +32,11 @@ def origin_of_bins(
     return "mapped" if paging.is_mapped(table.bins) else "given"
 
 
+def has_size_of(trained: Weights, other: Weights) -> bool:
+    """Say whether a set has as many rows as a copy of the training set would."""
+    return other.n_positive in (trained.n_positive, trained.shard.total_rows)
+
+
 @dataclass(frozen=True)
 class Sets:
     """A fit's training set and eval sets."""
@@ -43,16 +49,21 @@ class Sets:
     """The number of weight arrays that were made for this fit."""
     held_out: np.ndarray | None = None
     """This worker's rows of the training table that make up the one eval set."""
+    is_automatic: bool = False
+    """True if a recipe holds rows out later, so that no eval set can share the training set's scores."""
 
     @classmethod
     def of(cls, params: Parameters, train: Examples, evals: Mapping[str, Examples]) -> "Sets":
         known = without_unknown_rows(train)
-        n_derived = (known is not train) + weighs_classes(params)
-        may_hold_out = params.early_stopping_rounds and not evals
+        return cls(known, evals, known, (known is not train) + weighs_classes(params))
+
+    def for_early_stopping(self, params: Parameters) -> "Sets":
+        """Hold rows out if a plain booster is to stop early and has no eval set. All workers take part."""
+        known, may_hold_out = self.train, params.early_stopping_rounds and not self.evals
         if not (may_hold_out and holds_rows_out(params, known.weights().n_positive)):
-            return cls(known, evals, known, n_derived)
+            return self
         remaining, validation, held_out = holdout.split(params, known, by_class=known.info.groups is None)
-        return cls(remaining, {HELD_OUT: validation}, known, n_derived + 1, held_out)
+        return Sets(remaining, {HELD_OUT: validation}, known, self.n_derived_weights + 1, held_out)
 
     def with_copies(self, params: Parameters, copies: np.ndarray) -> "Sets":
         """Make each row's copies a group, and hold out other rows to match. All workers take part."""
@@ -102,4 +113,4 @@ class Sets:
     def is_training_set(self, examples: Examples) -> bool:
         """Say whether an eval set can share the training set's bins and scores."""
         same = examples.table is self.train.table and examples.info.margin is self.train.info.margin
-        return same and self.held_out is None
+        return same and self.held_out is None and not self.is_automatic

@@ -1,4 +1,4 @@
-"""What a fit has produced so far. It holds no row-sized array, so it outlives the buffers and can be sent."""
+"""What a fit has produced so far. It holds none of the buffers, so it outlives them and can be sent."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -18,6 +18,20 @@ from tallyboost.training.variants.dart import Dropout
 History: TypeAlias = dict[str, dict[str, list[float]]]
 Measured: TypeAlias = dict[str, dict[str, float]]
 """One round's value for each eval set and metric."""
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """The held-out rows of all workers, in order, each scored by the booster that held it out."""
+
+    n_rows: int
+    """The number of rows in the whole training set."""
+    rows: np.ndarray
+    raw: np.ndarray
+    """float64 `(rows, outputs)`, with the base score and any margin."""
+    y: np.ndarray
+    """The first column of the targets."""
+    weight: np.ndarray
 
 
 @dataclass(eq=False, repr=False)
@@ -62,11 +76,25 @@ class TrainingState:
     term_weights: TermWeights = field(default_factory=dict)
     """A GAM's terms so far, with their cells' weights. This dict too is replaced as a whole."""
     calibration_rows: CalibrationRows | None = None
+    tree_scale: float = 1.0
+    """The factor on all trees' weights that calibrates the model's probabilities."""
+    base_shift: np.ndarray | float = 0.0
+    """What the model adds to `base_score`, so that it predicts the training total."""
+    out_of_fold: OutOfFold | None = None
+    """An automatic fit has these once it has come to its end."""
 
     @property
     def iteration(self) -> int:
         """The last finished round, counting from 0; -1 before the first."""
         return len(self.rounds) - 1
+
+    @property
+    def best_score(self) -> float | None:
+        """The watched set's first metric after the model's last round, if there is such a set."""
+        if not (self.history and self.rounds):
+            return None
+        values = next(iter(self.history[self.watched_set].values()))
+        return values[self.iteration if self.best_iteration is None else self.best_iteration]
 
     def record(self, trees: list[Tree], measured: Measured) -> None:
         for name, values in measured.items():
@@ -92,7 +120,11 @@ class TrainingState:
     def unpruned_model(self) -> Model:
         """Return `model()` before its unused levels are dropped, and so on the bins of this fit."""
         rounds = self.rounds if self.best_iteration is None else self.rounds[: self.best_iteration + 1]
-        return self.model_of(self.dropout.settled(rounds))
+        model = self.model_of(self.dropout.settled(rounds))
+        base_score = self.base_score + self.base_shift if np.any(self.base_shift) else self.base_score
+        return replace(
+            model, base_score=base_score, tree_weights=model.tree_weights * np.float32(self.tree_scale)
+        )
 
     def model_of(self, rounds: list[list[Tree]]) -> Model:
         trees = [tree for round_trees in rounds for tree in round_trees]

@@ -11,7 +11,7 @@ from tallyboost.backends.workspace import Rows
 from tallyboost.data.examples import Examples
 from tallyboost.data.inputs.vectors import check_margin_outputs
 from tallyboost.exact.column_statistics import Columns, is_unknown
-from tallyboost.exact.weights import check_some_positive, editable
+from tallyboost.exact.weights import Weights, check_some_positive, editable
 from tallyboost.losses.objective import Objective, Traits
 from tallyboost.losses.regression import SquaredError
 from tallyboost.losses.statistics import check_range
@@ -40,13 +40,16 @@ def footprint(spec: FitSpec) -> Footprint:
         targets += nbytes(np.float32, rows.n_rows, n_columns)
         vectors += nbytes(np.float32, rows.n_rows, rows.has_weights)
         vectors += host_bytes(rows.vector_bytes + rows.mapped_bytes * is_read)
+    further = nbytes(np.float32, spec.train.n_rows, spec.n_members - 1)  # each booster has its own upload
+    targets += spec.device.copy_bytes(further * n_columns)
+    vectors += spec.device.copy_bytes(further)
     longest = max(rows.n_rows for rows in spec.sets)
     preparing = temporary_bytes(longest, spec.n_targets) + spec.train.mapped_bytes
     return Footprint({"targets": targets, "labels and weights": vectors}, host_bytes(preparing))
 
 
 def scores_footprint(spec: FitSpec) -> Footprint:
-    sets = [("training", spec.train), *spec.evals.items()]
+    sets = [*[("training", spec.train)] * spec.n_members, *spec.evals.items()]
     sizes = [(f"{name} scores", rows.n_rows) for name, rows in sets if not rows.shares_scores]
     return in_turn(*(Footprint({name: nbytes(np.float32, n_rows, spec.n_outputs)}) for name, n_rows in sizes))
 
@@ -96,6 +99,12 @@ class Targets:
         values = None if self.weights.values is None else backend.asarray(self.weights.values)
         target, base_score = backend.asarray(self.target), backend.asarray(self.base_score)
         return Rows(bins, target, scores, base_score, self.weights, values, self.has_missing_y)
+
+    def weighted(self, weights: Weights) -> "Targets":
+        """Return the same targets and base score, for a booster that gives some rows no weight."""
+        other = copy.copy(self)
+        other.weights = weights
+        return other
 
     def of_means(self) -> "Targets":
         """Return a family's targets as those of a plain regressor, whose scores are the means."""

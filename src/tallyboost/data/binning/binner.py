@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,11 +11,12 @@ import numpy as np
 
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.convert import Converter, LevelLookup, Tile, each_tile
+from tallyboost.data.binning.cross_lookup import CrossLookup
 from tallyboost.data.binning.scratch import ScratchBudget, backend_beside, less_mappings
 from tallyboost.data.inputs.table import Table, categorical_positions
 from tallyboost.model.matching import codes_in
 from tallyboost.model.rounding import rounded_down
-from tallyboost.model.schema import BINS, MISSING_BIN, Column, Encoding, Schema
+from tallyboost.model.schema import BINS, MISSING_BIN, NO_COLUMN, Column, Encoding, Schema
 from tallyboost.params import MAX_BINS
 from tallyboost.utils import paging
 from tallyboost.utils.arrays import Array, beside, namespace, on_gpu, row_ranges, taken_to, to_host
@@ -97,6 +99,18 @@ class BinnedTable:
         rows: slice,
     ) -> None:
         """Write the features of `rows` to `bins`, and their codes to those of `codes` that are given."""
+        copy = partial(self._copy_columns, schema, backend)
+        cross_lookup(schema).write_after(copy, rows, backend, bins, codes, scratch)
+
+    def _copy_columns(
+        self,
+        schema: Schema,
+        backend: Backend,
+        rows: slice,
+        bins: Array,
+        codes: Mapping[int, np.ndarray],
+        scratch: int,
+    ) -> None:
         n_columns, sources = len(schema.columns), schema.feature_columns
         tables = translation(self.schema, schema)
         scratch = min(less_mappings(scratch, self.bins, bins) // 2, _MAX_COPY_BYTES)
@@ -115,6 +129,9 @@ class BinnedTable:
 
     def _cells(self, position: int, rows: slice) -> Array:
         return self.codes[position][rows] if position in self.codes else self.bins[rows, position]
+
+
+cross_lookup = cached_for_each(CrossLookup)
 
 
 class Lookups:
@@ -142,7 +159,7 @@ class Binner:
         self.schema, self._lookups = schema, lookups or Lookups(schema)
         self._converters = [Converter(levels.column, levels, warns) for levels in self._lookups.levels]
         self._encodings: dict[int, list[tuple[int, Encoding]]] = {}
-        for feature, encoding in enumerate(schema.encodings, len(schema.columns)):
+        for feature, encoding in schema.column_encodings.items():
             self._encodings.setdefault(encoding.column, []).append((feature, encoding))
 
     def write(
@@ -155,6 +172,18 @@ class Binner:
         scratch: int,
     ) -> None:
         """Write the features of `rows` to `bins`, and their codes to those of `codes` that are given."""
+        write = partial(self._write_columns, table, backend)
+        cross_lookup(self.schema).write_after(write, rows, backend, bins, codes, scratch)
+
+    def _write_columns(
+        self,
+        table: Table,
+        backend: Backend,
+        rows: slice,
+        bins: Array,
+        codes: Mapping[int, np.ndarray],
+        scratch: int,
+    ) -> None:
         room = ScratchBudget.of(less_mappings(scratch, bins), table.n_columns, backend.on_gpu)
         on_host = table.gpu_array is None
         place = nullcontext(backend) if on_host else backend_beside(table.gpu_array, backend)
@@ -247,6 +276,8 @@ class Translation:
         self.unknown: set[int] = set()
         """In these inexact columns, the cells have no typical value to go by."""
         for feature, position in enumerate(schema.feature_columns.tolist()):
+            if position == NO_COLUMN:
+                continue
             source, column, target = own.columns[position], schema.columns[position], schema.feature(feature)
             if target is column and source == column:
                 continue

@@ -11,6 +11,7 @@ from typing import Any
 from tallyboost.backends.device import Footprint, in_turn
 from tallyboost.exact.communicator import EXCHANGE_BYTES
 from tallyboost.training import targets
+from tallyboost.training.automatic import shapes as bag_shapes
 from tallyboost.training.evaluation import evaluator
 from tallyboost.training.memory import shapes
 from tallyboost.training.memory.spec import FitSpec
@@ -74,10 +75,12 @@ def budget_of(spec: FitSpec, schedule: Schedule, limit: int | None, spent: int =
     """Add up the components' footprints by stage. `spent` is an earlier budget's `spent_on_schema`."""
     device, settings, n_threads = spec.device, settings_for(spec, schedule), schedule.n_threads
     vectors, bins = targets.footprint(spec), shapes.bins_footprint(spec, schedule.page_bytes)
+    bins += bag_shapes.bins_footprint(spec, bool(schedule.page_bytes)) + bag_shapes.folds_footprint(spec)
     measured = spec.evals.values() or [spec.train] * bool(spec.params.verbose)
     training = in_turn(
         Footprint(vectors.buffers) + bins + shapes.cuts_footprint(spec) + targets.scores_footprint(spec),
-        builder.footprint(spec, settings, schedule),
+        *[builder.footprint(spec, settings, schedule)] * spec.n_members,
+        bag_shapes.held_out_footprint(spec, n_threads),
         *(evaluator.footprint(spec, rows, n_threads) for rows in measured),
         interactions.footprint(spec),
         calibration_rows.footprint(spec),

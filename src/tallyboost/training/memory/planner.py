@@ -17,7 +17,16 @@ from tallyboost.data.inputs.table import MAX_ROWS
 from tallyboost.exact.communicator import Communicator, SingleProcess
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.custom import Metric, listed, resolve
-from tallyboost.params import ClassifierParameters, Parameters, holds_rows_out, weighs_classes
+from tallyboost.params import (
+    ClassifierParameters,
+    Parameters,
+    holds_rows_out,
+    is_auto,
+    resolved,
+    weighs_classes,
+)
+from tallyboost.training.automatic.recipe import first_recipe, obstacle
+from tallyboost.training.automatic.shapes import with_recipe
 from tallyboost.training.memory.budget import Budget, MemoryPlan, budget_of
 from tallyboost.training.memory.spec import HELD_OUT, FitSpec, SetShape
 from tallyboost.training.tree.settings import MIN_POOL, Schedule, ample_pool
@@ -141,16 +150,21 @@ def plan_without_data(
         return SetShape(rows, rows, has_weights=weight_bytes > 0, vector_bytes=vector_bytes)
 
     evals = {f"valid_{i}": shape(int(rows)) for i, rows in enumerate(eval_rows)}
-    holds_out = holds_rows_out(params, n_rows) and not evals
+    recipe = None
+    if is_auto(params.n_estimators) and not obstacle(params, loss, int(n_rows), bool(evals), False):
+        recipe = first_recipe(params, loss, (int(n_rows), int(n_features), n_targets), bool(evals), False)
+    params = resolved(params)
+    holds_out = holds_rows_out(params, n_rows) and not (evals or recipe)
     weight_bytes = nbytes(np.float64 if weighs_classes(params) else np.float32)  # for each derived array
     if holds_out:  # those rows have a copy of their number, weight and y, which may be float64
         held = shape(int(n_rows * params.validation_fraction) + int(n_outputs))
         row_bytes = nbytes(np.int64) + weight_bytes + (label_bytes or nbytes(np.float64, n_targets))
         evals = {HELD_OUT: replace(held, vector_bytes=held.n_rows * row_bytes)}
     train = shape(int(n_rows), weight_bytes * (weighs_classes(params) + holds_out))
-    metrics = resolve(params.eval_metric, loss, loss.matches_outputs(n_targets), bool(evals))
+    metrics = resolve(params.eval_metric, loss, loss.matches_outputs(n_targets), bool(evals or recipe))
     all_rows = sum(map(int, [n_rows, *eval_rows]))
     device = device_for(params, loss, all_rows, int(n_features), n_targets)
     resources = (planned_device(device), ThreadPool(params.n_jobs).size, 1)
     spec = FitSpec(params, loss, metrics, *resources, int(n_features), n_targets, train, evals)
+    spec = with_recipe(spec, recipe) if recipe else spec
     return choose_budget(spec, sizes.parse(params.memory_limit), SingleProcess()).report

@@ -11,6 +11,7 @@ from tallyboost.data.examples import Examples
 from tallyboost.model.schema import BINS, Schema, row_width
 from tallyboost.params import Parameters
 from tallyboost.training import holdout
+from tallyboost.training.automatic.shapes import crossing_scratch
 from tallyboost.training.memory.spec import FitSpec, SetShape
 from tallyboost.training.sets import Sets, origin_of_bins
 from tallyboost.utils import paging
@@ -77,7 +78,8 @@ def binning_footprint(spec: FitSpec) -> Footprint:
     edges = 2 * paging.EDGE_BYTES * any(rows.copies_file for rows in spec.sets)  # of its bins and its codes
     held = spec.device.host_bytes(nbytes(np.int32, spec.train.n_rows, spec.n_coded) + edges)
     scratches = [_min_scratch(spec, rows, 0) for rows in spec.sets]
-    return Footprint({"codes": held}, max(*scratches, spec.device.host_bytes(spec.encoding_scratch)))
+    encoding = spec.device.host_bytes(spec.encoding_scratch + crossing_scratch(spec))
+    return Footprint({"codes": held}, max(*scratches, encoding))
 
 
 def _min_scratch(spec: FitSpec, rows: SetShape, total_rows: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,18 @@ from tallyboost.utils.caching import cached_property
 
 HELD_OUT = "valid_0"
 """The name of the eval set that early stopping makes for itself."""
+
+
+class TreeDefaults(NamedTuple):
+    """The figures behind the parameters whose default is None. These are a plain booster's."""
+
+    node_share: float = 0.5
+    """The share of a tree's features that a node may split on."""
+    min_node_features: int = 5
+    penalty_rows: float = 1.0
+    """The L2 penalty, in typical rows."""
+    leaf_size: float = 1.0
+    """The factor on the loss's own least weight of a leaf."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,17 @@ class FitSpec:
     n_old_encodings: int = 0
     """The number of target encodings in the initial model of a warm start."""
     encoding_scratch: int = 0
+    n_members: int = 1
+    """The number of boosters in a bag. None takes more memory than `params` would."""
+    may_split_outputs: bool = False
+    """True if some of them may have a tree for each output, where `params` has one for all."""
+    held_out: SetShape | None = None
+    """The rows that any of a recipe's boosters holds out."""
+    n_number_crosses: int = 0
+    n_category_crosses: int = 0
+    n_copied_features: int = 0
+    """The features that a recipe's boosters copy for their trees, together, if the user samples none."""
+    defaults: TreeDefaults = field(default_factory=TreeDefaults)
 
     @property
     def sets(self) -> list[SetShape]:
@@ -75,7 +98,11 @@ class FitSpec:
     @property
     def n_features(self) -> int:
         """The number of features that new trees may split on."""
-        return self.n_columns + self.n_encodings
+        return self.n_columns + self.n_encodings + self.n_crosses
+
+    @property
+    def n_crosses(self) -> int:
+        return self.n_number_crosses + self.n_category_crosses
 
     @property
     def n_stored_features(self) -> int:

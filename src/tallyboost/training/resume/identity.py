@@ -25,7 +25,7 @@ from tallyboost.metrics.custom import Metric
 from tallyboost.model.container import blocks
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import Schema
-from tallyboost.params import Parameters, built_in_class
+from tallyboost.params import Parameters, built_in_class, is_auto, plain_values, resolved
 from tallyboost.params.rules import is_labelled
 from tallyboost.training.targets import Targets
 from tallyboost.utils.arrays import Array
@@ -36,13 +36,21 @@ _ROW_KEY, _COLUMN_KEY = np.array([[1], [2]], np.uint64)
 
 
 def of_parameters(params: Parameters, version: int) -> dict[str, Any]:
-    """Return the parameters that shape the model, less defaults, so that a later release may add more."""
-    kind = built_in_class(params)
+    """Return the parameters that shape the model, less defaults, so that a later release may add more.
+
+    The defaults are a plain booster's, which is all that version 1 could hold.
+    """
+    kind, is_plain = built_in_class(params), version == 1 or not is_auto(params.n_estimators)
+    defaults = {parameter.name: parameter.default for parameter in fields(kind)}
+    if is_plain:
+        by_data = {"random_thresholds": "auto"}
+        params, defaults = resolved(params, **by_data), defaults | plain_values(params) | by_data
+    defaults["n_estimators"] = plain_values(params).get("n_estimators", defaults["n_estimators"])
     described = {"the estimator": kind.__name__}  # each has its own defaults
     for parameter in fields(kind):
         if parameter.metadata["group"] != "resources" and parameter.name not in _WITHOUT_EFFECT:
             value = _plain(getattr(params, parameter.name), _outline if version > 1 else _call_text)
-            if value != parameter.default and not (parameter.name == "random_state" and value is None):
+            if value != defaults[parameter.name] and not (parameter.name == "random_state" and value is None):
                 described[parameter.name] = value
     if version == 1 and described.get("reg_lambda") == 1:  # which was the default
         del described["reg_lambda"]

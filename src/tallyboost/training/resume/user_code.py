@@ -10,6 +10,7 @@ without a checkpoint.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count, islice, repeat, tee
 from operator import itemgetter
 
@@ -18,7 +19,6 @@ import numpy as np
 from tallyboost.exact import hashing
 from tallyboost.metrics.custom import Metric
 from tallyboost.model.ensemble import Tree
-from tallyboost.params import learning_rate_of
 from tallyboost.training.boosting import Booster
 from tallyboost.training.hooks import Round, RoundHook
 from tallyboost.training.problem import Problem
@@ -35,7 +35,8 @@ class UserCodeCheck(RoundHook):
     """A hook that notes what user code returns, or checks it against a checkpoint. All workers take part."""
 
     def __init__(self, booster: Booster, problem: Problem, saved: SavedFit | None) -> None:
-        self._state, self._builder, self._evaluators = booster.state, booster.builder, booster.evaluators
+        self._state, self._evaluators = booster.state, booster.evaluators
+        self._booster = replace(booster, hooks=[])  # a cycle would keep the buffers until a collection
         self._params, self._loss, self._shard = problem.params, problem.loss, problem.sets.train.shard
         self._saved, self._rates = saved, list[float]()
         self._n_replayed = max(self._state.n_saved, self._state.n_initial)
@@ -67,7 +68,7 @@ class UserCodeCheck(RoundHook):
             # A rate that held and then moves may be a callback's doing. If so, earlier rounds have moved too.
             held, self._rates = self._rates, [*self._rates[-1:], rate]
             has_moved = len(held) == 2 and held[0] == held[1] != rate
-            if has_moved and learning_rate_of(self._params, iteration - 1) != held[1]:
+            if has_moved and self._booster.learning_rate(iteration - 1) != held[1]:
                 state.is_rate_steered = True
 
     def after_round(self, round_: Round) -> None:
@@ -92,7 +93,8 @@ class UserCodeCheck(RoundHook):
             return
 
         def weight(iteration: int) -> float:
-            return state.dropout.birth_weight(iteration, learning_rate_of(params, iteration))
+            rate, n_members = self._booster.learning_rate(iteration), len(self._booster.members)
+            return state.dropout.birth_weight(iteration, rate) / n_members
 
         weights = model.tree_weights[model.round_starts[:-1]].astype(np.float64)
         for iteration in range(state.n_initial, len(weights)):
@@ -118,7 +120,7 @@ class UserCodeCheck(RoundHook):
     def _loss_sums(self, iteration: int, afresh: bool) -> np.ndarray:
         """Return `(2, N_SUMS)` sums, to one of which each gradient or Hessian adds a random multiple."""
         shard, sums = self._shard, np.zeros((2, N_SUMS))
-        derivatives = self._builder.user_derivatives(iteration, afresh)
+        derivatives = self._booster.member(iteration).builder.user_derivatives(iteration, afresh)
         for rows in row_ranges(shard.n_rows, _TILE_ROWS):
             keys = hashing.draw(_SUM_KEY, shard.numbers(np.arange(rows.start, rows.stop)).astype(np.uint64))
             for output in np.arange(len(derivatives[0]), dtype=np.uint64)[:, None]:

@@ -12,6 +12,7 @@ from tallyboost.data.inputs.table import categorical_positions
 from tallyboost.exact import hashing
 from tallyboost.exact.communicator import Shard
 from tallyboost.losses.objective import Link
+from tallyboost.model.crosses import Cross
 from tallyboost.model.ensemble import Model, Tree, rounds_of
 from tallyboost.model.rebinning import rebinned
 from tallyboost.model.schema import Encoding, Schema
@@ -117,9 +118,12 @@ def warn_if_idle(model: Model) -> None:
 
 def rounds_under(initial: Model, directions: np.ndarray) -> list[list[Tree]]:
     """Return the model's rounds, provided that they keep to the monotone `directions` of its features."""
-    rounds = rounds_of(initial)
+    rounds, schema = rounds_of(initial), initial.schema
+    crosses_them = any(directions[list(cross.columns)].any() for cross in schema.crosses.values())
     for trees in rounds if directions.any() else ():
-        if not all(is_monotone(t, directions) and _keeps_order(t, initial.schema, directions) for t in trees):
+        if crosses_them or not all(
+            is_monotone(t, directions) and _keeps_order(t, schema, directions) for t in trees
+        ):
             raise ValueError(
                 "warm_start cannot add monotone_constraints that the model's trees were not grown under: "
                 "fit from the start"
@@ -134,14 +138,18 @@ def _keeps_order(tree: Tree, schema: Schema, directions: np.ndarray) -> bool:
     return all((right[:-1] <= right[1:]).all() for right in (right_levels(schema, node) for node in ordered))
 
 
-def retired_encodings(old: tuple[Encoding, ...], new: tuple[Encoding, ...]) -> tuple[Encoding, ...]:
+def retired_encodings(
+    old: tuple[Encoding | Cross, ...], new: tuple[Encoding, ...]
+) -> tuple[Encoding | Cross, ...]:
     """Return the encodings that stay in the model for its old trees only.
 
     They may hold this fit's own targets, so new trees use the `new` ones, which are cross-fitted on its rows.
     On the same rows as before, those are the model's last ones over again.
     """
     n_older = len(old) - len(new)
-    repeated = n_older >= 0 and all(a.is_like(b) for a, b in zip(old[n_older:], new, strict=True))
+    repeated = n_older >= 0 and all(
+        isinstance(a, Encoding) and a.is_like(b) for a, b in zip(old[n_older:], new, strict=True)
+    )
     return old[:n_older] if repeated else old
 
 

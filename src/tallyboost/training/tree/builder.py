@@ -56,9 +56,12 @@ def finishing_footprint(spec: FitSpec, settings: Any, n_threads: int) -> Footpri
 
 def model_bytes(spec: FitSpec, settings: Any) -> int:
     """Return the most that all trees take, which is twice their size when they are joined into a model."""
-    n_nodes = int(spec.params.n_estimators) * len(spec.sketches) * (2 * max_tree_leaves(settings, spec) - 1)
+    n_trees = int(spec.params.n_estimators) * (
+        spec.n_outputs if spec.may_split_outputs else len(spec.sketches)
+    )
+    n_nodes, by_tree = n_trees * (2 * max_tree_leaves(settings, spec) - 1), 8 + 4 * (1 + spec.widest_tree)
     gains_and_covers, values = nbytes(np.float64, n_nodes, 2), nbytes(np.float32, n_nodes, spec.widest_tree)
-    return 2 * (nbytes(TREE_NODE, n_nodes) + gains_and_covers + values)
+    return 2 * (nbytes(TREE_NODE, n_nodes) + gains_and_covers + values + (n_trees + spec.n_outputs) * by_tree)
 
 
 class TreeBuilder:
@@ -80,7 +83,7 @@ class TreeBuilder:
         # The defaults of the penalties follow from the first gradients.
         typical_hessian = self._measure_scales(targets) if spec.loss.link.has_scale else 1.0
         if (reg_lambda := params.reg_lambda) is None:
-            reg_lambda = self._default_penalty(typical_hessian)
+            reg_lambda = self._default_penalty(typical_hessian) * spec.defaults.penalty_rows
         scales = round(min(weights.total, 2**40)), typical_hessian, reg_lambda
 
         is_sampled = params.sampling_method == "gradient_based"

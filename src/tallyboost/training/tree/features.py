@@ -11,7 +11,7 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Workspace
 from tallyboost.data.inputs.table import column_position
 from tallyboost.exact import hashing
-from tallyboost.model.schema import BINS, Schema, row_width
+from tallyboost.model.schema import BINS, Encoding, Schema, row_width
 from tallyboost.model.terms import Term
 from tallyboost.params import Parameters, is_additive
 from tallyboost.params.rules import is_labelled
@@ -39,10 +39,18 @@ class Features:
                 )
         columns = zip(schema.columns, directions, strict=True)
         records = [(len(column.cuts) + 2, column.is_unordered, direction) for column, direction in columns]
-        records += [(BINS, False, directions[encoding.column]) for encoding in schema.encodings]
+        records += [
+            (BINS, False, directions[own.column])
+            if isinstance(own, Encoding)
+            else (len(own.thresholds) + 2, False, 0)
+            for own in schema.encodings
+        ]
         self.records = np.array(records, layout.FEATURE)
-        self.groups = interaction_masks(schema, listed_groups(params))[schema.feature_columns]
+        masks = interaction_masks(schema, listed_groups(params))
+        self.groups = masks[schema.feature_columns]
         """The uint64 `(features, words)` masks, with a bit for each group that holds the feature."""
+        for feature, cross in schema.crosses.items():
+            self.groups[feature] = np.bitwise_and.reduce(masks[list(cross.columns)])
 
 
 def footprint(spec: FitSpec, n_sampled: int, is_paged: bool) -> Footprint:

@@ -25,7 +25,6 @@ _THRIFTY_POOL_BYTES = 16 << 20
 _NODES_PER_THREAD = 4
 _MAX_WAVE = 1024
 _LEAF_LIMITED_WAVES = 8
-_MIN_NODE_FEATURES = 5
 _UNLIMITED_DEPTH = 2**30
 _ROUNDING_SLACK = 1 - 2.0**-20  # three thirds of five rows must pass for five
 
@@ -58,7 +57,10 @@ def settings_for(
     """Return one `layout.SETTINGS` record. No buffer's size depends on the last three arguments."""
     settings, params = np.zeros(1, layout.SETTINGS).view(np.recarray)[0], spec.params
     if params.constant_hessian:  # split search then has other units than the leaves
-        typical_hessian, reg_lambda = 1.0, 1.0 if params.reg_lambda is None else reg_lambda
+        typical_hessian, reg_lambda = (
+            1.0,
+            spec.defaults.penalty_rows if params.reg_lambda is None else reg_lambda,
+        )
     settings.n_rows, settings.n_parts = spec.train.n_rows, spec.train.n_parts
     settings.n_sketch_outputs = max(sketch.n_sketch_outputs for sketch in spec.sketches)
     settings.is_monotone = is_monotone(params)
@@ -66,7 +68,7 @@ def settings_for(
     _set_penalties(settings, spec, reg_lambda)
     settings.category_smoothing, settings.free_levels = _CATEGORY_SMOOTHING * typical_hessian, _FREE_LEVELS
     _set_leaf_sizes(settings, spec, total_weight or spec.train.total_rows, typical_hessian)
-    _set_sampling(settings, params, spec.n_features)
+    _set_sampling(settings, spec)
     if spec.isolates_outliers:
         _set_for_outliers(settings, params, typical_hessian)
     _set_waves(settings, spec, schedule.pool)
@@ -118,7 +120,7 @@ def _set_leaf_sizes(settings: Any, spec: FitSpec, total_weight: int, typical_hes
     min_weight = params.min_child_weight
     if min_weight is None:
         searched = SquaredError() if params.constant_hessian and not loss.link.has_scale else loss
-        min_weight = searched.min_leaf_weight(total_weight, typical_hessian)
+        min_weight = searched.min_leaf_weight(total_weight, typical_hessian) * spec.defaults.leaf_size
     floor = params.min_samples_leaf if hessian_counts_rows else math.ulp(0)
     settings.min_child_weight = max(float(min_weight), floor)
     if settings.n_sketch_outputs > 1:
@@ -127,8 +129,10 @@ def _set_leaf_sizes(settings: Any, spec: FitSpec, total_weight: int, typical_hes
     settings.n_pairs = settings.n_sketch_outputs + (params.min_samples_leaf > 1 and not hessian_counts_rows)
 
 
-def _set_sampling(settings: Any, params: Parameters, n_features: int) -> None:
+def _set_sampling(settings: Any, spec: FitSpec) -> None:
+    params, n_features = spec.params, spec.n_features
     settings.row_threshold = hashing.threshold(params.subsample if params.sampling_method == "uniform" else 1)
+    settings.n_thresholds = params.random_thresholds or 0
     least = min(2 if max_pairs(params) else 1, n_features)
     settings.n_features = per_tree = max(_share(params.colsample_bytree, n_features), least)
     if params.colsample_bynode is not None:
@@ -136,7 +140,9 @@ def _set_sampling(settings: Any, params: Parameters, n_features: int) -> None:
     elif settings.group_words:  # a node may have few features left to choose from
         settings.features_per_node = per_tree
     else:
-        settings.features_per_node = max(_share(0.5, per_tree), min(per_tree, _MIN_NODE_FEATURES))
+        settings.features_per_node = max(
+            _share(spec.defaults.node_share, per_tree), min(per_tree, spec.defaults.min_node_features)
+        )
 
 
 def _set_for_outliers(settings: Any, params: Parameters, typical_hessian: float) -> None:

@@ -71,5 +71,12 @@ class CalibrationRows:
         for trees in rounds_of(model):
             backend.add_trees(backend.forest_of(trees), bins, scores)
         raw = to_host(scores) + model.base_score[:, None] + self.margin.T
-        draws = (hashing.draws(0, hashing.Purpose.CALIBRATION_TIES, 0, len(self.y)) >> np.uint64(11)) / 2**53
-        return Calibration.of(family.residuals_at(self.y, draws, *family.parameters_at(raw)), self.weight)
+        return calibration_of(family, raw, self.y, self.weight)
+
+
+def calibration_of(family: Family, raw: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Calibration:
+    """Calibrate by held-out rows, whose `raw` scores are `(outputs, rows)`."""
+    draws = (hashing.draws(0, hashing.Purpose.CALIBRATION_TIES, 0, len(y)) >> np.uint64(11)) / 2**53
+    return Calibration.of(
+        family.residuals_at(y, draws, *family.parameters_at(raw)), weight.astype(np.float64)
+    )

@@ -39,8 +39,8 @@ class TermSelector(RoundHook):
     def __init__(
         self, booster: Booster, params: Any, cell_weights: CellWeights, initial: Sequence[list[Tree]]
     ) -> None:
-        self._params, self._cell_weights, self._builder = params, cell_weights, booster.builder
-        self._backend, self._state, self._rows = booster.backend, booster.state, booster.rows
+        self._params, self._cell_weights, self._builder = params, cell_weights, booster.member(0).builder
+        self._backend, self._state, self._rows = booster.backend, booster.state, booster.member(0).rows
         self._schema = schema = booster.state.schema
         self._start, self._groups = lead_in(params), interaction_masks(schema, params.interaction_constraints)
         self._gains: dict[Term | None, float] = {}

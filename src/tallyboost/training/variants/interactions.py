@@ -102,7 +102,7 @@ class CellWeights:
     def _cells(self, tile: np.ndarray, rows: slice, term: Term) -> tuple[np.ndarray, ...]:
         """Return each row's cell. A column's features share no cut, so the cuts below a value add up."""
         cells = [self._unhidden[p][rows] if p in self._unhidden else tile[:, p] for p in term]
-        for feature, encoding in enumerate(self._schema.encodings, len(self._schema.columns)):
+        for feature, encoding in self._schema.column_encodings.items():
             if encoding.cuts is not None and term == (encoding.column,):
                 cells[0] = cells[0] + (tile[:, feature].astype(np.intp) - 1).clip(0)
         return tuple(cells)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tallyboost.backends.cpu.runtime.jit import helper, inline
 from tallyboost.backends.cpu.runtime.launch import Parallel, Task
-from tallyboost.backends.layout import NONE
+from tallyboost.backends.layout import NONE, THRESHOLD_KEY
 from tallyboost.exact import hashing
 
 draw = inline(hashing.draw)
@@ -65,3 +65,9 @@ def take_features(task: Task, bins: np.ndarray, features: np.ndarray, out: np.nd
         values, own = bins[row], out[row]
         for j in range(len(features)):
             own[j] = values[features[j]]
+
+
+@inline
+def threshold_offset(key: np.uint64, feature: int) -> float:
+    """Return where a node's random quantiles of a feature start, as a share of their spacing."""
+    return np.int64(draw(key, np.uint64(THRESHOLD_KEY + feature)) >> np.uint64(40)) * 2.0**-24

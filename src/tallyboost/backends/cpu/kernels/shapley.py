@@ -14,6 +14,8 @@ On the way down, a split exchanges its column's factor for a new one. On the way
 with the change that this made to the scores below. Chances lie in [0, 1] and no divisor is below `t` or
 `1 - t`, so neither depth nor an empty node costs accuracy.
 
+The crosses of a set of columns count as one more column, whose value those columns then share equally.
+
 The walk keeps two slots for each depth, for the left and the right child. Slot 0 is the root. Rows are the
 last axis of each slot's arrays, so that the inner loops vectorise.
 """
@@ -22,6 +24,7 @@ import numpy as np
 
 from tallyboost.backends.cpu.runtime.jit import helper, inline, kernel
 from tallyboost.model.ensemble import NO_OUTPUT
+from tallyboost.model.schema import NO_COLUMN
 
 POINTS_AT_ONCE = 4
 """The quadrature points of one walk. Deep trees take several, so scratch grows only linearly with depth."""
@@ -129,10 +132,22 @@ def _ascend(
             sums[row] = left + right
 
 
+@inline
+def _share_out(credit: np.ndarray, columns: np.ndarray, place: int, out: np.ndarray) -> None:
+    n_columns = 0
+    for column in columns:
+        n_columns += column != NO_COLUMN
+    share = 1 / n_columns
+    for i in range(n_columns):
+        totals = out[:, columns[i], place]
+        for row in range(len(credit)):
+            totals[row] += share * credit[row]
+
+
 @helper
 def _walk(
     tree: tuple[np.ndarray, np.ndarray, np.ndarray, float],
-    feature_columns: np.ndarray,
+    players: tuple[np.ndarray, np.ndarray],
     points: np.ndarray,
     weights: np.ndarray,
     targets: np.ndarray,
@@ -141,13 +156,13 @@ def _walk(
     out: np.ndarray,
 ) -> None:
     """Go through one tree, depth first. Each of `targets` is a column of its values and a place in `out`."""
-    nodes, values, covers, tree_weight = tree
+    (nodes, values, covers, tree_weight), (feature_players, player_columns) = tree, players
     slot_nodes, parents, columns, earlier, shares, follows, chances, scores, credit = scratch
     slot = 0
     while True:
         node, below = nodes[slot_nodes[slot]], (slot | 1) + 1
         if node.child != slot_nodes[slot]:
-            columns[slot], last = feature_columns[node.feature], slot
+            columns[slot], last = feature_players[node.feature], slot
             while last and columns[parents[last]] != columns[slot]:
                 last = parents[last]
             earlier[slot] = shares[last]
@@ -172,9 +187,7 @@ def _walk(
             split = (points, weights, earlier[slot], shares[left:], follows[left:])
             for k in range(len(targets)):
                 _ascend(*split, scores[left, k], scores[left + 1, k], scores[slot, k], credit)
-                totals = out[:, columns[slot], targets[k, 1]]
-                for row in range(len(bins)):
-                    totals[row] += credit[row]
+                _share_out(credit, player_columns[columns[slot]], targets[k, 1], out)
         if slot == 0:
             return
         slot += 1
@@ -189,7 +202,7 @@ def add_contributions(
     nodes: np.ndarray,
     values: np.ndarray,
     covers: np.ndarray,
-    feature_columns: np.ndarray,
+    players: tuple[np.ndarray, np.ndarray],
     points: np.ndarray,
     weights: np.ndarray,
     depth: int,
@@ -225,4 +238,4 @@ def add_contributions(
         tree = (nodes[first:], values[first:], covers[first:], tree_weights[number])
         for start in range(rules[number, 0], last if n_found else 0, POINTS_AT_ONCE):
             some = points[start : min(start + POINTS_AT_ONCE, last)]
-            _walk(tree, feature_columns, some, weights[start:], targets[:n_found], bins, scratch, out)
+            _walk(tree, players, some, weights[start:], targets[:n_found], bins, scratch, out)

@@ -11,7 +11,7 @@ those bounds between its sides. A sketch output whose sides are in the wrong ord
 import numpy as np
 
 from tallyboost.backends.cpu.kernels.gain_bounds import is_too_light, may_beat, score
-from tallyboost.backends.cpu.kernels.sampling import may_split_on
+from tallyboost.backends.cpu.kernels.sampling import may_split_on, threshold_offset
 from tallyboost.backends.cpu.runtime.formulas import larger, smaller
 from tallyboost.backends.cpu.runtime.intrinsics import flattened, float64_bits, float64_from_bits
 from tallyboost.backends.cpu.runtime.jit import helper, inline, kernel
@@ -25,7 +25,7 @@ _LARGEST = (1 << 31) - 1
 _FEW, _VECTORS = 8, 32  # beyond a few, whole vectors of keys take less time than a loop over the last ones
 
 # Rows of the float scratch. Scores and weights have one for each pass.
-_G, _H, _SCORE, _WEIGHT, _SCRATCH_ROWS = 0, 1, 2, 4, 6
+_G, _H, _SCORE, _WEIGHT, _DRAWN, _SCRATCH_ROWS = 0, 1, 2, 4, 6, 7
 
 
 @helper
@@ -120,6 +120,15 @@ def _running_sums(cells: np.ndarray, order: np.ndarray, g: np.ndarray, h: np.nda
         g[i], h[i] = sum_g, sum_h
 
 
+@inline
+def _draw_thresholds(through: np.ndarray, n_thresholds: int, offset: float, out: np.ndarray) -> None:
+    """Mark both edges of the bins that hold evenly spaced quantiles. `through` has the running Hessians."""
+    scale = n_thresholds / through[-1]
+    out[0], out[len(through) - 1] = 1, 1  # missing values can always go to a side of their own
+    for i in range(1, len(through) - 1):
+        out[i] = np.floor(through[i + 1] * scale + offset) > np.floor(through[i - 1] * scale + offset)
+
+
 @helper
 def _search(
     settings: np.record,
@@ -127,6 +136,7 @@ def _search(
     feature: int,
     order: np.ndarray,
     n_passes: int,
+    offset: float,
     sketch_outputs: np.ndarray,
     steps: np.ndarray,
     direction: int,
@@ -139,6 +149,8 @@ def _search(
     parent_score = bounded_score = total_weight = 0.0
     for k in range(settings.n_sketch_outputs):
         _running_sums(flattened(histogram[k, feature]), order, left_g, left_h)
+        if k == 0 and offset >= 0:
+            _draw_thresholds(left_h[:n], settings.n_thresholds, offset, scratch[_DRAWN])
         step_g, step_h = steps[k, GRADIENT], steps[k, HESSIAN]
         total_g, total_h = left_g[n - 1] * step_g, left_h[n - 1] * step_h
         gain_weight, share = sketch_outputs[k].gain_weight, sketch_outputs[k].share
@@ -174,6 +186,8 @@ def _search(
         for i in range(n if counts_rows else 0):
             count = left_h[i] - side * left_h[MISSING_BIN]
             scores[i] = scores[i] if smaller(count, left_h[n - 1] - count) >= min_rows else 0.0
+        for i in range(n if offset >= 0 else 0):
+            scores[i] = scores[i] if scratch[_DRAWN, i] else 0.0
         top_bits = 0  # as integers, so that the search for the largest vectorises
         for i in range(n):
             is_allowed = smaller(weights[i], total_weight - weights[i]) >= min_weight
@@ -208,6 +222,7 @@ def _best_split(
     histogram: np.ndarray,
     feature: int,
     described: np.record,
+    offset: float,
     sketch_outputs: np.ndarray,
     steps: np.ndarray,
     bounds: np.ndarray,
@@ -232,6 +247,7 @@ def _best_split(
         feature,
         order,
         n_passes,
+        offset,
         sketch_outputs,
         steps,
         described.direction,
@@ -323,8 +339,21 @@ def find_splits(
                     continue
                 for k in range(len(bounds)):
                     bounds[k, LOWER], bounds[k, UPPER] = _bounds_of(nodes, index, k, side_bounds)
+                offset = -1.0
+                if settings.n_thresholds and not feature.is_category:
+                    offset = threshold_offset(nodes[index].key, first_feature + f)
                 _best_split(
-                    settings, histogram, f, feature, sketch_outputs, steps, bounds, orders, scratch, split
+                    settings,
+                    histogram,
+                    f,
+                    feature,
+                    offset,
+                    sketch_outputs,
+                    steps,
+                    bounds,
+                    orders,
+                    scratch,
+                    split,
                 )
                 to_beat[side] = larger(gain, split.gain)
 

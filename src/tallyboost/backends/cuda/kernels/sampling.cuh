@@ -47,3 +47,8 @@ __device__ inline bool may_split_on(const Settings& settings, const u64* groups,
                  shuffled(feature, settings.n_features, nodes[index].key) < settings.features_per_node;
   return sampled && may_interact(groups, settings.group_words, nodes, index, feature);
 }
+
+// Where a node's random quantiles of a feature start, as a share of their spacing.
+__device__ inline double threshold_offset(u64 key, int feature) {
+  return (int)(draw(key, THRESHOLD_KEY + feature) >> 40) * 0x1p-24;
+}

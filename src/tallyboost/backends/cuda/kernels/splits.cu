@@ -117,8 +117,18 @@ __device__ void sort_categories(const Settings& settings, Histogram histogram, c
   if (own < histogram.n_bins) bin = order[own];
 }
 
+// Whether one of the evenly spaced quantiles is in a bin beside this thread's threshold. `left` is the sum of
+// the Hessians up to it.
+__device__ bool is_drawn(int n_thresholds, double offset, Histogram histogram, i64 left, i64 total) {
+  // Missing values can always go to a side of their own.
+  if (threadIdx.x == MISSING_BIN || threadIdx.x == histogram.n_bins - 1) return true;
+  const double scale = n_thresholds / (double)total;
+  const double before = left - histogram(0, threadIdx.x).h, after = left + histogram(0, threadIdx.x + 1).h;
+  return threadIdx.x + 1 < histogram.n_bins && floor(after * scale + offset) > floor(before * scale + offset);
+}
+
 template <bool MONOTONE>
-__device__ __forceinline__ void best_split(const Settings& settings, Histogram histogram, Feature feature,
+__device__ __forceinline__ void best_split(const Settings& settings, Histogram histogram, Feature feature, double offset,
                                            const SketchOutput* sketch_outputs, const double* steps, NodeBounds bounds,
                                            Split& split) {
   const bool is_category = feature.is_category;
@@ -129,12 +139,16 @@ __device__ __forceinline__ void best_split(const Settings& settings, Histogram h
   const int n_passes = has_missing && !is_category ? 2 : 1;  // the second moves missing values right
 
   double score[2] = {}, weight[2] = {}, count[2] = {}, parent_score = 0.0, total_weight = 0.0, total_count = 0.0;
+  bool is_allowed = true;
   for (int k = 0; k < settings.n_pairs; ++k) {
     const bool is_sketch_output = k < settings.n_sketch_outputs;
     const double step_g = is_sketch_output ? steps[2 * k + GRADIENT] : 1.0;
     const double step_h = is_sketch_output ? steps[2 * k + HESSIAN] : 1.0;
     Sums left = histogram(k, bin);
     const Sums total = block_scan(left), missing = histogram(k, MISSING_BIN);
+    if (k == 0 && settings.n_thresholds && !is_category) {
+      is_allowed = is_drawn(settings.n_thresholds, offset, histogram, left.h, total.h);
+    }
     const double total_g = total.g * step_g, total_h = total.h * step_h;
     const SketchOutput& sketch_output = sketch_outputs[is_sketch_output ? k : 0];
     // Bounded scores may be negative, so they are summed as gains over the parent's.
@@ -172,7 +186,7 @@ __device__ __forceinline__ void best_split(const Settings& settings, Histogram h
     bool enough_rows =
         settings.n_pairs == settings.n_sketch_outputs ||
         smaller(count[side], total_count - count[side]) >= settings.min_child_rows;
-    if (side < n_passes && score[side] > best.score && enough_rows &&
+    if (is_allowed && side < n_passes && score[side] > best.score && enough_rows &&
         smaller(weight[side], right_weight) >= settings.min_child_weight) {
       best = {score[side], 4 * position + 2 * side + (right_weight > weight[side])};
     }
@@ -221,7 +235,8 @@ search(const Settings* __restrict__ device_settings, const Status* __restrict__ 
       if (__syncthreads_or(threadIdx.x == 0 && may_split_on(settings, groups, nodes, index, feature))) {
         Histogram histogram = {cells_in(side ? build.sibling_slot : build.slot), pair_stride, n_bins};
         NodeBounds bounds(settings, nodes, MONOTONE ? index : 0, side_bounds);
-        best_split<MONOTONE>(settings, histogram, features[feature], sketch_outputs, steps, bounds, split);
+        const double offset = settings.n_thresholds ? threshold_offset(nodes[index].key, feature) : 0.0;
+        best_split<MONOTONE>(settings, histogram, features[feature], offset, sketch_outputs, steps, bounds, split);
       } else if (threadIdx.x == 0) {
         split.gain = 0.0;
       }

@@ -1,0 +1,162 @@
+"""A schema as entries in a file's header, and the arrays that follow it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import numpy as np
+
+from tallyboost.model import crosses
+from tallyboost.model.container import Arrays, require
+from tallyboost.model.crosses import CategoryCross, Combinations, Cross, NumberCross, Operation
+from tallyboost.model.schema import MAX_CUTS, Column, Encoding, Kind, LevelType, Notation, Schema
+
+
+def describe_schema(schema: Schema) -> dict[str, Any]:
+    """Return the schema's entries in a header."""
+    tables = schema.combinations
+    return {
+        "names": schema.names,
+        "columns": [
+            {"kind": c.kind, "origin": c.origin, "levels": c.levels, "n_cuts": len(c.cuts)}
+            | ({"duration": True} if c.is_duration else {})
+            | ({"ordered": True} if c.is_ordered else {})
+            | ({"omitted": sorted(c.omitted)} if c.omitted else {})
+            | ({"notation": c.notation} if c.notation else {})
+            for c in schema.columns
+        ],
+        "encodings": [_describe_encoding(each, tables) for each in schema.encodings],
+        **({"combinations": list(map(_describe_combinations, tables))} if tables else {}),
+    }
+
+
+def _describe_encoding(encoding: Encoding | Cross, tables: list[Combinations]) -> Any:
+    if isinstance(encoding, Encoding):
+        column, cuts = encoding.column, encoding.cuts
+        return column if cuts is None else {"column": column, "n_cuts": len(cuts)}
+    if isinstance(encoding, NumberCross):
+        own = {"features": encoding.features, "operation": encoding.operation, "factor": encoding.factor}
+    else:
+        own = {"combinations": tables.index(encoding.combinations), "statistic": encoding.statistic}
+    return {**own, "n_cuts": len(encoding.thresholds)}
+
+
+def _describe_combinations(table: Combinations) -> dict[str, Any]:
+    return {"columns": table.columns, "radices": table.radices, "n_keys": len(table.keys)}
+
+
+def schema_arrays(schema: Schema) -> list[np.ndarray]:
+    arrays = [column.cuts for column in schema.columns]
+    arrays += [array for table in schema.combinations for array in (*table.digits, table.keys)]
+    for each in schema.encodings:
+        if isinstance(each, Encoding):
+            arrays.append(each.level_bins if each.cuts is None else each.cuts)
+        else:
+            arrays += [each.thresholds, each.bins] if isinstance(each, CategoryCross) else [each.thresholds]
+    return arrays
+
+
+def decode_schema(header: dict[str, Any], arrays: Arrays) -> Schema:
+    columns = tuple(_decode_column(entry, arrays) for entry in header["columns"])
+    require(columns, "it has no columns")
+    names = None if header["names"] is None else tuple(header["names"])
+    if names is not None:
+        require(all(isinstance(name, str) for name in names), "a column's name is not text")
+        require(len(set(names)) == len(names) == len(columns), "its names do not match its columns")
+    tables = [_decode_combinations(entry, columns, arrays) for entry in header.get("combinations", ())]
+    require(sum(math.prod(table.radices) for table in tables) < 2**63, "its combinations are too many")
+    encodings: list[Encoding | Cross] = []
+    with_cuts = [(position, column.cuts) for position, column in enumerate(columns)]
+    for entry in header["encodings"]:
+        if isinstance(entry, dict) and "operation" in entry:
+            encodings.append(_decode_number_cross(entry, columns, with_cuts, arrays))
+        elif isinstance(entry, dict) and "statistic" in entry:
+            encodings.append(_decode_category_cross(entry, tables, arrays))
+        else:
+            encodings.append(own := _decode_encoding(entry, columns, arrays))
+            if own.cuts is not None:
+                with_cuts.append((own.column, own.cuts))
+                is_first = len(with_cuts) == len(columns) + len(encodings)
+                require(is_first, "its encodings with cuts do not come first")
+    schema = Schema(columns, names, tuple(encodings))
+    require(len(schema.crosses) <= crosses.MAX_CROSSES, "it has too many crosses")
+    return schema
+
+
+def _decode_column(entry: dict[str, Any], arrays: Arrays) -> Column:
+    cuts, omitted = _decode_cuts(entry, arrays), frozenset(entry.get("omitted", ()))
+    flags = entry.get("duration") is True, entry.get("ordered") is True
+    notation = entry.get("notation")
+    column = Column(
+        entry["kind"], cuts, entry["origin"], tuple(entry["levels"]), *flags, omitted, None, notation
+    )
+    require(notation in (None, *get_args(Notation)), "a column's notation is unknown")
+    require(column.kind in get_args(Kind), f"the kind of column {column.kind!r} is unknown")
+    require(type(column.origin) is int and abs(column.origin) <= 2**64, "a column's origin is out of range")
+    require(all(isinstance(v, str | int | float) for v in column.levels), "a level is not text or a number")
+    require(omitted <= set(get_args(LevelType)), "the type of a column's omitted levels is unknown")
+    if column.kind == "category":
+        require(column.levels or omitted, "a column's levels do not match its kind")
+    else:
+        require(not (column.levels or column.is_ordered), "a column's levels do not match its kind")
+        require(column.kind == "empty" or not omitted, "a column of numbers or times omits levels")
+    return column
+
+
+def _decode_encoding(entry: Any, columns: Sequence[Column], arrays: Arrays) -> Encoding:
+    has_cuts = isinstance(entry, dict)
+    position = entry["column"] if has_cuts else entry
+    require(0 <= position < len(columns), "an encoding's column is out of range")
+    kinds = ("number", "time") if has_cuts else ("category",)
+    require(columns[position].kind in kinds, "an encoding does not match its column's kind")
+    if has_cuts:
+        return Encoding(position, cuts=_decode_cuts(entry, arrays))
+    return Encoding(position, arrays.take("u1", len(columns[position].levels) + 1))
+
+
+def _decode_combinations(entry: dict[str, Any], columns: Sequence[Column], arrays: Arrays) -> Combinations:
+    positions, radices = tuple(entry["columns"]), tuple(entry["radices"])
+    require(1 <= len(positions) == len(radices) <= crosses.MAX_COLUMNS, "a cross has too many columns")
+    require(_are_below(positions, len(columns)), "a cross's column is out of range")
+    require(all(columns[p].kind == "category" for p in positions), "a cross does not match its columns' kind")
+    require(_are_below(radices, crosses.MAX_KEYS), "a cross's digits are out of range")
+    digits = tuple(arrays.take("<i4", len(columns[position].levels) + 1) for position in positions)
+    for own, radix in zip(digits, radices, strict=True):
+        require(own[0] == 0 <= own.min() and int(own.max()) < radix, "a cross's digits are out of range")
+    keys = arrays.take("<i8", entry["n_keys"])
+    is_in_range = len(keys) and keys[0] >= 0 and int(keys[-1]) < math.prod(radices)
+    require(is_in_range and (keys[:-1] < keys[1:]).all(), "a cross's keys are out of range or order")
+    return Combinations(positions, digits, radices, keys)
+
+
+def _decode_category_cross(
+    entry: dict[str, Any], tables: list[Combinations], arrays: Arrays
+) -> CategoryCross:
+    require(_are_below([entry["combinations"]], len(tables)), "a cross's combinations are out of range")
+    require(_are_below([entry["statistic"]], math.inf), "a cross's statistic is not a whole number")
+    table, thresholds = tables[entry["combinations"]], _decode_cuts(entry, arrays)
+    return CategoryCross(table, entry["statistic"], thresholds, arrays.take("u1", len(table.keys) + 1))
+
+
+def _decode_number_cross(
+    entry: dict[str, Any], columns: Sequence[Column], with_cuts: list[tuple[int, np.ndarray]], arrays: Arrays
+) -> NumberCross:
+    """`with_cuts` has the column and the cuts of each feature that has any."""
+    features, operation, factor = tuple(entry["features"]), entry["operation"], float(entry["factor"])
+    require(len(features) == 2 and _are_below(features, len(with_cuts)), "a cross's feature is out of range")
+    positions, cuts = zip(*(with_cuts[feature] for feature in features), strict=True)
+    are_numbers = all(columns[p].kind == "number" for p in positions) and min(map(len, cuts)) > 1
+    require(are_numbers, "a cross does not match its columns' kind")
+    require(operation in get_args(Operation) and math.isfinite(factor), "a cross's operation is unknown")
+    return NumberCross(positions, features, operation, factor, _decode_cuts(entry, arrays))
+
+
+def _are_below(numbers: Sequence[Any], limit: float) -> bool:
+    return all(type(number) is int and 0 <= number < limit for number in numbers)
+
+
+def _decode_cuts(entry: dict[str, Any], arrays: Arrays) -> np.ndarray:
+    cuts = arrays.take("<f8", entry["n_cuts"])
+    require(len(cuts) <= MAX_CUTS, "a column has too many cuts")
+    require((cuts < np.append(cuts[1:], np.inf)).all(), "a column's cuts are not in order")
+    return cuts
