@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks.gpu_check.command import add_gpu_check_options, add_record_options, gpu_check, record
 from benchmarks.options import (
@@ -24,13 +25,32 @@ from benchmarks.variants.command import add_variants_options, variants
 def quality(options: argparse.Namespace) -> None:
     """Compare test loss on real tables."""
     # Imported here because these need pandas, and `run` does not.
-    from benchmarks.quality.comparison import collect, format_results
-    from benchmarks.quality.libraries import LIBRARIES
+    from benchmarks.quality import accuracy, defaults
     from benchmarks.quality.tables import PLAIN_TASKS, load_tables
 
     tables = load_tables(options.folder)
-    named = [tables[name] for name in chosen("table", options.tables, tables)]
-    results = collect(named, options.seeds, contenders(options, LIBRARIES), options.cache)
+    if options.equal_settings:
+        return _at_equal_settings(options, [tables[name] for name in chosen("table", options.tables, tables)])
+    if options.seeds:
+        raise SystemExit("--seeds applies only with --equal-settings.")
+    plain = [name for name, table in tables.items() if table.task in PLAIN_TASKS and not table.has_prose]
+    named = [tables[name] for name in chosen("table", options.tables, plain)]
+    figures = defaults.collect(named, contenders(options, defaults.LIBRARIES), options.cache)
+    print(
+        "\nTest loss and CPU time over CatBoost's:",
+        accuracy.by_table(figures),
+        accuracy.summary(figures),
+        sep="\n\n",
+    )
+
+
+def _at_equal_settings(options: argparse.Namespace, named: list[Any]) -> None:
+    from benchmarks.quality.comparison import collect, format_results
+    from benchmarks.quality.libraries import LIBRARIES
+    from benchmarks.quality.tables import PLAIN_TASKS
+
+    tables = {table.name: table for table in named}
+    results = collect(named, options.seeds or [0, 1, 2], contenders(options, LIBRARIES), options.cache)
     plain = {name: losses for name, losses in results.items() if tables[name].task in PLAIN_TASKS}
     others = {name: losses for name, losses in results.items() if name not in plain}
     print("\nMean test loss, and its ratio to the better of XGBoost and LightGBM:")
@@ -57,8 +77,11 @@ def floor(options: argparse.Namespace) -> None:
 def _add_quality_options(add: Add) -> None:
     add("folder", type=Path, help="holds NAME.parquet files, and a datasets.json of tasks and targets")
     add("tables", nargs="*", metavar="table", help="default: all; not straight after --seeds")
-    add("--seeds", type=int, nargs="+", default=[0, 1, 2], help="one split for each (default: 0 1 2)")
-    add("--cache", type=Path, metavar="FILE.json", help="keeps the peers' losses between runs")
+    add(
+        "--equal-settings", action="store_true", help="give all libraries one rate and depth, and an eval set"
+    )
+    add("--seeds", type=int, nargs="+", help="one split for each (default: 0 1 2)")
+    add("--cache", type=Path, metavar="FILE.json", help="keeps the peers' figures between runs")
     add_contender_options(add)
 
 

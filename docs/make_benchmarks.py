@@ -1,4 +1,4 @@
-"""Write the tables of `benchmarks.md` and the README's chart from the JSON files in `benchmarks`."""
+"""Write the tables of `benchmarks.md` and the README's charts from the JSON files in `benchmarks`."""
 
 import sys
 from pathlib import Path
@@ -7,15 +7,19 @@ DOCS = Path(__file__).resolve().parent
 sys.path.insert(0, str(DOCS.parent))
 
 from benchmarks.gpu_check import report  # noqa: E402
+from benchmarks.quality import accuracy  # noqa: E402
 from benchmarks.speed import chart, pages, results  # noqa: E402
 
 
 def files() -> dict[Path, str]:
-    entries = results.read(results.RESULTS)
-    found = {DOCS / "images" / "speed.svg": chart.draw(entries)}
+    entries, figures = results.read(results.RESULTS), accuracy.read(accuracy.ACCURACY)
+    found = {
+        DOCS / "images" / "speed.svg": chart.draw(entries),
+        DOCS / "images" / "accuracy.svg": accuracy.draw(figures),
+    }
     for path in (DOCS / "benchmarks.md", DOCS.parent / "README.md"):
         page = pages.filled(path.read_text(encoding="utf-8"), entries)
-        found[path] = report.filled(page, report.read(report.CHECKS))
+        found[path] = report.filled(accuracy.filled(page, figures), report.read(report.CHECKS))
     return found
 
 

@@ -1,1 +1,1 @@
-"""Test loss on real tables, with every library at its defaults."""
+"""Test loss on real tables, with each library's defaults or with equal settings."""

@@ -5,7 +5,14 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from benchmarks.quality.tables import CLASS_TASKS, Split, score
+from benchmarks.quality.tables import (
+    CLASS_TASKS,
+    Split,
+    score,
+    text_columns,
+    with_categories,
+    with_plain_text,
+)
 from benchmarks.scoring import loss
 
 SETTINGS = {"n_estimators": 1000, "learning_rate": 0.1, "max_depth": 6, "early_stopping_rounds": 30}
@@ -26,7 +33,7 @@ def tallyboost_loss(split: Split) -> float:
 def xgboost_loss(split: Split) -> float:
     import xgboost
 
-    _, train, valid, _ = split = _with_categories(split)
+    _, train, valid, _ = split = _with_frames(split, with_categories)
     estimator = xgboost.XGBClassifier if split.classifies else xgboost.XGBRegressor
     objective = {"objective": "count:poisson"} if split.task == "poisson" else {}
     model = estimator(**SETTINGS, **objective, enable_categorical=True)
@@ -36,7 +43,7 @@ def xgboost_loss(split: Split) -> float:
 
 def lightgbm_loss(split: Split) -> float:
     """Several outputs or labels get one model each, which stops on its own."""
-    split = _with_categories(split)
+    split = _with_frames(split, with_categories)
     task, *parts = split
     if split.train.y.ndim == 1:
         return loss(task, split.test.y, _predict_with_lightgbm(split))
@@ -65,9 +72,7 @@ def _predict_with_lightgbm(split: Split) -> np.ndarray:
 def catboost_loss(split: Split) -> float:
     import catboost
 
-    text = _text_columns(split)
-    split = _map_features(split, lambda X: X.astype(dict.fromkeys(text, object)))
-    split = _map_features(split, lambda X: X.fillna(dict.fromkeys(text, "")))  # it refuses null categories
+    text, split = text_columns(split.train.X), _with_frames(split, with_plain_text)
     task, *parts = split
     train, valid, test = (catboost.Pool(X, y, cat_features=text, baseline=margin) for X, y, margin in parts)
     estimator = catboost.CatBoostClassifier if split.classifies else catboost.CatBoostRegressor
@@ -87,21 +92,7 @@ LIBRARIES: dict[str, Callable[[Split], float]] = {
 }
 
 
-def _text_columns(split: Split) -> list[str]:
-    return list(split.train.X.select_dtypes(exclude=["number", "bool"]))
-
-
-def _map_features(split: Split, convert: Callable[[pd.DataFrame], pd.DataFrame]) -> Split:
+def _with_frames(split: Split, convert: Callable[..., list[pd.DataFrame]]) -> Split:
     parts = (split.train, split.valid, split.test)
-    return Split(split.task, *(rows._replace(X=convert(rows.X)) for rows in parts))
-
-
-def _with_categories(split: Split) -> Split:
-    """Convert text to the training rows' categories. Unseen values become missing."""
-    levels = {name: sorted(split.train.X[name].dropna().unique()) for name in _text_columns(split)}
-
-    def convert(X: pd.DataFrame) -> pd.DataFrame:
-        columns = {name: X[name].astype("category").cat.set_categories(seen) for name, seen in levels.items()}
-        return X.assign(**columns)
-
-    return _map_features(split, convert)
+    frames = convert(*(rows.X for rows in parts))
+    return Split(split.task, *(rows._replace(X=X) for rows, X in zip(parts, frames, strict=True)))

@@ -23,6 +23,7 @@ class Table:
     X: pd.DataFrame
     y: np.ndarray  # floats or class indices; `(rows, outputs)` for several outputs or labels
     margin: np.ndarray | None = None  # the logarithm of the exposure, for counts
+    has_prose: bool = False
 
     def take(self, rows: np.ndarray) -> "Rows":
         return Rows(self.X.iloc[rows], self.y[rows], None if self.margin is None else self.margin[rows])
@@ -58,7 +59,7 @@ def _load(folder: Path, name: str, entry: dict[str, Any]) -> Table:
     margin = np.log(X.pop(entry["exposure"]).to_numpy(float)) if "exposure" in entry else None
     target = X[targets if len(targets) > 1 else targets[0]]
     y = target.factorize(sort=True)[0] if task in CLASS_TASKS else target.to_numpy(float)
-    return Table(name, task, X.drop(columns=targets), y, margin)
+    return Table(name, task, X.drop(columns=targets), y, margin, "text" in entry)
 
 
 def split_table(table: Table, seed: int) -> Split:
@@ -78,3 +79,24 @@ def score(model: Any, split: Split) -> float:
     predict = model.predict_proba if split.classifies else model.predict
     X, y, margin = split.test
     return loss(split.task, y, predict(X) if margin is None else predict(X, base_margin=margin))
+
+
+def text_columns(X: pd.DataFrame) -> list[str]:
+    return list(X.select_dtypes(exclude=["number", "bool"]))
+
+
+def with_categories(train: pd.DataFrame, *others: pd.DataFrame) -> list[pd.DataFrame]:
+    """Convert text to the training rows' categories. Unseen values become missing."""
+    levels = {name: sorted(train[name].dropna().unique()) for name in text_columns(train)}
+    return [
+        X.assign(
+            **{name: X[name].astype("category").cat.set_categories(seen) for name, seen in levels.items()}
+        )
+        for X in (train, *others)
+    ]
+
+
+def with_plain_text(*frames: pd.DataFrame) -> list[pd.DataFrame]:
+    """Convert categories to text without nulls, which CatBoost refuses."""
+    text = text_columns(frames[0])
+    return [X.astype(dict.fromkeys(text, object)).fillna(dict.fromkeys(text, "")) for X in frames]

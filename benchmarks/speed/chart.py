@@ -30,7 +30,7 @@ CAPTIONS = {
 }
 _WIDTH, _LEFT, _RIGHT, _LINE = 800, 380, 775, 24
 _NUDGES = {"xgboost": -3, "lightgbm": -1, "lightgbm-quantized": 1, "catboost": 3}  # or they hide each other
-_GREY = 'fill="#59636e"'
+GREY = 'fill="#59636e"'
 
 
 class Bar(NamedTuple):
@@ -53,22 +53,26 @@ def draw(entries: list[Entry]) -> str:
     for own in filter(None, sections.values()):
         bars, runs = list(_bars(own)), [entry.runs[0] for entry in own]
         heading = " or ".join(dict.fromkeys(", ".join(filter(None, [machine(r), r.note])) for r in runs))
-        parts.append(_text(16, y := y + _LINE, heading, 'font-weight="bold"'))
+        parts.append(text(16, y := y + _LINE, heading, 'font-weight="bold"'))
         for power in powers:
             line = f"M{x(2**power)} {y + 8}v{_LINE * len(bars)}"
             parts.append(f'<path d="{line}" stroke="{"#d1d9e0" if power else "#1f2328"}"/>')
             tick = f"{2**power:g}{TIMES}"
-            parts.append(
-                _text(x(2**power), y + _LINE * len(bars) + 22, tick, f'text-anchor="middle" {_GREY}')
-            )
+            parts.append(text(x(2**power), y + _LINE * len(bars) + 22, tick, f'text-anchor="middle" {GREY}'))
         for bar in bars:
             y, least = y + _LINE, min(bar.ratios.values())
-            parts += [_text(16, y, bar.caption), _text(152, y, bar.detail, f'font-size="11" {_GREY}')]
-            parts.append(_text(_LEFT - 10, y, f"{least:.1f}{TIMES}", 'text-anchor="end" font-weight="bold"'))
+            parts += [text(16, y, bar.caption), text(152, y, bar.detail, f'font-size="11" {GREY}')]
+            parts.append(text(_LEFT - 10, y, f"{least:.1f}{TIMES}", 'text-anchor="end" font-weight="bold"'))
             parts.append(f'<path d="M{x(1)} {y - 4}H{x(least)}" stroke="#aeb8c2" stroke-width="12"/>')
-            parts += [_dot(x(ratio), y + _NUDGES.get(peer, 0), peer) for peer, ratio in bar.ratios.items()]
+            parts += [
+                dot(x(ratio), y + _NUDGES.get(peer, 0), COLOURS[peer]) for peer, ratio in bar.ratios.items()
+            ]
         y += _LINE + 4
-    size = f'width="{_WIDTH}" height="{y + 8}"'
+    return picture(parts, y + 8)
+
+
+def picture(parts: list[str], height: int) -> str:
+    size = f'width="{_WIDTH}" height="{height}"'
     font = 'font-family="Helvetica, Arial, sans-serif" font-size="13" fill="#1f2328"'
     opening = [f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>', f'<rect {size} fill="white"/>']
     return "\n".join([*opening, *parts, "</svg>\n"])
@@ -105,17 +109,17 @@ def _ratios(entry: Entry) -> dict[str, float]:
 
 
 def _legend(peers: set[str]) -> Iterator[str]:
-    yield _text(16, 26, "How many times as fast tallyboost is", 'font-size="16" font-weight="bold"')
-    yield _text(_RIGHT, 26, "Bars reach the fastest peer", f'text-anchor="end" {_GREY}')
+    yield text(16, 26, "How many times as fast tallyboost is", 'font-size="16" font-weight="bold"')
+    yield text(_RIGHT, 26, "Bars reach the fastest peer", f'text-anchor="end" {GREY}')
     left = 22
     for peer in filter(peers.__contains__, COLOURS):
-        yield from (_dot(left, 50, peer), _text(left + 10, 50, title(peer)))
+        yield from (dot(left, 50, COLOURS[peer]), text(left + 10, 50, title(peer)))
         left += 7 * len(title(peer)) + 36
 
 
-def _dot(x: int, y: int, peer: str) -> str:
-    return f'<circle cx="{x}" cy="{y - 4}" r="5" fill="{COLOURS[peer]}" stroke="white"/>'
+def dot(x: int, y: int, colour: str) -> str:
+    return f'<circle cx="{x}" cy="{y - 4}" r="5" fill="{colour}" stroke="white"/>'
 
 
-def _text(x: int, y: int, text: str, style: str = "") -> str:
-    return f'<text x="{x}" y="{y}" {style}>{escape(text)}</text>'
+def text(x: int, y: int, words: str, style: str = "") -> str:
+    return f'<text x="{x}" y="{y}" {style}>{escape(words)}</text>'

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.dummy import DummyRegressor
 
 from benchmarks.__main__ import main
+from benchmarks.quality import accuracy, defaults
 from benchmarks.quality.comparison import collect, loss_ratio
 from benchmarks.quality.libraries import LIBRARIES, SETTINGS
 from benchmarks.quality.tables import Table, load_tables, split_table
@@ -75,9 +77,28 @@ def test_only_plain_tasks_enter_the_mean(
     for name in LIBRARIES:
         monkeypatch.setitem(LIBRARIES, name, Mock(return_value=1.0))
     monkeypatch.setitem(LIBRARIES, "tallyboost", lambda split: 0.5 if split.task == "regression" else 9.0)
-    main(["quality", str(folder)])
+    main(["quality", str(folder), "--equal-settings"])
     (mean,) = (line for line in capsys.readouterr().out.splitlines() if "geometric mean" in line)
     assert "0.5000" in mean
+
+
+def test_defaults_are_ratios_to_catboosts_and_peers_are_kept(folder, monkeypatch, capsys):
+    made = []
+
+    def constant(value):
+        def make(table, *frames):
+            made.append(value)
+            return DummyRegressor(strategy="constant", constant=value), *frames
+
+        return make
+
+    monkeypatch.setattr(defaults, "LIBRARIES", {"tallyboost": constant(100), "catboost": constant(200)})
+    for _ in range(2):
+        main(["quality", str(folder), "--cache", str(folder / "figures.json")])
+    assert (made.count(100), made.count(200)) == (8, 4)  # a warm-up and three splits
+    figures = accuracy.read(folder / "figures.json")
+    assert accuracy.ratios(figures, "tallyboost")["regression"].loss == pytest.approx(0.5, abs=0.01)
+    assert "| all 1  | 0.500 | 100% " in capsys.readouterr().out
 
 
 def test_losses_agree_with_scikit_learn() -> None:
