@@ -91,6 +91,21 @@ def test_rows_of_one_group_do_not_score_each_other(is_told):
     assert model.best_score_ > 0.7 * y.var()
 
 
+def test_a_row_that_is_a_third_of_the_table_is_in_every_fold():
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(3000, 4)) + 3) * (rng.random((3000, 1)) > 1 / 3)
+    y = (rows[:, 0] + rng.normal(size=3000) < 2) & rows.any(axis=1)
+    model = tb.TallyClassifier(effort="fast").fit(rows, y)
+    assert model.oof_predictions_[~rows.any(axis=1), 1].max() < 0.02
+
+
+def test_the_few_rows_of_an_oversampled_class_do_not_score_themselves():
+    rng = np.random.default_rng(0)
+    rows = np.concatenate([rng.normal(size=(1000, 8)), np.repeat(rng.normal(size=(6, 8)), 160, axis=0)])
+    model = tb.TallyClassifier(effort="fast", n_bags=5).fit(rows, np.arange(len(rows)) >= 1000)
+    assert model.best_score_ > 0.5
+
+
 @pytest.mark.parametrize("n_groups", [2, 3, 4])
 def test_fewer_groups_than_folds(short, n_groups):
     model = tb.TallyRegressor().fit(X, Y, groups=np.arange(len(Y)) % n_groups)

@@ -86,9 +86,17 @@ def test_a_combinations_bins_rise_with_its_rows_and_their_mean_target(crossed):
     feature = next(f for f, c in crossed.model_.schema.crosses.items() if c is cross)
     groups = pd.Series(Y - Y.mean()).groupby([X["shop"], X["item"].fillna("none")]).agg(["sum", "size"])
     bins = [bins_of(crossed.model_.schema, (*key, 1.0, 1.0, 0.0))[feature] for key in groups.index]
-    means = np.where(groups["size"] > 1, groups["sum"] / (groups["size"] + 3), 0)
+    means = groups["sum"] / (groups["size"] + 3)
     np.testing.assert_array_equal(bins, cross.thresholds.searchsorted(means) + 1)
-    assert len(cross.combinations.keys) == np.count_nonzero(groups["size"] > 1)
+    assert len(cross.combinations.keys) == len(groups)
+
+
+def test_new_rows_gain_as_much_as_held_out_rows_where_combinations_have_few_rows():
+    rng = np.random.default_rng(0)
+    pairs = rng.integers(100, size=(9000, 2))
+    y = rng.normal(size=(100, 100))[*pairs.T] + rng.normal(size=9000) / 10
+    model = tb.TallyRegressor(effort="fast", categorical_features=[0, 1]).fit(pairs[:6000], y[:6000])
+    assert np.mean((model.predict(pairs[6000:]) - y[6000:]) ** 2) < 1.05 * model.best_score_ < 0.8 * y.var()
 
 
 def test_every_way_to_predict_agrees(crossed, tmp_path):

@@ -15,6 +15,8 @@ from tallyboost.utils.arrays import row_ranges
 
 _TILE_ROWS = 1 << 14
 _LARGEST_FOLD = 0.7
+_COMMON_SHARE, _MIN_COMMON_ROWS = 0.04, 16
+_MIN_OTHERS_SHARE = 0.1
 
 
 def split(
@@ -63,6 +65,8 @@ def folds_of(
     """
     classes, groups = examples.info.y if has_classes(params, examples) else None, examples.info.groups
     by_class, of_rows = groups is None or has_copies, np.full(examples.shard.n_rows, n_folds, np.uint8)
+    if has_copies and groups is not None:
+        groups = _without_common_rows(groups, weights, _Classes(weights, classes))
     if n_folds == 1:
         of_rows[held_out_rows(params, weights, classes, groups, by_class)] = 0
     else:
@@ -155,6 +159,30 @@ class _Classes:
             np.maximum.at(largest[1], self.of(rows), row_keys)
         largest = np.max(self.comm.all_gather(largest), axis=0)
         return ~largest[0], largest[1]
+
+
+def _without_common_rows(copies: np.ndarray, weights: Weights, strata: _Classes) -> np.ndarray:
+    """Break up each set of copies that is a large share of the table, such as the rows that are all zeros.
+
+    New data has that row too, and a fold that took them all would judge a booster that had never seen it.
+    A class that has little else was oversampled, and then all sets stay whole. All workers take part.
+    """
+    tiles, sizes = row_ranges(len(copies), _TILE_ROWS), np.zeros(1 << 16, np.int64)
+    for rows in tiles:  # a key's low bits tell the large sets well enough
+        np.add.at(sizes, weights.positive(copies[rows], rows).astype(np.uint16), 1)
+    strata.comm.all_reduce(sizes)
+    is_common = sizes > max(_COMMON_SHARE * weights.n_positive, _MIN_COMMON_ROWS)
+    if not is_common.any():
+        return copies
+    parted, totals = copies.copy(), np.array(strata.sizes())
+    n_others = np.zeros_like(totals)
+    for rows, ranks in keys_of(weights, None, np.asarray)():
+        own = weights.positive(copies[rows], rows)
+        marks = is_common[own.astype(np.uint16)]
+        parted[weights.counted(rows)] = own + ranks * marks
+        np.add.at(n_others, strata.of(rows)[~marks], 1)
+    strata.comm.all_reduce(n_others)
+    return parted if (n_others >= _MIN_OTHERS_SHARE * totals).all() else copies
 
 
 def _least_keys(

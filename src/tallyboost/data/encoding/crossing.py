@@ -11,6 +11,7 @@ import numpy as np
 from tallyboost.data.binning import cuts
 from tallyboost.data.encoding.masking import LevelMask
 from tallyboost.data.encoding.target_means import Levels
+from tallyboost.data.inputs.columns import sorted_distinct
 from tallyboost.exact.weights import Weights
 from tallyboost.model.crosses import MAX_KEYS, Combinations, NumberCross, bin_middles
 from tallyboost.model.schema import Column, Schema
@@ -24,7 +25,6 @@ ROW_BYTES = 64
 
 _MIN_CUTS = 8
 _ALIKE_SPREADS = 2
-_MIN_ROWS = 2  # a rarer combination would put one row's target in the model's file
 _NOISE = 0.5
 _MIN_LEVELS_ALONE = 8
 
@@ -106,22 +106,20 @@ def combine(
     masks: Mapping[int, LevelMask],
     weights: Weights,
 ) -> tuple[Combinations, Levels]:
-    """Return the columns' combinations, and each row's code among them. All workers take part."""
+    """Return the columns' combinations, and each row's code among them. All workers take part.
+
+    Those of a single row are kept too. A training row learns from one other, so a new row must find it.
+    """
     digits = [np.arange(len(schema.columns[position].levels) + 1, dtype=np.int32) for position in columns]
     for own, position in zip(digits, columns, strict=True):
         if position in masks:
             own[masks[position].is_unknown] = 0
     table = Combinations(columns, tuple(digits), tuple(map(len, digits)), np.empty(0, np.int64))
     own_keys, places = np.unique(table.keys_of([codes[p] for p in columns]), return_inverse=True)
-    own_counts = np.bincount(weights.positive(places), minlength=len(own_keys))
-    keys, counts = map(
-        np.concatenate, zip(*weights.shard.comm.all_gather((own_keys, own_counts)), strict=True)
-    )
-    keys, merged = np.unique(keys, return_inverse=True)
-    counts = np.bincount(merged, counts)
-    is_kept = counts >= _MIN_ROWS
-    is_kept[0] |= not is_kept.any()  # a table is never empty
-    row_codes = (is_kept.cumsum() * is_kept).astype(np.int32)[keys.searchsorted(own_keys)][places]
-    n_codes = int(is_kept.sum()) + 1
+    counts = np.bincount(weights.positive(places), minlength=len(own_keys))
+    keys = sorted_distinct(np.concatenate(weights.shard.comm.all_gather(own_keys[counts > 0])))
+    found = np.minimum(keys.searchsorted(own_keys), len(keys) - 1)
+    row_codes = np.where(keys[found] == own_keys, found + 1, 0).astype(np.int32)[places]
+    n_codes = len(keys) + 1
     mask = LevelMask(np.arange(n_codes) == 0, 0.0, _NOISE)
-    return replace(table, keys=keys[is_kept]), Levels(row_codes, n_codes, mask, lambda _, own: own == 0)
+    return replace(table, keys=keys), Levels(row_codes, n_codes, mask, lambda _, own: own == 0)

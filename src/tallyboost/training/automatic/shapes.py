@@ -95,8 +95,8 @@ def folds_footprint(spec: FitSpec) -> Footprint:
         return Footprint()
     n_weights = spec.n_members - (not spec.held_out.has_weights)  # one array counts as the training set's
     folds = spec.train.n_rows * (1 + nbytes(np.float32, n_weights))
-    # A combination has two rows at least, and its key serves two crosses at least.
-    tables = spec.n_category_crosses * 3 * spec.train.total_rows + spec.n_number_crosses * 1024
+    # Each row may have its own combination, whose key serves two crosses at least.
+    tables = spec.n_category_crosses * 6 * spec.train.total_rows + spec.n_number_crosses * 1024
     return Footprint({"folds": spec.device.host_bytes(folds), "crosses": spec.device.host_bytes(tables)})
 
 
@@ -121,7 +121,7 @@ def crossing_scratch(spec: FitSpec) -> int:
     encoders = n_rows * (2 + spec.n_members) * (spec.held_out is not None) + spec.encoding_scratch // 4
     if not spec.n_crosses:
         return encoders * (spec.n_members > 1 or spec.held_out is not None)
-    n_targets, n_codes = spec.loss.n_classes or spec.n_targets, total_rows // 2 + 2
+    n_targets, n_codes = spec.loss.n_classes or spec.n_targets, total_rows + 1
     means = target_means.min_scratch([n_codes], n_rows, total_rows, n_targets, spec.params.time_ordered)
     means += nbytes(np.int64, n_codes, count_statistics(n_targets))  # the whole set's totals
     sources = nbytes(np.int32, n_rows, min(spec.n_columns, 2 * spec.n_crosses))
