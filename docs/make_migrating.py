@@ -10,8 +10,9 @@ tallyboost has one API: `TallyRegressor` and `TallyClassifier`, with scikit-lear
 `tb.Dataset` corresponds to `DMatrix`, `lgb.Dataset` and `Pool`, and is optional. Passing another library's
 parameter raises an error that names the equivalent. `make docs` generates this page.
 
-Two [defaults](parameters.md) may surprise you: each node considers a random half of the features, and text
-columns are categorical without being listed.
+Three [defaults](parameters.md) may surprise you: without a number for `n_estimators` the fit is
+[automatic](automatic.md), each node considers a random half of the features, and text columns are categorical
+without being listed.
 """
 
 CALLS = """| tallyboost | XGBoost | LightGBM | CatBoost | Py-Boost |

@@ -9,7 +9,7 @@ import tallyboost as tb
 X, y = load_digits(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(X, y, test_size=0.25, stratify=y, random_state=0)
 
-model = tb.TallyClassifier(n_estimators=500, early_stopping_rounds=20, verbose=True)
+model = tb.TallyClassifier(verbose=True)
 model.fit(X_train, y_train)
 
 print(f"Trained {model.n_estimators_} trees on {len(X_train):,} images, on {model.device_}")

@@ -89,7 +89,8 @@ def test_frames_with_text_many_levels_empty_partitions_and_early_stopping(client
 @pytest.mark.parametrize("options", [{}, {"time_ordered": True, "loss": "tweedie"}], ids=["bag", "alone"])
 def test_an_automatic_fit(client, options):
     X, y = shops(1200, n_shops=40)
-    frame = X.assign(y=y.clip(0), w=np.arange(1200) % 4)
+    rows = np.where(np.arange(1200) % 7, np.arange(1200), 0)  # one row is common
+    frame = X.assign(y=y.clip(0)).iloc[rows].reset_index(drop=True).assign(w=np.arange(1200) % 4)
     model = tb.TallyRegressor(effort="fast", max_bin=32, max_depth=2, learning_rate=0.7, **options)
     spread = dd.from_pandas(frame, npartitions=2 + 3 * bool(options))  # a worker may have no rows
     found, expected = (clone(model).fit(own[list(X)], own["y"], own["w"]) for own in (spread, frame))
