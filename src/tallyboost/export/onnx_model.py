@@ -132,10 +132,9 @@ def _features(graph: Graph, model: Model, dtypes: list[np.dtype], inner: np.dtyp
     """Declare the inputs. Return the matrix that the trees read, and each feature's place in it."""
     schema, n_columns = model.schema, len(dtypes)
     columns, sources = schema.columns, schema.feature_columns.tolist()
-    used, all_sources = model.used_features, schema.feature_sources
+    used, read = model.used_features, model.used_columns
     crosses = {feature: cross for feature, cross in schema.crosses.items() if feature in used}
     by_level = [f for f in used if f not in crosses and columns[sources[f]].kind == "category"]
-    read = {position for feature in used for position in all_sources[feature]}
     categories = sorted(position for position in read if columns[position].kind == "category")
     if _TEXT in dtypes or any(column.kind == "time" for column in columns):
         inputs = {p: graph.input(name, dtypes[p], 1) for p, name in enumerate(schema.column_names)}

@@ -113,6 +113,12 @@ class Model:
         """The features that some node splits on, in ascending order."""
         return np.unique(self.nodes["feature"][~self.is_leaf]).tolist()
 
+    @property
+    def used_columns(self) -> set[int]:
+        """The columns that those features come from."""
+        sources = self.schema.feature_sources
+        return {position for feature in self.used_features for position in sources[feature]}
+
     def fingerprint(self) -> str:
         """Return a SHA-256 of all that decides the predictions: not names, gains or unused columns."""
         leaves = self.is_leaf

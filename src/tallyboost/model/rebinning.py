@@ -44,7 +44,7 @@ def pruned(model: Model) -> Model:
     if not any(column.levels for column in schema.columns):
         return model
     splits, nodes, columns = splits_by_feature(model.nodes), model.nodes.copy(), list(schema.columns)
-    whole = {position for position in _used_columns(model) if _is_vocabulary(columns[position])}
+    whole = {position for position in model.used_columns if _is_vocabulary(columns[position])}
     kept = {p: own for p, own in _needed_codes(model).items() if p not in whole and not own.all()}
     for position, is_kept in kept.items():
         column = schema.columns[position]
@@ -68,11 +68,6 @@ def pruned(model: Model) -> Model:
     }
     every = (encodings.get(feature, each) for feature, each in enumerate(schema.encodings, len(columns)))
     return replace(model, schema=Schema(tuple(columns), schema.names, tuple(every)), nodes=nodes)
-
-
-def _used_columns(model: Model) -> set[int]:
-    sources = model.schema.feature_sources
-    return {position for feature in model.used_features for position in sources[feature]}
 
 
 def _on_other_levels(schema: Schema, codes: Mapping[int, np.ndarray]) -> dict[int, Encoding | Cross]:
@@ -154,7 +149,7 @@ class OldEncoding(Encoding):
 def rebinned(model: Model, learned: Schema, max_bin: int) -> Model:
     """Return `model` on the columns that were `learned` from new rows, with whatever else its trees need."""
     old, needed = model.schema, _needed_codes(model)
-    used = _used_columns(model)
+    used = model.used_columns
     columns = tuple(
         _joined(before, after, position in used, needed.get(position), max_bin)
         for position, (before, after) in enumerate(zip(old.columns, learned.columns, strict=True))

@@ -23,7 +23,7 @@ class UsedCuts:
     """The cuts of the columns that a model splits on, so that the others cost a row no time and no memory."""
 
     def __init__(self, model: Model) -> None:
-        used = np.unique(model.nodes["feature"][~model.is_leaf]).astype(np.uint64)
+        used = np.array(model.used_features, np.uint64)
         all_cuts = model.schema.feature_cuts
         used = used[used < len(all_cuts)]
         each = [all_cuts[feature] for feature in used.tolist()]
