@@ -1,6 +1,6 @@
 """Small models with every kind of column.
 
-`python -m tests.model.samples` stores them for a new format version. Stored files are never rewritten.
+`python -m tests.model.samples` stores those that this format version lacks. Stored files are never rewritten.
 """
 
 import json
@@ -68,6 +68,7 @@ def _cases():
         "dart": (tb.TallyRegressor(drop_rate=0.9), y),
         "warm": (tb.TallyRegressor(warm_start=True), y),
         "ordered": (tb.TallyRegressor(monotone_constraints={"größe": 1}), y),
+        "crosses": (tb.TallyRegressor(effort="fast", n_bags=2, early_stopping_rounds=1), y),
         "gam": (tb.TallyGAMRegressor(interactions=[("a[0]", "größe")]), y),
         "gam_of_classes": (tb.TallyGAMClassifier(), y.astype(int) % 3),
         "distribution": (tb.TallyDistributionRegressor(distribution="student_t", early_stopping_rounds=3), y),
@@ -82,6 +83,10 @@ def fit(name):
     model.set_params(n_estimators=3, max_depth=3, max_bin=32, device="cpu")
     if name == "ordered":
         X["größe"] = pd.Categorical(X["größe"], ["XS", "S", "M", "größer"], ordered=True)
+    if name == "crosses":  # of both kinds, in a bag
+        X["x<y"] = np.arange(400) * 11 % 29 / 7
+        y = 3 * ((X["größe"] == "M") ^ (X["code"] == 2.5)) + 2 * (X["a[0]"].fillna(0) > X["x<y"])
+        model.set_params(n_estimators="auto", max_depth=2, learning_rate=0.7)
     if name == "warm":  # its first trees have other cuts and levels
         earlier = X.assign(**{"a[0]": X["a[0]"] + 0.05, "many": X["many"].str.replace("id3", "id9")})
         model.fit(earlier, y).set_params(n_estimators=5)
@@ -102,8 +107,8 @@ def answers(estimator):
 
 
 if __name__ == "__main__":
-    CURRENT.mkdir()
-    for name in NAMES:
+    CURRENT.mkdir(exist_ok=True)
+    for name in sorted(set(NAMES) - {path.stem for path in CURRENT.iterdir()}):
         estimator = fit(name)
         estimator.save(CURRENT / f"{name}.tally")
         if name == "custom":  # its own pickle would need this module's functions
