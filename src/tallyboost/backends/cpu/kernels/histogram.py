@@ -74,21 +74,23 @@ def _add_tile(
     Memory delivers a scattered line in about the time that a block takes for one row, so misses that
     are spread out like this cost nothing.
     """
-    first = 0
+    first, one, yes, no = 0, np.int64(1), np.bool_(True), np.bool_(False)  # literals are each compiled anew
     while n_features - first > _LAST_BLOCK:
-        _add_block(4, _BLOCK, False, (bins[first:], offsets, tile_pairs, cells[first * BINS :]), ahead)
+        _add_block(
+            4 * one, _BLOCK * one, no, (bins[first:], offsets, tile_pairs, cells[first * BINS :]), ahead
+        )
         first += _BLOCK
     rest, tile = n_features - first, (bins[first:], offsets, tile_pairs, cells[first * BINS :])
     if rest > 16:
-        _add_block(5, rest, True, tile, ahead)
+        _add_block(5 * one, rest, yes, tile, ahead)
     elif rest > 12:
-        _add_block(4, rest, True, tile, ahead)
+        _add_block(4 * one, rest, yes, tile, ahead)
     elif rest > 8:
-        _add_block(3, rest, True, tile, ahead)
+        _add_block(3 * one, rest, yes, tile, ahead)
     elif rest > 4:
-        _add_block(2, rest, True, tile, ahead)
+        _add_block(2 * one, rest, yes, tile, ahead)
     else:
-        _add_block(1, rest, True, tile, ahead)
+        _add_block(one, rest, yes, tile, ahead)
 
 
 @inline

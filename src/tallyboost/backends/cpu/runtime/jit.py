@@ -16,6 +16,7 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic as _intrinsic
 
+from tallyboost.backends.cpu.runtime.helper_compiler import HelperCompiler
 from tallyboost.backends.cpu.runtime.kernel_cache import KernelCache
 from tallyboost.utils import phases
 from tallyboost.utils.forking import held_during_fork
@@ -24,7 +25,7 @@ from tallyboost.utils.threads import try_to_start
 intrinsic: Any = _intrinsic  # Numba's annotations keep the typing context, which callers do not pass
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
+_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False, "pipeline_class": HelperCompiler}
 
 held_during_fork(global_compiler_lock._lock)
 held_during_fork(ffi.lib._lock._lock)  # LLVM is also called outside the compiler, as for a kernel's address
