@@ -1,9 +1,12 @@
 """Small fits that launch every CUDA kernel, for compute-sanitizer to watch."""
 
+from unittest import mock
+
 import numpy as np
 
 import tallyboost as tb
 from tallyboost.data.binning.cuts import SAMPLE_ROWS
+from tallyboost.training.tree import row_sampling
 from tests.problems import estimator, make_outputs, make_problem
 
 
@@ -22,6 +25,8 @@ def launch_all(n_rows: int) -> None:
         X
     )
     fit("regression", X, y, monotone_constraints={0: 1}, subsample=0.5, sampling_method="gradient_based")
+    with mock.patch.object(row_sampling, "share_limits", return_value=(0.3, 1.0)):  # as for a large table
+        fit("regression", X, y)
     fit(
         "regression", *make_outputs(5, n_rows), sketch="random_projection", sketch_size=2, random_thresholds=3
     )

@@ -89,6 +89,41 @@ def integer_pairs(backend, loss, scores, target, weights=None):
     return to_host(work.gradient_pairs), to_host(work.steps)
 
 
+def sampled_pairs(backend, gradients, choose):
+    """Return the Hessians and gradients of squared error that a sample gives, which `choose` sets."""
+    loss = SquaredError()
+    work, rows = set_up(backend, loss, gradients[None], np.zeros(len(gradients)))
+    loss_kernels(backend, loss, rows).project_gradients(work)
+    kernels = backend.pair_kernels(work, rows)
+    kernels.sum_magnitudes()
+    choose(kernels)
+    kernels.quantize(len(gradients))
+    return (to_host(work.gradient_pairs)[0] * to_host(work.steps)[0]).T
+
+
+@pytest.mark.parametrize(("share", "idle"), [(0.05, 0), (0.3, 0.5), (0.95, 0), (0.95, 0.5), (0.3, 1)])
+def test_gradient_based_sampling_keeps_the_share_asked_for(backend, share, idle):
+    sizes = np.random.default_rng(0).standard_t(2, 10_000) * (np.arange(10_000) >= 10_000 * idle)
+    h, g = sampled_pairs(backend, sizes, lambda own: own.sample_share(np.uint64(1), own.count_sizes(), share))
+    kept = h > 0
+    assert kept.mean() == pytest.approx(share, abs=3 * np.sqrt(share * (1 - share) / 10_000))
+    assert (np.diff(h[kept][np.argsort(abs(sizes[kept]))]) <= 0).all()
+    np.testing.assert_allclose(g, sizes * h, atol=0.01)
+    assert h.sum() == pytest.approx(10_000, rel=0.15)
+
+
+@pytest.mark.parametrize(("noise", "share"), [(2, None), (1000, 0.1), (0.5, 1), (0, 1)])
+def test_a_sample_has_the_noise_allowed_within_the_limits_on_its_share(backend, noise, share):
+    sizes = np.random.default_rng(0).normal(size=10_000)
+    h, g = sampled_pairs(
+        backend, sizes, lambda own: own.sample_within(np.uint64(1), noise, (0.1, 0.5), 10_000)
+    )
+    if share:
+        assert (h > 0).mean() == pytest.approx(share, rel=0.1)
+    else:  # the variance of the gradients' sum, over that of the Hessians
+        assert ((g - sizes) ** 2).mean() == pytest.approx(noise, rel=0.25)
+
+
 def half_deviance(power):
     def value(s, y):
         observed = -y * s if power == 1 else -y * np.exp((1 - power) * s) / (1 - power)

@@ -29,7 +29,6 @@ BUDGETS = {
     "bin_float64": Budget(shared_bytes=32768),
     "project_gradients": Budget(registers=80),
     "count_sizes": Budget(registers=80, shared_bytes=32768),
-    "sample_by_gradient": Budget(local_bytes=32),
     "count_residuals": Budget(registers=80, shared_bytes=32768),
     "sum_by_leaf": Budget(registers=80, shared_bytes=32832),
     "find_splits": Budget(registers=80, local_bytes=96, shared_bytes=3328),
@@ -37,11 +36,12 @@ BUDGETS = {
 }
 ATOMICS = {
     "binning": {"global.add.u32"},
-    "gradients": {"global.add.u64", "global.max.u64", "shared.add.u32"},
+    "gradients": {"global.add.u64", "global.max.u64"},
     "histogram": {"global.add.u64", "shared.add.u32"},
     "leaves": {"global.add.u64", "global.max.u64", "shared.add.u32"},
     "metrics": {"global.add.u64", "global.max.u64"},
     "partition": {"global.add.u32", "global.add.u64"},
+    "row_sampling": {"global.add.u64", "shared.add.u32"},
 }
 
 

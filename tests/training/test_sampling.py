@@ -4,8 +4,6 @@ import pytest
 import tallyboost as tb
 from tallyboost.backends.cpu.kernels.sampling import shuffled
 from tallyboost.backends.cpu.runtime.jit import kernel
-from tallyboost.backends.layout import N_SIZES, SIZE_SHIFT
-from tallyboost.training.tree.row_sampling import chances
 
 
 @pytest.fixture(scope="module")
@@ -75,16 +73,6 @@ def test_features_are_shuffled_evenly(size):
     np.testing.assert_allclose(
         together[np.triu_indices(size, 1)], half * (half - 1) / max(size**2 - size, 1), atol=0.07
     )
-
-
-@pytest.mark.parametrize("subsample", [0.05, 0.3, 0.95])
-@pytest.mark.parametrize("idle", [0, 0.5, 1])
-def test_gradient_based_chances_keep_the_share_asked_for(subsample, idle):
-    gradients = np.random.default_rng(0).standard_cauchy(10_000) * (np.arange(10_000) >= 10_000 * idle)
-    sizes = (gradients**2).view(np.int64) >> SIZE_SHIFT
-    by_row = chances(np.bincount(sizes, minlength=N_SIZES), subsample)[sizes]
-    assert by_row.mean() == pytest.approx(subsample)
-    assert (np.diff(by_row[np.argsort(abs(gradients))]) >= 0).all()
 
 
 def test_gradient_based_sampling_is_unbiased_and_less_noisy():

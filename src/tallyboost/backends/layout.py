@@ -23,7 +23,12 @@ LOWER, UPPER = 0, 1
 
 SIZE_SHIFT = 50
 N_SIZES = 1 << 13
-"""A row's size is the leading bits of its squared gradient as a float64: four sizes to each doubling."""
+"""A row's size is the leading bits of its gradients' magnitude as a float64: four sizes to each doubling."""
+
+MIN_CHANCE = 0.25
+"""The lowest chance, over the sample's share: rows with small gradients still have Hessians to estimate."""
+SLOPE_BITS, CHANCE_BITS = 23, 20
+"""The leading bits of a slope that a search finds, and the precision of the chances that it sums."""
 
 SMALLEST_STEP = 2.0**-200
 """The step of gradients or Hessians that are all zero. It is far below any float32."""
@@ -83,6 +88,9 @@ SKETCH_OUTPUT = _record(
 """What split search sees as one output: an output itself, or a weighted sum of several."""
 
 COEFFICIENT = _record(gradient_factor=np.float64, hessian_factor=np.float64, output=np.int32)
+
+SAMPLE = _record(slope=np.float64, share=np.float64, key=np.uint64)
+"""A tree's draw of about a `share` of the rows, whose chances are `slope` times their sizes. 0 takes all."""
 
 SPLIT = _record(gain=np.float64, right_bins=_MASK)
 """The best split of one node on one feature. A gain of 0 means that there is none."""

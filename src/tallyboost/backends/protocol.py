@@ -128,13 +128,22 @@ class PairKernels(Protocol):
     def count_sizes(self) -> Array:
         """Return how many rows of positive weight have each of the `N_SIZES` sizes, as int64."""
 
-    def sample_by_gradient(self, key: np.uint64, chances: np.ndarray, kept: Array) -> None:
-        """Keep each row with its size's chance and divide its pairs by that. `kept` gets 1 or 0."""
+    def sample_share(self, key: np.uint64, counts: Array, share: float) -> None:
+        """Set `Workspace.sample` to the steepest slope that keeps at most a `share` of the counted rows."""
 
     def sum_magnitudes(self) -> None: ...
 
+    def sample_within(self, key: np.uint64, noise: float, shares: tuple[float, float], n_rows: int) -> None:
+        """Set `Workspace.sample`, from the magnitudes, to add about `noise` to the gain of a fixed split.
+
+        Its share is at least the first of `shares`. Past the second, it takes all rows.
+        """
+
     def quantize(self, total_repeats: float) -> None:
-        """Choose `Workspace.steps`, and round the pairs to multiples of them."""
+        """Choose `Workspace.steps`, and round the pairs to multiples of them.
+
+        A row in the sample is first divided by its chance. Any other gets zeros.
+        """
 
 
 class TreeKernels(Protocol):

@@ -58,6 +58,7 @@ class Workspace:
         # For each half of a pair: the bits of the largest magnitude, then the sum of magnitudes.
         self.magnitudes = zeros((2, settings.n_sketch_outputs, 2), np.int64)
         self.steps = zeros((settings.n_sketch_outputs, 2), np.float64)
+        self.sample = zeros((1,), layout.SAMPLE)
 
         self.status = zeros((1,), layout.STATUS)
         self.nodes = zeros((settings.node_capacity,), layout.NODE)

@@ -20,6 +20,7 @@ from tallyboost.utils import phases
 
 MAX_BINS = 255
 MAX_BAGS = 100
+LARGE_TABLE = 125_000
 FEW_OUTPUTS, FEW_OUTPUTS_THRESHOLDS = 8, 4
 AUTO_PATIENCE, AUTO_MIN_ROWS, AUTO_ROUNDS = 200, 100, 100
 
@@ -195,12 +196,13 @@ class Parameters:
     subsample: Any = _data(
         "auto",
         rules.FRACTION.or_auto(),
-        "The fraction of rows sampled to find each tree's splits. In a plain booster, 'auto' means 1.",
+        "The fraction of rows sampled to find each tree's splits. In a plain booster, 'auto' means all, or "
+        "on a large table as few as each tree needs, drawn by their gradients.",
     )
     sampling_method: str = _data(
         "uniform",
         rules.one_of("uniform", "gradient_based"),
-        "How subsample draws rows: uniformly, or favouring those with large gradients.",
+        "How a number for subsample draws rows: uniformly, or favouring those with large gradients.",
     )
     colsample_bytree: Any = _data(
         "auto",
@@ -211,7 +213,8 @@ class Parameters:
         None,
         rules.FRACTION.or_none(),
         "The fraction of the tree's features sampled for each node. None means half, but at least five "
-        "features, and all with interaction_constraints or if the target has extreme outliers.",
+        f"features. It means all in a plain booster on {LARGE_TABLE:,} rows or more, with "
+        "interaction_constraints, or if the target has extreme outliers.",
     )
 
     multi_strategy: str | Sequence[Sequence[int]] = _outputs(
@@ -354,10 +357,10 @@ def plain_values(params: Parameters) -> dict[str, Any]:
     A distribution's trees are shallower, as an overfitted mean leaves too small a spread. A GAM has meanings
     of its own for the rate and the depth.
     """
-    values: dict[str, Any] = {"subsample": 1.0, "colsample_bytree": 1.0, "random_thresholds": None}
+    values: dict[str, Any] = {"colsample_bytree": 1.0, "random_thresholds": None}
     values |= {"validation_fraction": 0.1, "multi_strategy": "multi_output_tree"}
-    if is_additive(params):
-        return values
+    if is_additive(params):  # one round's gains say little of the next one's, which has another term
+        return values | {"subsample": 1.0}
     depth = 4 if isinstance(params, DistributionParameters) else 6
     return values | {"n_estimators": AUTO_ROUNDS, "learning_rate": 0.1, "max_depth": depth}
 

@@ -68,7 +68,9 @@ class Booster:
         round_ = Round(iteration, rate, rate)
         for hook in self.hooks:
             hook.before_trees(round_)
-        trees = self.member(iteration).builder.grow_round(iteration, round_.weight, round_.columns)
+        last_turn = iteration - len(self.members)
+        before = self.state.rounds[last_turn] if last_turn >= 0 else []
+        trees = self.member(iteration).builder.grow_round(round_, before)
         self._finish(round_, _scaled(trees, 1 / len(self.members)), None, is_new=True)
 
     def replay_round(self, trees: list[Tree], measured: Measured | None) -> None:

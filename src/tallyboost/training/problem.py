@@ -88,7 +88,7 @@ def make_problem(
         )
     if checkpoint and checkpoint.version_1_schema:
         train = train.with_info(groups=None)  # `cross_validate` did not pass them on then
-        params = resolved(params)
+        params = resolved(params, subsample=1.0)
     with phases.step("ingest", "holding out"):
         problem = Problem(
             params, loss, {}, Sets.of(params, train, evals), n_targets, initial_model, checkpoint

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tallyboost.backends.cpu.buffers import max_partial_bytes
-from tallyboost.backends.cpu.kernels import gradients, losses
+from tallyboost.backends.cpu.kernels import gradients, losses, row_sampling
 from tallyboost.backends.cpu.kernels.leaves import count_residuals, sum_by_leaf
 from tallyboost.backends.cpu.runtime.launch import Launch, Launcher, kernel_weights, python_tasks
 from tallyboost.backends.layout import N_SIZES
@@ -96,29 +96,33 @@ class CpuPairKernels:
         self._launcher, self._work, self._n_rows = launcher, work, len(rows.bins)
         self._weights = weights = kernel_weights(rows.weight_values)
         self._max_repeats = rows.weights.max_repeats
-        repeats = weights if self._max_repeats else kernel_weights(None)
+        self._repeats = repeats = weights if self._max_repeats else kernel_weights(None)
         self._sum_magnitudes = gradients.sum_magnitudes(work.gradient_pairs, repeats, *work.magnitudes)
-        self._quantize = gradients.quantize(work.gradient_pairs, weights, self._max_repeats > 0, work.steps)
+        drawn = (work.parts, work.sample, work.sketch_outputs)
+        self._quantize = gradients.quantize(*drawn, work.gradient_pairs, repeats, work.steps)
 
     def count_sizes(self) -> np.ndarray:
         work, counts = self._work, np.zeros((self._launcher.threads.size, N_SIZES), np.int64)
-        self._over_rows(
-            gradients.count_sizes(work.sketch_outputs, work.gradient_pairs, self._weights, counts)
-        )
+        inputs = (work.sketch_outputs, work.gradient_pairs, self._weights, self._repeats)
+        self._over_rows(row_sampling.count_sizes(*inputs, counts))
         return counts.sum(axis=0)
 
-    def sample_by_gradient(self, key: np.uint64, chances: np.ndarray, kept: np.ndarray) -> None:
-        work = self._work
-        inputs = (work.parts, key, chances, work.sketch_outputs, self._weights)
-        self._over_rows(gradients.sample_by_gradient(*inputs, work.gradient_pairs, work.magnitudes[0], kept))
+    def sample_share(self, key: np.uint64, counts: np.ndarray, share: float) -> None:
+        row_sampling.sample_share(key, counts, share, self._work.sample)
 
     def sum_magnitudes(self) -> None:
         self._work.magnitudes[1] = 0
         self._over_rows(self._sum_magnitudes)
 
-    def quantize(self, total_repeats: float) -> None:
+    def sample_within(self, key: np.uint64, noise: float, shares: tuple[float, float], n_rows: int) -> None:
         work = self._work
-        gradients.choose_steps(work.magnitudes, total_repeats, float(max(self._max_repeats, 1)), work.steps)
+        gradients.sample_within(
+            key, noise, *shares, n_rows, work.sketch_outputs, work.magnitudes, work.sample
+        )
+
+    def quantize(self, total_repeats: float) -> None:
+        work, max_repeats = self._work, float(max(self._max_repeats, 1))
+        gradients.choose_steps(work.magnitudes, work.sample, total_repeats, max_repeats, work.steps)
         self._over_rows(self._quantize)
 
     def _over_rows(self, launch: Launch) -> None:

@@ -57,9 +57,8 @@ class CpuTreeKernels:
         work, own = self._work, self._buffers
         self._mean_bins = int(work.features["n_bins"].sum()) / len(work.features)
         select.start_tree(key, work.status, work.nodes, work.slot_owners, work.builds)
-        sample = partition.sample_rows(
-            work.device_settings, work.parts, key, self._weights, own.segment_rows, own.row_order, own.ranges
-        )
+        draws = (work.device_settings, work.parts, key, self._weights, work.sample, work.gradient_pairs)
+        sample = partition.sample_rows(*draws, own.segment_rows, own.row_order, own.ranges)
         self._launcher.run(sample, range(own.n_segments), own.segment_rows / 2)
 
     def select(self) -> None:

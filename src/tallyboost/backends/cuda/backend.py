@@ -149,7 +149,7 @@ class CudaBackend(Backend):
         return CudaLossKernels(self._launcher, self.asarray, loss, arguments, rows)
 
     def pair_kernels(self, work: Workspace, rows: Rows) -> CudaPairKernels:
-        return CudaPairKernels(self._launcher, self.asarray, work, rows)
+        return CudaPairKernels(self._launcher, work, rows)
 
     def tree_kernels(self, work: Workspace, rows: Rows) -> CudaTreeKernels:
         return CudaTreeKernels(self._launcher, work, rows, CudaBuffers(self.zeros, work.settings))

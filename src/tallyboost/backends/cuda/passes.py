@@ -63,38 +63,37 @@ class CudaLossKernels:
 
 
 class CudaPairKernels:
-    def __init__(self, launcher: Launcher, upload: Upload, work: Workspace, rows: Rows) -> None:
-        self._launcher, self._upload, self._work, self._rows = launcher, upload, work, rows
-        repeats = rows.weight_values if rows.weights.max_repeats else None
+    def __init__(self, launcher: Launcher, work: Workspace, rows: Rows) -> None:
+        self._launcher, self._work, self._rows = launcher, work, rows
+        self._repeats = repeats = rows.weight_values if rows.weights.max_repeats else None
         sizes = len(rows.bins), len(work.sketch_outputs)
         grid = stacked(launcher.blocks(len(rows.bins), _TILE), len(work.sketch_outputs))
         self.sum_magnitudes = launcher.bind(
             "gradients.sum_magnitudes", grid, work.gradient_pairs, repeats, *sizes, work.magnitudes
         )
+        inputs = (work.device_settings, work.parts, work.sample, work.sketch_outputs, repeats, work.steps)
         self._round = launcher.bind(
-            "gradients.quantize", grid, repeats, *sizes, work.steps, work.gradient_pairs
+            "gradients.quantize", -(-len(rows.bins) // _TILE), *inputs, work.gradient_pairs
         )
 
     def count_sizes(self) -> Array:
         work, rows, counts = self._work, self._rows, cupy.zeros(N_SIZES, np.int64)
         inputs = (work.device_settings, work.sketch_outputs, work.gradient_pairs, rows.weight_values)
-        self._launcher.run(
-            "gradients.count_sizes", self._launcher.blocks(len(rows.bins), N_SIZES), *inputs, counts
-        )
+        grid = self._launcher.blocks(len(rows.bins), N_SIZES)
+        self._launcher.run("row_sampling.count_sizes", grid, *inputs, self._repeats, counts)
         return counts
 
-    def sample_by_gradient(self, key: np.uint64, chances: np.ndarray, kept: Array) -> None:
-        work, rows = self._work, self._rows
-        draws = (work.parts, key, self._upload(chances))
-        inputs = (work.device_settings, *draws, work.sketch_outputs, rows.weight_values)
-        grid = -(-len(rows.bins) // _TILE)
-        self._launcher.run(
-            "gradients.sample_by_gradient", grid, *inputs, work.gradient_pairs, work.magnitudes, kept
-        )
+    def sample_share(self, key: np.uint64, counts: Array, share: float) -> None:
+        self._launcher.run("row_sampling.sample_share", 1, key, counts, np.float64(share), self._work.sample)
+
+    def sample_within(self, key: np.uint64, noise: float, shares: tuple[float, float], n_rows: int) -> None:
+        work, limits = self._work, (np.float64(noise), *map(np.float64, shares), np.int64(n_rows))
+        arrays = (len(work.sketch_outputs), work.sketch_outputs, work.magnitudes, work.sample)
+        self._launcher.bind("gradients.sample_within", 1, key, *limits, *arrays, block=1)()
 
     def quantize(self, total_repeats: float) -> None:
         work = self._work
         repeats = np.float64(total_repeats), np.float64(max(self._rows.weights.max_repeats, 1))
         arrays = (len(work.sketch_outputs), work.magnitudes, work.steps)
-        self._launcher.run("gradients.choose_steps", 1, *repeats, *arrays)
+        self._launcher.run("gradients.choose_steps", 1, work.sample, *repeats, *arrays)
         self._round()

@@ -74,7 +74,7 @@ class CudaTreeKernels:
         work, own, bind, self._wave = self._work, self._buffers, self._launcher.bind, -1
         state = (work.status, work.nodes, work.slot_owners, work.builds, own.ranges)
         bind("select.start_tree", 1, work.device_settings, key, *state, block=WARP)()
-        inputs = (work.device_settings, work.parts, key, self._weights)
+        inputs = (work.device_settings, work.parts, key, self._weights, work.sample, work.gradient_pairs)
         bind("partition.sample_rows", self._row_blocks, *inputs, own.row_order, own.ranges)()
 
     def select(self) -> None:

@@ -45,7 +45,7 @@ class TreeKind(NamedTuple):
 
 
 def _defaults(node_share: float, penalty_rows: float, leaf_size: float) -> TreeDefaults:
-    return TreeDefaults(node_share, 3, penalty_rows, leaf_size)
+    return TreeDefaults(node_share, 3, penalty_rows, leaf_size, math.inf)
 
 
 KINDS = (
@@ -57,7 +57,7 @@ KINDS = (
 )
 """The kinds that a bag's boosters take in turn. Their penalties are light, as the average regularises."""
 
-LONE_KIND = TreeKind(6, 1.0, 1.0, None, TreeDefaults())
+LONE_KIND = TreeKind(6, 1.0, 1.0, None, TreeDefaults(many_rows=math.inf))
 PROBE_KIND = TreeKind(5, 0.8, 1.0, None, _defaults(0.4, 3.0, 1.0))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tallyboost.backends.device import Device
 from tallyboost.losses.objective import Objective
 from tallyboost.metrics.custom import Metrics
-from tallyboost.params import Parameters
+from tallyboost.params import LARGE_TABLE, Parameters
 from tallyboost.training.tree.sketch import Sketch, outputs_by_tree
 from tallyboost.utils.caching import cached_property
 
@@ -27,6 +27,8 @@ class TreeDefaults(NamedTuple):
     """The L2 penalty, in typical rows."""
     leaf_size: float = 1.0
     """The factor on the loss's own least weight of a leaf."""
+    many_rows: float = LARGE_TABLE
+    """From so many rows on, a node may split on all features. Sampling them would only slow learning."""
 
 
 @dataclass(frozen=True)

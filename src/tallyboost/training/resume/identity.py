@@ -52,8 +52,9 @@ def of_parameters(params: Parameters, version: int) -> dict[str, Any]:
             value = _plain(getattr(params, parameter.name), _outline if version > 1 else _call_text)
             if value != defaults[parameter.name] and not (parameter.name == "random_state" and value is None):
                 described[parameter.name] = value
-    if version == 1 and described.get("reg_lambda") == 1:  # which was the default
-        del described["reg_lambda"]
+    for name in ("reg_lambda", "subsample"):
+        if version == 1 and described.get(name) == 1:  # which was the default
+            del described[name]
     return described
 
 

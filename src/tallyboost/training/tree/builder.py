@@ -1,7 +1,7 @@
 """From one round's gradients to its trees: sketch, sample, round, grow, then set the leaves."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from tallyboost.backends.protocol import Backend, Forest, LossKernels
 from tallyboost.backends.workspace import Workspace
 from tallyboost.exact import hashing
 from tallyboost.model.ensemble import TREE_NODE, Tree
+from tallyboost.training.hooks import Round
 from tallyboost.training.memory.spec import FitSpec
 from tallyboost.training.targets import Targets
 from tallyboost.training.tree import features, gradients, grower, leaves, row_sampling
@@ -26,7 +27,7 @@ from tallyboost.training.tree.settings import Schedule, max_tree_leaves, setting
 from tallyboost.training.tree.sketch import Projection, Sketch
 from tallyboost.training.variants.dart import DROPS_PER_PASS
 from tallyboost.utils import phases
-from tallyboost.utils.arrays import Array, to_host
+from tallyboost.utils.arrays import Array
 
 
 def footprint(spec: FitSpec, settings: Any, schedule: Schedule) -> Footprint:
@@ -71,7 +72,7 @@ class TreeBuilder:
         self, backend: Backend, spec: FitSpec, schedule: Schedule, features: Features, gradients: Gradients
     ) -> None:
         params, targets, weights = spec.params, gradients.targets, gradients.rows.weights
-        self._backend, self._params, self._sketches = backend, params, spec.sketches
+        self._backend, self._sketches = backend, spec.sketches
         self._gradients, self._fresh_for, self._rows = gradients, -1, gradients.rows
         self._comm, self._directions = weights.shard.comm, features.records["direction"]
         self._key = hashing.draws_key(params.random_state or 0, hashing.Purpose.TREES)
@@ -84,15 +85,17 @@ class TreeBuilder:
         typical_hessian = self._measure_scales(targets) if spec.loss.link.has_scale else 1.0
         if (reg_lambda := params.reg_lambda) is None:
             reg_lambda = self._default_penalty(typical_hessian) * spec.defaults.penalty_rows
-        scales = round(min(weights.total, 2**40)), typical_hessian, reg_lambda
+        scales = round(min(weights.total, 2**40)), typical_hessian, reg_lambda, self._n_addends
 
-        is_sampled = params.sampling_method == "gradient_based"
-        self._kept = backend.zeros((len(self._rows.bins),), np.float32) if is_sampled else None
+        self._share = float(params.subsample) if row_sampling.has_fixed_share(spec) else None
+        self._share_limits = row_sampling.share_limits(spec, weights.n_positive)
+        self._adapts = False  # a trial takes all rows
         self._allocate(spec, settings_for(spec, schedule, *scales), features)
         if spec.isolates_outliers and not (targets.traits.has_outliers or self._root_gain_dominates()):
             del self._work, self._pairs, self._features, self._grower  # the plan allows for one of each
             spec = replace(spec, isolates_outliers=False)
             self._allocate(spec, settings_for(spec, schedule, *scales), features)
+        self._adapts = row_sampling.adapts(spec) and not spec.isolates_outliers
         self._leaves = LeafFitter(backend, params, gradients, self._n_addends, reg_lambda)
 
     def _allocate(self, spec: FitSpec, settings: Any, features: Features) -> None:
@@ -104,8 +107,6 @@ class TreeBuilder:
         self._pairs = backend.pair_kernels(work, rows)
         self._features = TreeFeatures(backend, work, features, rows.bins)
         self._projection: tuple[Sketch, Projection] | None = None
-        if self._kept is not None:
-            rows = replace(rows, weight_values=self._kept)
         if self._features.bins is not rows.bins:
             rows = replace(rows, bins=self._features.bins, by_column=None)
         self._grower = Grower(backend, work, rows, self._comm)
@@ -152,14 +153,14 @@ class TreeBuilder:
             yield self._work, projection.sketch_outputs["gain_weight"]
 
     @phases.timed("schedule", "trees")
-    def grow_round(self, iteration: int, weight: float, columns: tuple[int, ...] | None) -> list[Tree]:
-        """Return the round's trees. If `columns` is given, they may split on those alone."""
-        trees = []
-        for sketch, projection, key in self._prepare_trees(iteration):
-            self._features.draw(key, columns)
+    def grow_round(self, round_: Round, before: Sequence[Tree]) -> list[Tree]:
+        """Return the round's trees. `before` has this booster's last ones, if any."""
+        trees = list[Tree]()
+        for sketch, projection, key in self._prepare_trees(round_.iteration, before, round_.learning_rate):
+            self._features.draw(key, round_.columns)
             grown = self._grower.grow(key)
-            self._last_entries = grown.entries
-            trees.append(self._finish(grown, sketch, projection, iteration, weight))
+            self._last_entries: np.ndarray = grown.entries
+            trees.append(self._finish(grown, sketch, projection, round_.iteration, round_.weight))
         return trees
 
     def add_grown(self, forest: Forest) -> bool:
@@ -171,13 +172,18 @@ class TreeBuilder:
         self._refresh(iteration, afresh)
         return self._gradients.given
 
-    def _prepare_trees(self, iteration: int) -> Iterator[tuple[Sketch, Projection, np.uint64]]:
+    def _prepare_trees(
+        self, iteration: int, before: Sequence[Tree] = (), learning_rate: float = 0.0
+    ) -> Iterator[tuple[Sketch, Projection, np.uint64]]:
         """Write each tree's gradients to the workspace, and yield its projection and key."""
         self._refresh(iteration)
         key = hashing.draw_one(self._key, iteration)
-        for sketch in self._sketches:
+        is_alike = self._adapts and len(before) == len(self._sketches)  # a warm start may regroup the outputs
+        for number, sketch in enumerate(self._sketches):
             projection = self._write_projection(sketch, key)
-            self._write_pairs(key)
+            self._write_pairs(
+                key, row_sampling.allowed_noise(before[number] if is_alike else None, learning_rate)
+            )
             yield sketch, projection, key
             key = hashing.draw_one(key, GROUP_KEY)
 
@@ -200,17 +206,18 @@ class TreeBuilder:
         return self._projection[1]
 
     @phases.timed("gradients", "pairs")
-    def _write_pairs(self, key: np.uint64) -> None:
+    def _write_pairs(self, key: np.uint64, allowed_noise: float) -> None:
         largest, sums = self._work.magnitudes[0], self._work.magnitudes[1]
         self._gradients.kernels.project_gradients(self._work)
-        if self._kept is not None:
+        if self._share is not None:
             counts = self._pairs.count_sizes()
             self._comm.all_reduce(counts)
-            chances = row_sampling.chances(to_host(counts), self._params.subsample)
-            self._pairs.sample_by_gradient(key, chances, self._kept)
+            self._pairs.sample_share(key, counts, self._share)
         self._comm.all_reduce(largest, operation="max")
         self._pairs.sum_magnitudes()
         self._comm.all_reduce(sums)
+        if self._adapts:
+            self._pairs.sample_within(key, allowed_noise, self._share_limits, self._rows.weights.n_positive)
         self._pairs.quantize(float(self._n_addends))
 
     @phases.timed("leaves", "values")

@@ -1,51 +1,64 @@
 """Gradient-based row sampling: each row's chance is in proportion to the size of its gradient.
 
-Kept rows are divided by their chance, so that all sums stay unbiased.
+Kept rows are divided by their chance, so that all sums stay unbiased. The device works out the chances, so a
+GPU never waits for the host.
+
+With `subsample="auto"`, a tree's sample is just large enough for its noise to be small beside the gains of
+the tree before. Those fall as the model learns, so the share rises, and soon to all rows where the signal is
+weak or lies in small leaves. A model stores its gains, so a resumed fit draws the same samples.
 """
 
-import bisect
 import math
 
 import numpy as np
 
 from tallyboost.backends.device import Footprint, nbytes
-from tallyboost.backends.layout import N_SIZES, SIZE_SHIFT
+from tallyboost.backends.layout import N_SIZES
+from tallyboost.model.ensemble import Tree
+from tallyboost.params import LARGE_TABLE, depth_of, is_auto
 from tallyboost.training.memory.spec import FitSpec
+from tallyboost.training.tree import leaves
 
-_MIN_CHANCE = 0.25
-"""The lowest chance, as a share of `subsample`: rows with small gradients still have Hessians to estimate."""
-
-_FIRST_INFINITE = N_SIZES - 4
-_SIZES = np.sqrt((np.arange(_FIRST_INFINITE) << SIZE_SHIFT).view(np.float64))
+_ROWS_PER_LEAF = 400
+_MAX_SHARE, _COST_IN_COLUMNS = 0.5, 24
+"""Drawing a sample, and walking the other rows to their leaves, costs about as much as so many columns."""
+_NOISE_SHARE, _USUAL_RATE = 0.02, 0.1
+"""The noise may be this share of a split's mean gain, and less above that rate. The best of a node's many
+splits owes 10 to 20 times as much to chance."""
 
 
 def footprint(spec: FitSpec, n_threads: int) -> Footprint:
-    """Return the kept rows' weights, and the tables of counts and chances. A CPU counts by thread."""
-    if spec.params.sampling_method != "gradient_based":
-        return Footprint()
-    table = nbytes(np.int64, N_SIZES)
-    tables = 2 * table + spec.device.host_bytes((2 + n_threads) * table)
-    return Footprint({"sampled rows": nbytes(np.float32, spec.train.n_rows)}, tables)
+    """Return the counts of the rows' sizes. A CPU counts by thread."""
+    table = nbytes(np.int64, N_SIZES) * has_fixed_share(spec)
+    return Footprint(temporary=table + spec.device.host_bytes(n_threads * table))
 
 
-def chances(counts: np.ndarray, subsample: float) -> np.ndarray:
-    """Return a chance for each size, given how many rows have it, that keeps `subsample` of the rows."""
-    result, least = np.ones(N_SIZES), _MIN_CHANCE * subsample
-    present = np.flatnonzero(counts[:_FIRST_INFINITE])
-    sizes, counts = _SIZES[present], counts[present]
+def has_fixed_share(spec: FitSpec) -> bool:
+    return spec.params.sampling_method == "gradient_based" and not is_auto(spec.params.subsample)
 
-    def kept(slope: float) -> float:
-        return math.fsum((counts * (slope * sizes).clip(least, 1)).tolist())
 
-    # The rows kept grow linearly with the slope, between the points where a size meets either limit.
-    positive, wanted = sizes[sizes > 0], subsample * int(counts.sum())
-    knots = np.sort(np.concatenate([least / positive, 1 / positive])).tolist()
-    above = bisect.bisect_left(knots, wanted, key=kept)
-    if above == len(knots):  # too few rows have any gradient, so the others make up the number
-        idle = int(counts[sizes == 0].sum())
-        result[0] = max(1 - (int(counts.sum()) - wanted) / max(idle, 1), least)
-        return result
-    low, high = knots[above - 1], knots[above]
-    slope = low + (high - low) * (wanted - kept(low)) / (kept(high) - kept(low))
-    result[present] = (slope * sizes).clip(least, 1)
-    return result
+def share_limits(spec: FitSpec, n_rows: int) -> tuple[float, float]:
+    """Return the least share of the rows in an automatic sample, and the largest that is worth drawing."""
+    params = spec.params
+    n_leaves = min(2 ** min(int(depth_of(params) or 31), 31), int(params.max_leaves or 2**31))
+    fewest = max(LARGE_TABLE * _MAX_SHARE, _ROWS_PER_LEAF * n_leaves)
+    return fewest / n_rows, min(spec.n_columns / (spec.n_columns + _COST_IN_COLUMNS), _MAX_SHARE)
+
+
+def adapts(spec: FitSpec) -> bool:
+    """Say whether some trees may get automatic samples.
+
+    A limit on a leaf's size would hold only as an estimate. Leaf values that are refitted on all rows fall
+    short of the sample's, which slows learning by more than it saves.
+    """
+    params, (least, most) = spec.params, share_limits(spec, spec.train.total_rows)
+    limits_leaves = params.min_samples_leaf > 1 or params.min_child_weight is not None
+    return is_auto(params.subsample) and least <= most and not (limits_leaves or leaves.reads_rows(spec))
+
+
+def allowed_noise(before: Tree | None, learning_rate: float) -> float:
+    """Return what sampling may add to a split's gain, given the tree before. 0 asks for all rows."""
+    if before is None or len(before.nodes) == 1:
+        return 0.0
+    mean_gain = math.fsum(before.gains.tolist()) / (len(before.nodes) // 2)
+    return _NOISE_SHARE * mean_gain * _USUAL_RATE / max(learning_rate, _USUAL_RATE)

@@ -12,8 +12,9 @@ from tallyboost.backends.device import nbytes
 from tallyboost.exact import hashing
 from tallyboost.losses.regression import SquaredError
 from tallyboost.model.schema import BINS, ROW_ALIGNMENT, row_width
-from tallyboost.params import Parameters, depth_of, is_monotone, max_pairs
+from tallyboost.params import Parameters, depth_of, is_auto, is_monotone, max_pairs
 from tallyboost.training.memory.spec import FitSpec
+from tallyboost.training.tree import row_sampling
 from tallyboost.training.tree.features import group_words, listed_groups
 
 POOL_BYTES = 1 << 30
@@ -53,8 +54,9 @@ def settings_for(
     total_weight: int = 0,
     typical_hessian: float = 1.0,
     reg_lambda: float = 1.0,
+    n_addends: int = 0,
 ) -> Any:
-    """Return one `layout.SETTINGS` record. No buffer's size depends on the last three arguments."""
+    """Return one `layout.SETTINGS` record. No buffer's size depends on the last four arguments."""
     settings, params = np.zeros(1, layout.SETTINGS).view(np.recarray)[0], spec.params
     if params.constant_hessian:  # split search then has other units than the leaves
         typical_hessian, reg_lambda = (
@@ -68,7 +70,7 @@ def settings_for(
     _set_penalties(settings, spec, reg_lambda)
     settings.category_smoothing, settings.free_levels = _CATEGORY_SMOOTHING * typical_hessian, _FREE_LEVELS
     _set_leaf_sizes(settings, spec, total_weight or spec.train.total_rows, typical_hessian)
-    _set_sampling(settings, spec)
+    _set_sampling(settings, spec, n_addends)
     if spec.isolates_outliers:
         _set_for_outliers(settings, params, typical_hessian)
     _set_waves(settings, spec, schedule.pool)
@@ -109,9 +111,8 @@ def _set_penalties(settings: Any, spec: FitSpec, reg_lambda: float) -> None:
 
 
 def _hessian_counts_rows(spec: FitSpec) -> bool:
-    is_uneven = (
-        spec.train.has_weights or spec.has_missing_y or spec.params.sampling_method == "gradient_based"
-    )
+    is_reweighted = row_sampling.has_fixed_share(spec) or row_sampling.adapts(spec)
+    is_uneven = spec.train.has_weights or spec.has_missing_y or is_reweighted
     return spec.loss.has_constant_hessian and not is_uneven
 
 
@@ -129,15 +130,18 @@ def _set_leaf_sizes(settings: Any, spec: FitSpec, total_weight: int, typical_hes
     settings.n_pairs = settings.n_sketch_outputs + (params.min_samples_leaf > 1 and not hessian_counts_rows)
 
 
-def _set_sampling(settings: Any, spec: FitSpec) -> None:
+def _set_sampling(settings: Any, spec: FitSpec, n_addends: int) -> None:
     params, n_features = spec.params, spec.n_features
-    settings.row_threshold = hashing.threshold(params.subsample if params.sampling_method == "uniform" else 1)
+    is_uniform = params.sampling_method == "uniform" and not is_auto(params.subsample)
+    settings.row_threshold = hashing.threshold(params.subsample if is_uniform else 1)
     settings.n_thresholds = params.random_thresholds or 0
     least = min(2 if max_pairs(params) else 1, n_features)
     settings.n_features = per_tree = max(_share(params.colsample_bytree, n_features), least)
     if params.colsample_bynode is not None:
         settings.features_per_node = _share(params.colsample_bynode, per_tree)
-    elif settings.group_words:  # a node may have few features left to choose from
+    elif (
+        settings.group_words or n_addends >= spec.defaults.many_rows
+    ):  # constraints may leave few to choose from
         settings.features_per_node = per_tree
     else:
         settings.features_per_node = max(

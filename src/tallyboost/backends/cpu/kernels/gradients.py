@@ -6,8 +6,9 @@
 import numpy as np
 
 from tallyboost.backends.cpu.kernels.losses import TILE, Source, derivatives, weigh
-from tallyboost.backends.cpu.kernels.sampling import draw, part_of
-from tallyboost.backends.cpu.runtime.formulas import larger
+from tallyboost.backends.cpu.kernels.row_sampling import draw_factors, find_sizes
+from tallyboost.backends.cpu.kernels.sampling import part_of
+from tallyboost.backends.cpu.runtime.formulas import larger, smaller
 from tallyboost.backends.cpu.runtime.intrinsics import (
     atomic_add,
     atomic_max,
@@ -19,7 +20,7 @@ from tallyboost.backends.cpu.runtime.intrinsics import (
 )
 from tallyboost.backends.cpu.runtime.jit import helper, inline, kernel
 from tallyboost.backends.cpu.runtime.launch import Parallel, Task
-from tallyboost.backends.layout import GRADIENT, HESSIAN, N_SIZES, ROW_KEY, SIZE_SHIFT, SMALLEST_STEP
+from tallyboost.backends.layout import GRADIENT, HESSIAN, MIN_CHANCE, SMALLEST_STEP
 from tallyboost.exact.fixed_point import MAGNITUDE_BITS, MAX_BITS, MEAN_BITS
 
 _MANTISSA = (1 << 52) - 1
@@ -74,69 +75,6 @@ def project_gradients(
     _note_largest(own_largest, largest)
 
 
-@helper
-def _sizes(
-    sketch_outputs: np.ndarray, pairs: np.ndarray, first: int, squares: np.ndarray, out: np.ndarray
-) -> None:
-    squares[:] = 0.0
-    for c in range(len(sketch_outputs)):
-        flat, gain_weight = flattened(pairs[c, first:]), sketch_outputs[c].gain_weight
-        for i in range(len(out)):
-            g = np.float64(float32_from_bits(flat[2 * i + GRADIENT]))
-            squares[i] += gain_weight * (g * g)
-    for i in range(len(out)):
-        out[i] = (float64_bits(squares[i]) >> SIZE_SHIFT) & (N_SIZES - 1)
-
-
-@Parallel
-def count_sizes(
-    task: Task, sketch_outputs: np.ndarray, pairs: np.ndarray, weights: np.ndarray, counts: np.ndarray
-) -> None:
-    squares, sizes = np.empty(TILE), np.empty(TILE, np.uint32)
-    for first in range(task.start, task.stop, TILE):
-        n, factors = min(TILE, task.stop - first), weights[first:]
-        _sizes(sketch_outputs, pairs, first, squares, sizes[:n])
-        for i in range(n):
-            counts[task.thread, sizes[i]] += len(factors) == 0 or factors[i] > 0
-
-
-@Parallel
-def sample_by_gradient(
-    task: Task,
-    parts: np.ndarray,
-    key: np.uint64,
-    chances: np.ndarray,
-    sketch_outputs: np.ndarray,
-    weights: np.ndarray,
-    pairs: np.ndarray,
-    largest: np.ndarray,
-    kept: np.ndarray,
-) -> None:
-    scratch, sizes = np.empty((3, TILE)), np.empty(TILE, np.uint32)
-    own_largest = np.zeros(largest.shape, np.int64)
-    row_key, first = draw(key, np.uint64(ROW_KEY)), task.start
-    while first < task.stop:
-        part_end, first_row = part_of(parts, first)
-        n = min(TILE, task.stop - first, part_end - first)
-        g, h, factors, flags = scratch[0, :n], scratch[1, :n], scratch[2, :n], kept[first:]
-        _sizes(sketch_outputs, pairs, first, g, sizes[:n])
-        for i in range(n):
-            g[i] = np.int32(draw(row_key, first_row + np.uint64(i)) >> np.uint64(33)) * 2.0**-31
-            h[i] = chances[sizes[i]]
-        for i in range(n):
-            factors[i] = (g[i] < h[i]) / h[i]
-        for i in range(n):
-            flags[i] = (factors[i] > 0) & (len(weights) == 0 or weights[first + i] > 0)
-        for c in range(len(sketch_outputs)):
-            flat = flattened(pairs[c, first:])
-            for i in range(n):
-                g[i] = float32_from_bits(flat[2 * i + GRADIENT]) * factors[i]
-                h[i] = float32_from_bits(flat[2 * i + HESSIAN]) * factors[i]
-            _store(g, h, pairs[c, first:], own_largest[c])
-        first += n
-    _note_largest(own_largest, largest)
-
-
 @inline
 def _power_of_two_above(x: float) -> float:
     return float64_from_bits((float64_bits(x) + _MANTISSA) & ~_MANTISSA) if x > 0 else 1.0
@@ -150,6 +88,11 @@ def _magnitude_scale(largest_bits: int) -> float:
 @inline
 def _magnitude(bits: int, scale: float) -> np.int32:
     return np.int32(np.float64(float32_from_bits(bits & _MAGNITUDE)) * scale)
+
+
+@inline
+def _total_magnitude(magnitudes: np.ndarray, k: int, half: int) -> float:
+    return magnitudes[1, k, half] / _magnitude_scale(magnitudes[0, k, half])
 
 
 @Parallel
@@ -170,28 +113,72 @@ def sum_magnitudes(
 
 
 @kernel
-def choose_steps(magnitudes: np.ndarray, total_repeats: float, max_repeats: float, steps: np.ndarray) -> None:
+def choose_steps(
+    magnitudes: np.ndarray, samples: np.ndarray, total_repeats: float, max_repeats: float, steps: np.ndarray
+) -> None:
+    sample = samples[0]
+    share, least_chance = (sample.share, MIN_CHANCE * sample.share) if sample.slope else (1.0, 1.0)
     for k in range(len(steps)):
         for half in range(2):
-            bits = magnitudes[0, k, half]
-            largest = np.float64(float32_from_bits(bits))
-            mean = magnitudes[1, k, half] / _magnitude_scale(bits) / total_repeats
+            largest = np.float64(float32_from_bits(magnitudes[0, k, half])) / least_chance
+            mean = _total_magnitude(magnitudes, k, half) / total_repeats / share
             least = larger(mean / (1 << MEAN_BITS), largest * max_repeats / (1 << MAX_BITS))
             steps[k, half] = _power_of_two_above(larger(least, SMALLEST_STEP)) if largest < np.inf else np.inf
 
 
 @Parallel
-def quantize(task: Task, pairs: np.ndarray, weights: np.ndarray, repeats: bool, steps: np.ndarray) -> None:
-    counts = weights[task.start : task.stop]
-    for k in range(len(steps)):
-        flat = flattened(pairs[k, task.start : task.stop])
-        scale_h, scale_g = 1.0 / steps[k, HESSIAN], 1.0 / steps[k, GRADIENT]
-        if scale_h == 0 or scale_g == 0:  # an overflow, which the grower reports: NaN would fit no histogram
-            flat[: 2 * (task.stop - task.start)] = 1
-            continue
-        for i in range(task.stop - task.start):
-            # A Hessian of at least 1 makes a positive sum mean that a bin has rows.
-            h = np.rint(larger(float32_from_bits(flat[2 * i + HESSIAN]) * scale_h, 1.0))
-            g = np.rint(float32_from_bits(flat[2 * i + GRADIENT]) * scale_g)
-            count = np.float64(counts[i]) if repeats and len(counts) else 1.0
-            flat[2 * i + HESSIAN], flat[2 * i + GRADIENT] = np.int32(h * count), np.int32(g * count)
+def quantize(
+    task: Task,
+    parts: np.ndarray,
+    samples: np.ndarray,
+    sketch_outputs: np.ndarray,
+    pairs: np.ndarray,
+    repeats: np.ndarray,
+    steps: np.ndarray,
+) -> None:
+    scratch, first = np.empty(TILE), task.start
+    for i in range(TILE):
+        scratch[i] = 1.0
+    while first < task.stop:
+        part_end, number = part_of(parts, first)
+        factors, counts = scratch[: min(task.stop, part_end) - first], repeats[first:]
+        if samples[0].slope:
+            find_sizes(sketch_outputs, pairs, repeats, first, factors)
+            draw_factors(samples[0], number, factors)
+        for k in range(len(steps)):
+            flat = flattened(pairs[k, first:])
+            scale_h, scale_g = 1.0 / steps[k, HESSIAN], 1.0 / steps[k, GRADIENT]
+            if scale_h == 0 or scale_g == 0:  # an overflow, which the grower reports: NaN fits no histogram
+                flat[: 2 * len(factors)] = 1
+                continue
+            for i in range(len(factors)):
+                # A Hessian of at least 1 makes a positive sum mean that a bin has rows.
+                h = float32_from_bits(flat[2 * i + HESSIAN]) * scale_h * factors[i]
+                h = np.rint(larger(h, smaller(factors[i], 1.0)))
+                g = np.rint(float32_from_bits(flat[2 * i + GRADIENT]) * scale_g * factors[i])
+                count = np.float64(counts[i]) if len(counts) else 1.0
+                flat[2 * i + HESSIAN], flat[2 * i + GRADIENT] = np.int32(h * count), np.int32(g * count)
+        first += len(factors)
+
+
+@kernel
+def sample_within(
+    key: np.uint64,
+    noise: float,
+    least_share: float,
+    most_share: float,
+    n_rows: int,
+    sketch_outputs: np.ndarray,
+    magnitudes: np.ndarray,
+    samples: np.ndarray,
+) -> None:
+    """A share p adds `spread * (1 / p - 1)` to a gain, if the chances are in proportion to the sizes."""
+    spread = mean_size = 0.0
+    for k in range(len(sketch_outputs)):
+        size = np.sqrt(sketch_outputs[k].gain_weight) * _total_magnitude(magnitudes, k, np.int64(GRADIENT))
+        hessian = _total_magnitude(magnitudes, k, np.int64(HESSIAN))
+        mean_size += size / n_rows
+        spread += size / n_rows * size / hessian if size else 0.0
+    sample = samples[0]
+    sample.key, sample.share = key, larger(least_share, spread / (spread + noise))
+    sample.slope = sample.share / mean_size if sample.share <= most_share and spread > 0 else 0.0

@@ -13,7 +13,7 @@ from tallyboost.backends.cpu.kernels.sampling import draw, part_of
 from tallyboost.backends.cpu.runtime.intrinsics import atomic_add, flattened, prefetch
 from tallyboost.backends.cpu.runtime.jit import helper, kernel
 from tallyboost.backends.cpu.runtime.launch import Parallel, Task
-from tallyboost.backends.layout import NONE, ROW_KEY
+from tallyboost.backends.layout import HESSIAN, NONE, ROW_KEY
 from tallyboost.model.ensemble import MASK_WORDS
 from tallyboost.model.schema import BINS
 
@@ -28,6 +28,8 @@ def sample_rows(
     parts: np.ndarray,
     key: np.uint64,
     weights: np.ndarray,
+    samples: np.ndarray,
+    pairs: np.ndarray,
     segment_rows: int,
     row_order: np.ndarray,
     ranges: np.ndarray,
@@ -37,7 +39,13 @@ def sample_rows(
     for segment in range(task.start, task.stop):
         start, stop = segment * segment_rows, min((segment + 1) * segment_rows, device_settings[0].n_rows)
         out, count = row_order[start:stop], np.uint64(0)
-        if threshold == _EVERY_ROW and len(weights) == 0:
+        if samples[0].slope:  # it has been drawn, and the other rows have no Hessian
+            flat = flattened(pairs[0])
+            for row in range(np.uint64(start), np.uint64(stop)):
+                out[count] = row
+                counts = len(weights) == 0 or weights[row] > 0
+                count += np.uint64(counts & (flat[np.uint64(2) * row + np.uint64(HESSIAN)] > 0))
+        elif threshold == _EVERY_ROW and len(weights) == 0:
             for i in range(len(out)):
                 out[i] = start + i
             count = np.uint64(len(out))

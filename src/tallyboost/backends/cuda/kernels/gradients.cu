@@ -5,7 +5,7 @@
 // `weights` and `repeats` are null where all are 1.
 #include "common.cuh"
 #include "losses.cuh"
-#include "sampling.cuh"
+#include "row_sampling.cuh"
 
 static_assert(HESSIAN == 0 && GRADIENT == 1, "a pair is an int2 with the Hessian in x");
 
@@ -70,57 +70,6 @@ project_gradients(const double* __restrict__ arguments, const float* __restrict_
   store(mixed, n_rows, pairs + (i64)k * n_rows, magnitudes + 2 * k);
 }
 
-__device__ int size_of(const Settings& settings, const SketchOutput* sketch_outputs, const int2* pairs, i64 row) {
-  double square = 0.0;
-  for (int c = 0; c < settings.n_sketch_outputs; ++c) {
-    double g = __int_as_float(pairs[(i64)c * settings.n_rows + row].y);
-    square += sketch_outputs[c].gain_weight * (g * g);
-  }
-  return bits_of(square) >> SIZE_SHIFT & (N_SIZES - 1);
-}
-
-extern "C" __global__ void __launch_bounds__(BLOCK)
-count_sizes(const Settings* settings, const SketchOutput* __restrict__ sketch_outputs, const int2* __restrict__ pairs,
-            const float* __restrict__ weights, i64* counts) {
-  __shared__ u32 own[N_SIZES];
-  for (int size = threadIdx.x; size < N_SIZES; size += BLOCK) own[size] = 0;
-  __syncthreads();
-  for (i64 row = blockIdx.x * BLOCK + threadIdx.x; row < settings->n_rows; row += gridDim.x * BLOCK) {
-    if (!weights || weights[row] > 0) atomicAdd(&own[size_of(*settings, sketch_outputs, pairs, row)], 1u);
-  }
-  __syncthreads();
-  for (int size = threadIdx.x; size < N_SIZES; size += BLOCK) {
-    if (own[size]) atomic_add(&counts[size], own[size]);
-  }
-}
-
-// Grid: tiles of rows.
-extern "C" __global__ void __launch_bounds__(BLOCK)
-sample_by_gradient(const Settings* device_settings, const i64* __restrict__ parts, u64 key,
-                   const double* __restrict__ chances, const SketchOutput* __restrict__ sketch_outputs,
-                   const float* __restrict__ weights, int2* pairs, i64* magnitudes, float* __restrict__ kept) {
-  const Settings& settings = *device_settings;
-  double factors[GRADIENT_ROWS] = {};
-#pragma unroll
-  for (int i = 0; i < GRADIENT_ROWS; ++i) {
-    const i64 row = tile_row(i);
-    if (row >= settings.n_rows) continue;
-    double chance = chances[size_of(settings, sketch_outputs, pairs, row)];
-    double uniform = (int)(draw(draw(key, ROW_KEY), row_number(settings, parts, row)) >> 33) * 0x1p-31;
-    factors[i] = (uniform < chance) / chance;
-    kept[row] = factors[i] > 0 && (!weights || weights[row] > 0);
-  }
-  for (int c = 0; c < settings.n_sketch_outputs; ++c, pairs += settings.n_rows) {
-    GradientPair values[GRADIENT_ROWS];
-#pragma unroll
-    for (int i = 0; i < GRADIENT_ROWS; ++i) {
-      int2 pair = tile_row(i) < settings.n_rows ? pairs[tile_row(i)] : int2{0, 0};
-      values[i] = {__int_as_float(pair.x) * factors[i], __int_as_float(pair.y) * factors[i]};
-    }
-    store(values, settings.n_rows, pairs, magnitudes + 2 * c);
-  }
-}
-
 __device__ double power_of_two_above(double x) {
   constexpr i64 MANTISSA = (1ll << 52) - 1;
   return x > 0 ? from_bits((bits_of(x) + MANTISSA) & ~MANTISSA) : 1.0;
@@ -150,32 +99,69 @@ sum_magnitudes(const int2* __restrict__ pairs, const float* __restrict__ repeats
   if (threadIdx.x < 2) atomic_add(&magnitudes[2 * (n_sketch_outputs + k) + threadIdx.x], threadIdx.x ? sum_g : sum_h);
 }
 
+__device__ double total_magnitude(const i64* magnitudes, int n_sketch_outputs, int i) {
+  return magnitudes[2 * n_sketch_outputs + i] / magnitude_scale(magnitudes[i]);
+}
+
+// One thread. A share p adds `spread * (1 / p - 1)` to a gain, if the chances are in proportion to the sizes.
+extern "C" __global__ void __launch_bounds__(WARP)
+sample_within(u64 key, double noise, double least_share, double most_share, i64 n_rows, int n_sketch_outputs,
+              const SketchOutput* sketch_outputs, const i64* magnitudes, Sample* sample) {
+  double spread = 0.0, mean_size = 0.0;
+  for (int k = 0; k < n_sketch_outputs; ++k) {
+    double size = sqrt(sketch_outputs[k].gain_weight) * total_magnitude(magnitudes, n_sketch_outputs, 2 * k + GRADIENT);
+    double hessian = total_magnitude(magnitudes, n_sketch_outputs, 2 * k + HESSIAN);
+    mean_size += size / n_rows;
+    spread += size ? size / n_rows * size / hessian : 0.0;
+  }
+  double share = larger(least_share, spread / (spread + noise));
+  *sample = {share <= most_share && spread > 0 ? share / mean_size : 0.0, share, key};
+}
+
 // Also clears the magnitudes for the next tree.
 extern "C" __global__ void __launch_bounds__(BLOCK)
-choose_steps(double total_repeats, double max_repeats, int n_sketch_outputs, i64* magnitudes, double* steps) {
+choose_steps(const Sample* sample, double total_repeats, double max_repeats, int n_sketch_outputs, i64* magnitudes,
+             double* steps) {
+  const double share = sample->slope ? sample->share : 1.0, least_chance = sample->slope ? MIN_CHANCE * share : 1.0;
   for (int i = threadIdx.x; i < 2 * n_sketch_outputs; i += BLOCK) {
-    i64 &largest_bits = magnitudes[i], &sum = magnitudes[2 * n_sketch_outputs + i];
-    double largest = __int_as_float(largest_bits);
-    double mean = sum / magnitude_scale(largest_bits) / total_repeats;
+    double largest = __int_as_float(magnitudes[i]) / least_chance;
+    double mean = total_magnitude(magnitudes, n_sketch_outputs, i) / total_repeats / share;
     double least = larger(mean / (1 << MEAN_BITS), largest * max_repeats / (1 << MAX_BITS));
     steps[i] = largest < infinity() ? power_of_two_above(larger(least, SMALLEST_STEP)) : infinity();
-    largest_bits = sum = 0;
+    magnitudes[i] = magnitudes[2 * n_sketch_outputs + i] = 0;
   }
 }
 
-// Grid: (blocks that stride over the rows, sketch outputs).
+// Grid: tiles of rows. A thread takes all of a row's pairs, as its chance depends on them together.
 extern "C" __global__ void __launch_bounds__(BLOCK)
-quantize(const float* __restrict__ repeats, int n_rows, int n_sketch_outputs, const double* __restrict__ steps,
-         int2* __restrict__ pairs) {
-  const int k = grid_layer();
-  if (k >= n_sketch_outputs) return;
-  double scale_h = 1.0 / steps[2 * k], scale_g = 1.0 / steps[2 * k + 1];
-#pragma unroll 4
-  for (i64 row = blockIdx.x * BLOCK + threadIdx.x; row < n_rows; row += gridDim.x * BLOCK) {
-    int2& pair = pairs[(i64)k * n_rows + row];
-    int2 floats = pair;
-    int count = repeats ? (int)repeats[row] : 1;
-    pair = {__double2int_rn(larger(__int_as_float(floats.x) * scale_h, 1.0)) * count,
-            __double2int_rn(__int_as_float(floats.y) * scale_g) * count};
+quantize(const Settings* device_settings, const i64* __restrict__ parts, const Sample* device_sample,
+         const SketchOutput* __restrict__ sketch_outputs, const float* __restrict__ repeats,
+         const double* __restrict__ steps, int2* pairs) {
+  const Settings& settings = *device_settings;
+  const Sample sample = *device_sample;
+  const int n_rows = settings.n_rows;
+  double factors[GRADIENT_ROWS];
+#pragma unroll
+  for (int i = 0; i < GRADIENT_ROWS; ++i) {
+    const i64 row = tile_row(i);
+    factors[i] = 1.0;
+    if (sample.slope && row < n_rows) {
+      int size = size_of(settings, sketch_outputs, pairs, repeats, row);
+      factors[i] = draw_factor(sample, row_number(settings, parts, row), size);
+    }
+  }
+  for (int k = 0; k < settings.n_sketch_outputs; ++k, pairs += n_rows) {
+    const double scale_h = 1.0 / steps[2 * k], scale_g = 1.0 / steps[2 * k + 1];
+    int2 floats[GRADIENT_ROWS];
+#pragma unroll
+    for (int i = 0; i < GRADIENT_ROWS; ++i) floats[i] = tile_row(i) < n_rows ? pairs[tile_row(i)] : int2{0, 0};
+#pragma unroll
+    for (int i = 0; i < GRADIENT_ROWS; ++i) {
+      if (tile_row(i) >= n_rows) continue;
+      int count = repeats ? (int)repeats[tile_row(i)] : 1;
+      double h = larger(__int_as_float(floats[i].x) * scale_h * factors[i], smaller(factors[i], 1.0));
+      double g = __int_as_float(floats[i].y) * scale_g * factors[i];
+      pairs[tile_row(i)] = {__double2int_rn(h) * count, __double2int_rn(g) * count};
+    }
   }
 }

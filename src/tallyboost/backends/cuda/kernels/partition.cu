@@ -47,10 +47,11 @@ __device__ __forceinline__ void scatter(const u32 (&rows)[PARTITION_ROWS], const
 // Gives the root the rows of positive weight that this round samples.
 extern "C" __global__ void __launch_bounds__(BLOCK)
 sample_rows(const Settings* settings, const i64* __restrict__ parts, u64 key, const float* __restrict__ weights,
-            u32* row_order, Range* root) {
+            const Sample* sample, const int2* __restrict__ pairs, u32* row_order, Range* root) {
   const int n_rows = settings->n_rows;
   const u64 threshold = settings->row_threshold, row_key = draw(key, ROW_KEY);
-  if (!weights && threshold == ~0ull) {
+  const bool is_drawn = sample->slope;  // and the other rows have no Hessian
+  if (!weights && !is_drawn && threshold == ~0ull) {
     for (i64 row = blockIdx.x * BLOCK + threadIdx.x; row < n_rows; row += gridDim.x * BLOCK) row_order[row] = row;
     if (blockIdx.x == 0 && threadIdx.x == 0) root->end = n_rows;
     return;
@@ -62,7 +63,8 @@ sample_rows(const Settings* settings, const i64* __restrict__ parts, u64 key, co
     for (int i = 0; i < PARTITION_ROWS; ++i) {
       u32 row = rows[i] = first + position_in_tile(i);
       bool counts = row < n_rows && (!weights || weights[row] > 0);
-      sides[i] = counts && draw(row_key, row_number(*settings, parts, row)) <= threshold ? LEFT : NEITHER;
+      counts = counts && (is_drawn ? pairs[row].x > 0 : draw(row_key, row_number(*settings, parts, row)) <= threshold);
+      sides[i] = counts ? LEFT : NEITHER;
     }
     scatter(rows, sides, root, nullptr, row_order);
   }
