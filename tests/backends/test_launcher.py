@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from tallyboost.backends.cpu.runtime.intrinsics import atomic_add, atomic_load
-from tallyboost.backends.cpu.runtime.launch import MAX_TASK, Launcher, Parallel
+from tallyboost.backends.cpu.runtime.launch import Parallel
+from tallyboost.backends.cpu.runtime.launcher import MAX_TASK, Launcher
 from tallyboost.utils.threads import Cancelled, ThreadPool
 from tests.resident import leaving_no_threads
 

@@ -13,6 +13,20 @@ X, y = make_problem("regression", 600)
 VALID = make_problem("regression", 300, seed=1)
 
 
+def test_max_drop_keeps_an_even_choice_of_the_rounds_that_would_be_dropped():
+    capped = [Dropout(0.5, seed, 20).dropped(1000) for seed in range(200)]
+    assert {len(dropped) for dropped in capped} == {20}
+    assert set(capped[3]) < set(Dropout(0.5, 3).dropped(1000))
+    assert np.mean(capped) == pytest.approx(500, abs=15)
+    assert Dropout(0.5, 3, 20).dropped(20).tolist() == Dropout(0.5, 3).dropped(20).tolist()
+
+
+def test_the_last_rounds_weight_shows_that_fifty_are_dropped_by_default():
+    model = tb.TallyRegressor(n_estimators=70, max_depth=1, learning_rate=1.0, drop_rate=1.0)
+    assert model.fit(X, y).model_.tree_weights[-1] == np.float32(1 / 51)
+    assert model.set_params(max_drop=None).fit(X, y).model_.tree_weights[-1] == np.float32(1 / 70)
+
+
 @parametrize_with_checks([tb.TallyRegressor(n_estimators=6, learning_rate=1.0, drop_rate=0.4, max_depth=3)])
 def test_estimator_checks(estimator, check):
     check(estimator)

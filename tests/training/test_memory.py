@@ -57,7 +57,7 @@ def test_finishing_trees_in_pieces_changes_nothing(seed, monkeypatch):
     if refusal(model, arguments["y"]):
         model = type(model)(n_estimators=1)
     whole = model.fit(**arguments).model_
-    for name in ("grower.PIECE_VALUES", "node_values.PIECE_VALUES", "leaves.MAX_BYTE_COUNTERS"):
+    for name in ("node_values.PIECE_VALUES", "leaves.MAX_BYTE_COUNTERS"):
         monkeypatch.setattr(f"tallyboost.training.tree.{name}", 7)
     pieced = model.fit(**arguments).model_
     assert pieced.fingerprint() == whole.fingerprint()
@@ -69,10 +69,10 @@ def test_a_small_fit_compiles_what_only_a_large_one_uses():
     script = (
         "import numpy as np, tallyboost as tb\n"
         "from tallyboost.backends.cpu.kernels import binning, histogram\n"
-        "from tallyboost.backends.cpu.runtime import launch\n"
+        "from tallyboost.backends.cpu.runtime import launcher\n"
         "tb.TallyRegressor(n_estimators=1, device='cpu').fit(np.eye(9), np.arange(9))\n"
         "assert binning.find_hits.__wrapped__.overloads and histogram.merge_partials.__wrapped__.overloads\n"
-        "assert launch._run_step.__wrapped__.overloads and launch._poll.__wrapped__.overloads"
+        "assert launcher._run_step.__wrapped__.overloads and launcher._poll.__wrapped__.overloads"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -152,6 +152,9 @@ class TreeKernels(Protocol):
     def start_tree(self, key: np.uint64) -> None:
         """Sample the root's rows, and make the root the one new node."""
 
+    def run_waves(self) -> bool:
+        """Search the root and do all waves in one call, if that is quicker than step by step, and say so."""
+
     def select(self) -> None:
         """Give children, and slots for their histograms, to the nodes that must split next."""
 

@@ -22,6 +22,7 @@ from tallyboost.utils.arrays import Array, on_gpu, to_host
 _NOT_FOR_ONE_TREE = (
     "leaf_steps",
     "drop_rate",
+    "max_drop",
     "multi_strategy",
     "random_thresholds",
     "max_bin",

@@ -72,6 +72,15 @@ def clipped_log_loss(loss: Number) -> Number:
     return smaller(loss, _LARGEST_LOG_LOSS)
 
 
+def newton_step(
+    gradient: Number, hessian: Number, reg_lambda: Number, reg_alpha: Number, limit: Number
+) -> Number:
+    """Return the best value for a leaf with these sums, up to a `limit` on its size."""
+    stiffness = hessian + reg_lambda
+    size = smaller(larger(abs(gradient) - reg_alpha, 0.0) / np.where(stiffness > 0, stiffness, 1.0), limit)
+    return np.where(gradient > 0, 0.0 - size, size)
+
+
 def _polynomial(series: tuple[float, ...], x: Number) -> Number:
     """It takes two terms at a time, which halves the chain of dependent operations."""
     square, total = x * x, series[0] * x + series[1]

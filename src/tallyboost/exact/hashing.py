@@ -12,6 +12,7 @@ import numpy as np
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 MIX_FIRST = np.uint64(0xBF58476D1CE4E5B9)
 MIX_SECOND = np.uint64(0x94D049BB133111EB)
+_GOLDEN, _MIX_FIRST, _MIX_SECOND, _ALL_BITS = int(GOLDEN), int(MIX_FIRST), int(MIX_SECOND), 2**64 - 1
 
 
 class Purpose(IntEnum):
@@ -36,9 +37,12 @@ def draw(key: Any, counter: Any) -> Any:
     return x ^ (x >> np.uint64(31))
 
 
-@np.errstate(over="ignore")  # scalars warn when they wrap around, but take a tenth of an array's time
 def draw_one(key: int | np.uint64, counter: int) -> np.uint64:
-    return draw(np.uint64(key), np.uint64(counter))
+    """Return what `draw` would, in Python's integers, which take a fifth of the time."""
+    x = int(key) + (int(counter) + 1) * _GOLDEN & _ALL_BITS
+    x = (x ^ x >> 30) * _MIX_FIRST & _ALL_BITS
+    x = (x ^ x >> 27) * _MIX_SECOND & _ALL_BITS
+    return np.uint64(x ^ x >> 31)
 
 
 def draws_key(seed: int, purpose: Purpose) -> np.uint64:

@@ -170,6 +170,11 @@ class Parameters:
         "DART's dropout rate: the fraction of earlier rounds left out when fitting a new one. Their weights "
         "then shrink.",
     )
+    max_drop: int | None = _trees(
+        50,
+        rules.whole(1).or_none(),
+        "The most rounds that drop_rate leaves out at once. None means no limit.",
+    )
 
     max_bin: int = _data(
         MAX_BINS,

@@ -33,6 +33,7 @@ _THEIRS = {
     "random_thresholds": "| extra_trees | random_strength |",
     "leaf_steps": "| | leaf_estimation_iterations | gd_steps",
     "drop_rate": "rate_drop booster | drop_rate boosting_type boosting | |",
+    "max_drop": "| max_drop | |",
     "monotone_constraints": "monotone_constraints | monotone_constraint monotonic_cst"
     "| monotone_constraints |",
     "max_bin": "max_bin | max_bin max_bins | border_count | max_bin",

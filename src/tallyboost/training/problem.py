@@ -89,6 +89,7 @@ def make_problem(
     if checkpoint and checkpoint.version_1_schema:
         train = train.with_info(groups=None)  # `cross_validate` did not pass them on then
         params = resolved(params, subsample=1.0)
+        params.max_drop = None  # its trees' weights follow from the drops of the time
     with phases.step("ingest", "holding out"):
         problem = Problem(
             params, loss, {}, Sets.of(params, train, evals), n_targets, initial_model, checkpoint

@@ -10,7 +10,8 @@ from tallyboost.backends.cpu.ingest import CpuIngest
 from tallyboost.backends.cpu.kernels import metrics, predict, sampling
 from tallyboost.backends.cpu.kernels.predict_simd import SimdForest, simd_forest
 from tallyboost.backends.cpu.passes import CpuLossKernels, CpuPairKernels
-from tallyboost.backends.cpu.runtime.launch import Launch, Launcher, kernel_weights, python_tasks
+from tallyboost.backends.cpu.runtime.launch import Launch, kernel_weights
+from tallyboost.backends.cpu.runtime.launcher import Launcher, python_tasks
 from tallyboost.backends.cpu.tree_kernels import CpuTreeKernels
 from tallyboost.backends.device import nbytes
 from tallyboost.backends.protocol import Backend, Compared, Forest

@@ -3,13 +3,15 @@
 import itertools
 import math
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tallyboost.backends.cpu.buffers import max_partial_bytes
 from tallyboost.backends.cpu.kernels import gradients, losses, row_sampling
 from tallyboost.backends.cpu.kernels.leaves import count_residuals, sum_by_leaf
-from tallyboost.backends.cpu.runtime.launch import Launch, Launcher, kernel_weights, python_tasks
+from tallyboost.backends.cpu.runtime.launch import Launch, kernel_weights
+from tallyboost.backends.cpu.runtime.launcher import Launcher, python_tasks
 from tallyboost.backends.layout import N_SIZES
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.losses.objective import Objective
@@ -26,6 +28,7 @@ class CpuLossKernels:
         self._weights = kernel_weights(rows.weight_values)
         self._inputs = (source, self._weights, rows.weights.max_repeats > 0)
         self._has_constant_hessian = loss.has_constant_hessian and not rows.has_missing_y
+        self._projections = WeakKeyDictionary[Workspace, Launch]()  # a launch would keep its buffers alive
 
     def refresh(self) -> None:
         scores, base = self._rows.scores, self._rows.base_score
@@ -35,12 +38,11 @@ class CpuLossKernels:
             )
 
     def project_gradients(self, work: Workspace) -> None:
-        largest = work.magnitudes[0]
-        largest.fill(0)
-        mix = gradients.project_gradients(
-            *self._inputs, work.sketch_outputs, work.coefficients, work.gradient_pairs, largest
-        )
-        self._launcher.run(mix, range(self._n_rows), 2 * (len(work.sketch_outputs) + len(work.coefficients)))
+        if work not in self._projections:
+            outputs = (work.sketch_outputs, work.coefficients, work.gradient_pairs, work.magnitudes[0])
+            self._projections[work] = gradients.project_gradients(*self._inputs, *outputs)
+        cost = 2 * (len(work.sketch_outputs) + len(work.coefficients))
+        self._launcher.run(self._projections[work], range(self._n_rows), cost)
 
     def sum_by_leaf(
         self, outputs: np.ndarray, leaves: np.ndarray, n_nodes: int, scales: np.ndarray, squared: bool
@@ -111,7 +113,6 @@ class CpuPairKernels:
         row_sampling.sample_share(key, counts, share, self._work.sample)
 
     def sum_magnitudes(self) -> None:
-        self._work.magnitudes[1] = 0
         self._over_rows(self._sum_magnitudes)
 
     def sample_within(self, key: np.uint64, noise: float, shares: tuple[float, float], n_rows: int) -> None:

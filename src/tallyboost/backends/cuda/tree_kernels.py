@@ -77,6 +77,9 @@ class CudaTreeKernels:
         inputs = (work.device_settings, work.parts, key, self._weights, work.sample, work.gradient_pairs)
         bind("partition.sample_rows", self._row_blocks, *inputs, own.row_order, own.ranges)()
 
+    def run_waves(self) -> bool:
+        return False
+
     def select(self) -> None:
         self._select()
 

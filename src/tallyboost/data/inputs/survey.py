@@ -77,11 +77,11 @@ class Survey:
 
     def add(self, cells: Sequence[Any], counts: ArrayLike) -> None:
         counts = np.array(counts, np.int64)
-        is_long = len(cells) > _MAX_WORDS and set(map(type, cells)) == {str}
+        is_long = len(cells) > _MAX_WORDS // 10 and set(map(type, cells)) == {str}
         for format, test in formats.QUICK_TESTS.items():
             if is_long and any(map(test.match, cells[:_MAX_WORDS:10])):  # then most need only be counted
                 has_format = np.fromiter(map(bool, map(test.match, cells)), bool) & (counts > 0)
-                is_late = has_format & (has_format.cumsum() > _MAX_WORDS)
+                is_late = has_format & (has_format.cumsum() > (_MAX_WORDS if format in WORDS else 1))
                 self.counts += Counter({format: int(counts[is_late].sum())})
                 counts[is_late] = 0
         for cell, count in zip(compress(cells, counts.tolist()), counts[counts > 0].tolist(), strict=True):

@@ -174,7 +174,7 @@ def obstacle(
 ) -> str | None:
     """Say why an automatic fit must be a plain booster, if it must."""
     if params.drop_rate:
-        return "DART's cost grows with the square of the rounds"
+        return "DART changes the weights of earlier rounds"
     if loss.runs_user_code and not loss.is_distribution and params.eval_metric is None:
         return "a loss of your own needs an eval_metric to stop by"
     if is_warm and not has_unseen_set:

@@ -14,6 +14,7 @@ from tallyboost.backends.protocol import Backend, Forest, LossKernels
 from tallyboost.backends.workspace import Workspace
 from tallyboost.exact import hashing
 from tallyboost.model.ensemble import TREE_NODE, Tree
+from tallyboost.params import is_monotone
 from tallyboost.training.hooks import Round
 from tallyboost.training.memory.spec import FitSpec
 from tallyboost.training.targets import Targets
@@ -49,7 +50,7 @@ def finishing_footprint(spec: FitSpec, settings: Any, n_threads: int) -> Footpri
     n_sent = n_nodes * len(spec.sketches) * (DROPS_PER_PASS if spec.params.drop_rate else 1)
     forest = nbytes(TREE_NODE, n_sent) + nbytes(np.float32, n_sent, spec.widest_tree)
     return in_turn(
-        grower.footprint(spec.device, n_nodes, int(settings.n_sketch_outputs)),
+        grower.footprint(spec.device, n_nodes),
         leaves.footprint(spec, n_nodes, n_threads),
         Footprint({"forest": spec.device.copy_bytes(forest)}),
     )
@@ -75,6 +76,7 @@ class TreeBuilder:
         self._backend, self._sketches = backend, spec.sketches
         self._gradients, self._fresh_for, self._rows = gradients, -1, gradients.rows
         self._comm, self._directions = weights.shard.comm, features.records["direction"]
+        self._is_monotone = is_monotone(params)
         self._key = hashing.draws_key(params.random_state or 0, hashing.Purpose.TREES)
         self._largest_move = np.inf if params.max_delta_step else spec.loss.largest_move(targets.traits)
         # The rows that count, each as often as its weight if weights are repeats.
@@ -159,7 +161,7 @@ class TreeBuilder:
         for sketch, projection, key in self._prepare_trees(round_.iteration, before, round_.learning_rate):
             self._features.draw(key, round_.columns)
             grown = self._grower.grow(key)
-            self._last_entries: np.ndarray = grown.entries
+            self._last_entries: np.ndarray = grown.entries[0, : len(grown.nodes)]
             trees.append(self._finish(grown, sketch, projection, round_.iteration, round_.weight))
         return trees
 
@@ -226,20 +228,17 @@ class TreeBuilder:
     ) -> Tree:
         nodes, n_outputs = grown.nodes, len(sketch.outputs)
         self._features.renumber(nodes, grown.gains)
-        values, covers = np.zeros((len(nodes), n_outputs), np.float32), np.empty(len(nodes))
+        values = np.zeros((len(nodes), n_outputs), np.float32)
         needs_rows = self._leaves.is_always_needed or not sketch.is_exact
-        for part, sums in grown.sums():
-            covers[part] = (sums[..., HESSIAN] * projection.sketch_outputs["share"]).cumsum(axis=1)[:, -1]
-            if not needs_rows:
-                gradient, hessian = sums[:, :n_outputs, GRADIENT], sums[:, :n_outputs, HESSIAN]
-                values[part] = self._leaves.best_values(gradient, hessian, sketch.outputs)
+        rules = self._leaves.rules.take(sketch.outputs[:0] if needs_rows else sketch.outputs, axis=0)
+        covers = self._grower.weigh(grown, projection.sketch_outputs["share"].copy(), rules, values)
         tree = Tree(nodes, values, grown.gains, covers, weight, sketch.outputs)
         if needs_rows:
             self._leaves.fit(tree, iteration)
         if weight and self._largest_move < np.inf:
             limit = min(self._largest_move / min(weight, 1), leaves.LARGEST_VALUE)
-            values.clip(-limit, limit, out=values)
-        if self._work.settings.is_monotone:
+            np.minimum(np.maximum(values, -limit, out=values), limit, out=values)
+        if self._is_monotone:
             make_monotone(tree, self._directions)
         return tree
 

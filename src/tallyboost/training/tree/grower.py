@@ -1,72 +1,67 @@
 """Growing one tree, in waves, for every back end, growth policy and number of outputs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from tallyboost.backends import layout
-from tallyboost.backends.device import Device, Footprint, nbytes
+from tallyboost.backends.device import Device, Footprint
 from tallyboost.backends.layout import NONE
 from tallyboost.backends.protocol import TREE_PHASES, Backend
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.exact.communicator import Communicator
 from tallyboost.model.ensemble import TREE_NODE
-from tallyboost.training.tree.node_values import PIECE_VALUES, overflow
+from tallyboost.training.tree.node_values import overflow
 from tallyboost.utils import phases
-from tallyboost.utils.arrays import all_to_host, row_ranges
+from tallyboost.utils.arrays import all_to_host
 
-_NODE_BYTES = TREE_NODE.itemsize + 60  # and at most so many for its gain, cover, entry and temporaries
-_SUM_COPIES = 4
-
-
-def footprint(device: Device, n_nodes: int, n_sketch_outputs: int) -> Footprint:
-    """Return what a `GrownTree` takes on the host, with a piece of its sums and their temporaries."""
-    sums = _SUM_COPIES * nbytes(np.int64, min(n_nodes * n_sketch_outputs, PIECE_VALUES), 2)
-    return Footprint({"tree": device.host_bytes(n_nodes * _NODE_BYTES)}, device.host_bytes(sums))
+_NODE_BYTES = TREE_NODE.itemsize + 60  # and at most so many for its gain, cover, entries and temporaries
 
 
-@dataclass(frozen=True)
-class GrownTree:
+def footprint(device: Device, n_nodes: int) -> Footprint:
+    """Return what a `GrownTree` takes on the host."""
+    return Footprint({"tree": device.host_bytes(n_nodes * _NODE_BYTES)})
+
+
+class GrownTree(NamedTuple):
     """A tree's splits and sums on the host, before it has leaf values."""
 
     nodes: np.ndarray
     gains: np.ndarray
     entries: np.ndarray
-    """Each node's position in the node table and in `side_sums`, which the next tree overwrites."""
+    """Each node's position in the node table and in `side_sums`, and in a second row its child."""
     side_sums: np.ndarray
+    """The next tree overwrites these, and `steps`."""
     steps: np.ndarray
-
-    def sums(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield ranges of nodes with their sums: float64, `(nodes, sketch outputs, 2)`."""
-        n_splits = PIECE_VALUES // (2 * len(self.steps))
-        splits = self.entries[self.gains > 0]
-        for part in row_ranges(len(splits), n_splits) or [slice(0, 0)]:
-            sums = self.side_sums.take(splits[part], axis=0).reshape(-1, *self.steps.shape)
-            if part.start == 0:
-                sums = np.concatenate([self.side_sums[:1].sum(axis=1), sums])
-            stop = 1 + 2 * part.stop
-            yield slice(stop - len(sums), stop), sums * self.steps
 
 
 class Grower:
     """The driver of the tree kernels, which grows one tree at a time in a workspace."""
 
     def __init__(self, backend: Backend, work: Workspace, rows: Rows, comm: Communicator) -> None:
-        self._backend, self._work, self._comm = backend, work, comm
+        from tallyboost.backends.cpu.kernels import extraction  # it imports Numba
+
+        self._backend, self._work, self._comm, self._extraction = backend, work, comm, extraction
         kernels = backend.tree_kernels(work, rows)
         self._kernels, self.add_grown = phases.watched(kernels, TREE_PHASES), kernels.add_grown
+        self._is_alone = comm.size == 1 and self._kernels is kernels  # nobody needs a turn between the steps
         self._blocks, self._expected_waves = work.blocks, 0
         self._is_limited = bool(work.settings.max_splits != NONE)
 
     def grow(self, key: np.uint64) -> GrownTree:
-        """Grow a tree on the workspace's pairs.
+        """Grow a tree on the workspace's pairs."""
+        self._kernels.start_tree(key)
+        is_done = self._is_alone and self._kernels.run_waves()
+        return self._extract(self._status() if is_done else self._step_through_waves())
+
+    def _step_through_waves(self) -> np.void:
+        """Return the status of the finished tree.
 
         Asking a GPU whether it is done stalls it, while a wave too many costs next to nothing. So the
         question is first put after as many waves as recent trees took.
         """
         kernels = self._kernels
-        kernels.start_tree(key)
         self._search_new_nodes()
         kernels.select()
         waves = 0
@@ -78,7 +73,7 @@ class Grower:
             waves += 1
         if self._comm.size == 1:  # workers wait for each other in every wave anyway
             self._expected_waves = max(int(status["n_waves"]), self._expected_waves - 1)
-        return self._extract(status)
+        return status
 
     def _search_new_nodes(self) -> None:
         work = self._work
@@ -94,14 +89,25 @@ class Grower:
 
     def _extract(self, status: np.void) -> GrownTree:
         """Copy the tree out of the node table, in an order that the schedule has no say in."""
-        from tallyboost.backends.cpu.kernels.select import breadth_first  # host work, after either device
-
-        work, n_nodes = self._work, int(status["n_nodes"])
+        work, n_nodes, host = self._work, int(status["n_nodes"]), self._extraction
         records, side_sums, steps = all_to_host(work.nodes[:n_nodes], work.side_sums[:n_nodes], work.steps)
-        table = records.view(layout.NODE).reshape(-1)
+        table = np.frombuffer(records, layout.NODE)
         phases.note_tree(table)
-        if not np.isfinite(steps).all():
+        if math.inf in steps.ravel().tolist():
             raise overflow()
 
-        words, gains, entries = breadth_first(table, int(status["n_waves"]) if self._is_limited else NONE)
-        return GrownTree(words.view(TREE_NODE)[:, 0], gains, entries, side_sums, steps)
+        entries = np.empty((2, 2 * n_nodes + 1), np.int32)
+        n_nodes = host.breadth_first(table, int(status["n_waves"]) if self._is_limited else NONE, entries)
+        nodes, gains = np.zeros(n_nodes, TREE_NODE), np.zeros(n_nodes)
+        host.copy_splits(table, entries, nodes, gains)
+        return GrownTree(nodes, gains, entries, side_sums, steps)
+
+    def weigh(
+        self, grown: GrownTree, shares: np.ndarray, rules: np.ndarray, values: np.ndarray
+    ) -> np.ndarray:
+        """Return the nodes' covers. Given `LeafFitter.rules`, also fill in their values from the sums."""
+        covers = np.empty(len(values))
+        self._extraction.weigh_nodes(
+            grown.entries, grown.side_sums, grown.steps, shares, rules, covers, values
+        )
+        return covers

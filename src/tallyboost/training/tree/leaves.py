@@ -13,6 +13,7 @@ from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.backends.protocol import Backend, LossKernels
 from tallyboost.exact.communicator import Communicator
 from tallyboost.exact.fixed_point import addend_scales
+from tallyboost.exact.formulas import newton_step
 from tallyboost.model.ensemble import Tree
 from tallyboost.params import Parameters
 from tallyboost.training.memory.spec import FitSpec
@@ -96,9 +97,11 @@ class LeafFitter:
         self._backend, self._gradients, self._rows = backend, gradients, gradients.rows
         self._comm = self._rows.weights.shard.comm
         loss, n_outputs = gradients.loss, len(self._rows.scores)
-        self._reg_lambda, self._reg_alpha = reg_lambda, params.reg_alpha
         self._max_step = min(float(params.max_delta_step) or loss.largest_step, LARGEST_VALUE)
-        self._restraints = loss.leaf_restraints(reg_lambda, params.max_delta_step)
+        self.rules = np.tile([0.0, reg_lambda, params.reg_alpha, self._max_step], (n_outputs, 1))
+        """For each output: what to add to its Hessian, and then the last arguments of `newton_step`."""
+        if (restraints := loss.leaf_restraints(reg_lambda, params.max_delta_step)) is not None:
+            self.rules[:, 0], self.rules[:, -1] = restraints[0], np.minimum(restraints[1], self._max_step)
         self._levels = loss.leaf_quantiles(n_outputs)
         self._n_steps = params.leaf_steps if loss.takes_newton_steps else 0
         self._sums, self._trial_sums = (LeafSums(n_outputs, n_addends, self._comm) for _ in range(2))
@@ -108,15 +111,8 @@ class LeafFitter:
 
     def best_values(self, gradient: np.ndarray, hessian: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return the Newton step of sums that are `(nodes, outputs)`."""
-        if self._restraints is None:
-            return self._newton_step(gradient, hessian)
-        stiffness, limits = self._restraints[:, outputs]
-        return self._newton_step(gradient, hessian + stiffness).clip(-limits, limits)
-
-    def _newton_step(self, gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-        pull, stiffness = np.maximum(np.abs(gradient) - self._reg_alpha, 0), hessian + self._reg_lambda
-        size = pull / np.where(stiffness > 0, stiffness, 1)
-        return (0 - np.copysign(size, gradient)).clip(-self._max_step, self._max_step).astype(np.float32)
+        stiffness, *rule = self.rules[outputs].T
+        return newton_step(gradient, hessian + stiffness, *rule).astype(np.float32)
 
     def fit(self, tree: Tree, iteration: int) -> None:
         """Write the values of `tree`'s nodes for its outputs, which it holds as zeros."""

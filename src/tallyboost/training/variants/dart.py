@@ -28,6 +28,7 @@ class Dropout:
 
     rate: float = 0.0
     seed: int = 0
+    max_drop: int | None = None
     first: int = 0
     """The first round that may drop others. Earlier ones came with a warm start, at their final weights."""
 
@@ -37,7 +38,8 @@ class Dropout:
             return np.empty(0, np.intp)
         key = hashing.draws(self.seed, hashing.Purpose.DROPS, iteration, iteration + 1)
         draws = hashing.draw(key, np.arange(iteration, dtype=np.uint64))
-        return np.flatnonzero(draws <= hashing.threshold(self.rate))
+        dropped = np.flatnonzero(draws <= hashing.threshold(self.rate))
+        return np.sort(dropped[np.argsort(draws[dropped], kind="stable")[: self.max_drop]])
 
     def birth_weight(self, iteration: int, learning_rate: float) -> float:
         n_dropped = len(self.dropped(iteration))
@@ -103,7 +105,7 @@ def at_birth(params: Parameters, rounds: list[list[Tree]]) -> tuple[Dropout, lis
     If these parameters explain the rounds' weights, their drops are made again, since that rounds the scores
     as an unbroken fit does. Otherwise the rounds are taken as they stand.
     """
-    dropout = Dropout(float(params.drop_rate), params.random_state or 0)
+    dropout = Dropout(float(params.drop_rate), params.random_state or 0, params.max_drop)
     if not dropout.rate:
         return dropout, rounds
     weights = (dropout.birth_weight(i, learning_rate_of(params, i)) for i in range(len(rounds)))

@@ -124,6 +124,7 @@ def choose_steps(
             mean = _total_magnitude(magnitudes, k, half) / total_repeats / share
             least = larger(mean / (1 << MEAN_BITS), largest * max_repeats / (1 << MAX_BITS))
             steps[k, half] = _power_of_two_above(larger(least, SMALLEST_STEP)) if largest < np.inf else np.inf
+            magnitudes[0, k, half] = magnitudes[1, k, half] = 0  # for the next tree
 
 
 @Parallel

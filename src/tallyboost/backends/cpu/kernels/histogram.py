@@ -13,7 +13,7 @@ import numpy as np
 
 from tallyboost.backends.cpu.kernels.partition import count_rows
 from tallyboost.backends.cpu.runtime.intrinsics import flattened, load_word, prefetch, prefetch_to_l2
-from tallyboost.backends.cpu.runtime.jit import helper, inline, kernel
+from tallyboost.backends.cpu.runtime.jit import helper, inline
 from tallyboost.backends.cpu.runtime.launch import Parallel, Task
 from tallyboost.backends.layout import GRADIENT, HESSIAN, NONE
 from tallyboost.model.schema import BINS
@@ -208,24 +208,22 @@ def build_histograms(
         )
 
 
-@kernel
+@helper
 def plan_chunks(
-    statuses: np.ndarray,
     builds: np.ndarray,
     ranges: np.ndarray,
+    page: tuple[int, int],
+    n_shares: int,
+    max_rows: int,
     chunks: np.ndarray,
     order: np.ndarray,
     partial_slots: np.ndarray,
-    first_segment: int,
-    last_segment: int,
-    n_shares: int,
-    max_rows: int,
 ) -> tuple[int, int, int]:
     """Cut nodes with more than a share of a page's rows into chunks. Return the chunks, partials and rows.
 
     Each partial follows a chunk with a full share, so there are fewer than `total / share` of them.
     """
-    total, n_builds = 0, statuses[0].n_builds
+    (first_segment, last_segment), total, n_builds = page, 0, len(builds)
     for b in range(n_builds):
         total += count_rows(ranges[builds[b].node], first_segment, last_segment)
     share = min(max(-(-total // n_shares), _MIN_CHUNK_ROWS), max_rows)

@@ -11,7 +11,7 @@ from tallyboost.backends.cpu.buffers import LOOKAHEAD
 from tallyboost.backends.cpu.kernels.predict import NODE_WORDS, step
 from tallyboost.backends.cpu.kernels.sampling import draw, part_of
 from tallyboost.backends.cpu.runtime.intrinsics import atomic_add, flattened, prefetch
-from tallyboost.backends.cpu.runtime.jit import helper, kernel
+from tallyboost.backends.cpu.runtime.jit import helper
 from tallyboost.backends.cpu.runtime.launch import Parallel, Task
 from tallyboost.backends.layout import HESSIAN, NONE, ROW_KEY
 from tallyboost.model.ensemble import MASK_WORDS
@@ -26,16 +26,17 @@ def sample_rows(
     task: Task,
     device_settings: np.ndarray,
     parts: np.ndarray,
-    key: np.uint64,
+    keys: np.ndarray,
     weights: np.ndarray,
     samples: np.ndarray,
     pairs: np.ndarray,
     segment_rows: int,
     row_order: np.ndarray,
     ranges: np.ndarray,
+    n_sampled: np.ndarray,
 ) -> None:
     """Give the root the rows of positive weight that this round samples. A unit is a segment."""
-    threshold, row_key = device_settings[0].row_threshold, draw(key, np.uint64(ROW_KEY))
+    threshold, row_key = device_settings[0].row_threshold, draw(keys[0], np.uint64(ROW_KEY))
     for segment in range(task.start, task.stop):
         start, stop = segment * segment_rows, min((segment + 1) * segment_rows, device_settings[0].n_rows)
         out, count = row_order[start:stop], np.uint64(0)
@@ -60,6 +61,7 @@ def sample_rows(
                     number += np.uint64(1)
                 first = part_end
         ranges[0, segment, 0], ranges[0, segment, 1] = start, start + np.int64(count)
+        atomic_add(n_sampled, 0, np.int64(count))
 
 
 @helper
@@ -97,15 +99,6 @@ def count_rows(ranges: np.ndarray, first_segment: int, last_segment: int) -> int
     count = 0
     for segment in range(first_segment, last_segment):
         count += ranges[segment, 1] - ranges[segment, 0]
-    return count
-
-
-@kernel
-def count_moving(statuses: np.ndarray, nodes: np.ndarray, ranges: np.ndarray) -> int:
-    """Return the rows that the wave's parents hold."""
-    count = 0
-    for left in range(statuses[0].first_new, statuses[0].n_nodes, 2):
-        count += count_rows(ranges[nodes[left].parent], np.int64(0), ranges.shape[1])
     return count
 
 

@@ -30,7 +30,7 @@ from tallyboost.backends.cpu.runtime.intrinsics import (
     trailing_zeros,
 )
 from tallyboost.backends.cpu.runtime.jit import helper, inline, intrinsic, kernel
-from tallyboost.backends.cpu.runtime.launch import python_tasks
+from tallyboost.backends.cpu.runtime.launcher import python_tasks
 from tallyboost.backends.protocol import Forest
 from tallyboost.model.ensemble import MASK_WORDS, NO_OUTPUT, Model
 from tallyboost.model.schema import BINS, row_width

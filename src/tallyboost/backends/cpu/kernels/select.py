@@ -1,12 +1,11 @@
-"""The kernels on the node table: they choose a wave's nodes, assign histogram slots, and extract the tree."""
+"""The kernels on the node table: they choose a wave's nodes, and assign histogram slots."""
 
 import numpy as np
 
-from tallyboost.backends.cpu.kernels.predict import NODE_WORDS
 from tallyboost.backends.cpu.kernels.sampling import draw
 from tallyboost.backends.cpu.runtime.jit import helper, inline, kernel
+from tallyboost.backends.cpu.runtime.launch import Parallel, Task
 from tallyboost.backends.layout import NONE, ROOT_KEY
-from tallyboost.model.ensemble import MASK_WORDS
 
 
 @helper
@@ -17,12 +16,12 @@ def _create(node: np.record, parent: int, depth: int, key: np.uint64) -> None:
 
 @kernel
 def start_tree(
-    key: np.uint64, statuses: np.ndarray, nodes: np.ndarray, slot_owners: np.ndarray, builds: np.ndarray
+    keys: np.ndarray, statuses: np.ndarray, nodes: np.ndarray, slot_owners: np.ndarray, builds: np.ndarray
 ) -> None:
     status, build = statuses[0], builds[0]
     status.n_nodes = status.n_builds = 1
     status.first_new = status.n_waves = status.n_open = status.done = 0
-    _create(nodes[0], NONE, 0, draw(key, np.uint64(ROOT_KEY)))
+    _create(nodes[0], NONE, 0, draw(keys[0], np.uint64(ROOT_KEY)))
     slot_owners[:] = NONE
     nodes[0].slot = slot_owners[0] = build.node = build.slot = 0
     build.sibling = build.sibling_slot = NONE
@@ -143,8 +142,9 @@ def _assign_slots(
             n_assigned += 1
 
 
-@kernel
+@Parallel
 def select(
+    task: Task,
     device_settings: np.ndarray,
     statuses: np.ndarray,
     nodes: np.ndarray,
@@ -171,8 +171,9 @@ def select(
         _assign_slots(settings, status, nodes, slot_owners, builds)
 
 
-@kernel
+@Parallel
 def prefer_smaller_children(
+    task: Task,
     statuses: np.ndarray,
     nodes: np.ndarray,
     new_node_rows: np.ndarray,
@@ -190,33 +191,3 @@ def prefer_smaller_children(
                 build.node, build.sibling = build.sibling, build.node
             nodes[build.sibling].slot, slot_owners[build.sibling_slot] = build.sibling_slot, build.sibling
         nodes[build.node].slot, slot_owners[build.slot] = build.slot, build.node
-
-
-@kernel
-def breadth_first(table: np.ndarray, reached_in: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the tree's nodes as words, their gains, and their entries in `table`, or NONE.
-
-    This runs on the host, whichever device grew the tree. It has the splits that the replay of wave
-    `reached_in` took, or with NONE all that gain.
-    """
-    entries, is_split = np.empty(2 * len(table) + 1, np.int32), np.empty(2 * len(table) + 1, np.bool_)
-    entries[0], position, n_nodes = 0, 0, 1
-    while position < n_nodes:
-        node = table[entries[position]]
-        is_taken = node.gain > 0 if reached_in == NONE else node.reached_in == reached_in
-        is_split[position] = entries[position] != NONE and is_taken
-        if is_split[position]:
-            entries[n_nodes], entries[n_nodes + 1] = node.left, node.left + (node.left != NONE)
-            n_nodes += 2
-        position += 1
-
-    words, gains, child = np.zeros((n_nodes, NODE_WORDS), np.uint32), np.zeros(n_nodes), 1
-    for position in range(n_nodes):
-        words[position, 1] = position
-        if is_split[position]:
-            node = table[entries[position]]
-            words[position, 0], words[position, 1], gains[position] = node.feature, child, node.gain
-            for word in range(MASK_WORDS):
-                words[position, 2 + word] = node.right_bins[word]
-            child += 2
-    return words, gains, entries[:n_nodes]

@@ -14,7 +14,7 @@ from tallyboost.backends.cpu.kernels.gain_bounds import is_too_light, may_beat, 
 from tallyboost.backends.cpu.kernels.sampling import may_split_on, threshold_offset
 from tallyboost.backends.cpu.runtime.formulas import larger, smaller
 from tallyboost.backends.cpu.runtime.intrinsics import flattened, float64_bits, float64_from_bits
-from tallyboost.backends.cpu.runtime.jit import helper, inline, kernel
+from tallyboost.backends.cpu.runtime.jit import helper, inline
 from tallyboost.backends.cpu.runtime.launch import Parallel, Task
 from tallyboost.backends.layout import GRADIENT, HESSIAN, LOWER, NONE, RELATIVE_NOISE, UPPER
 from tallyboost.model.ensemble import MASK_WORDS
@@ -381,8 +381,22 @@ def _divide_bounds(
         out[side, UPPER] = middle if rise < 0 else bounds[UPPER]
 
 
-@kernel
+@helper
+def _sum_sides(cells: np.ndarray, right_bins: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    total_h = total_g = right_h = right_g = 0
+    for word in range(-(-len(cells) // 64)):
+        own, bits = cells[64 * word : 64 * word + 64], np.int64(right_bins[word])
+        for b in range(len(own) // 2):
+            h, g, goes_right = own[2 * b + HESSIAN], own[2 * b + GRADIENT], -(bits >> b & 1)
+            total_h, total_g = total_h + h, total_g + g
+            right_h, right_g = right_h + (h & goes_right), right_g + (g & goes_right)
+    left[HESSIAN], left[GRADIENT] = total_h - right_h, total_g - right_g
+    right[HESSIAN], right[GRADIENT] = right_h, right_g
+
+
+@Parallel
 def choose_splits(
+    task: Task,
     first_feature: int,
     device_settings: np.ndarray,
     statuses: np.ndarray,
@@ -406,14 +420,8 @@ def choose_splits(
         for word in range(MASK_WORDS):
             node.right_bins[word] = candidates[best].right_bins[word] if node.gain > 0 else 0
         for k in range(side_sums.shape[2]):
-            for half in range(2):
-                total = right = 0
-                for b in range(features[best].n_bins):
-                    total += pool[node.slot, k, best, b, half]
-                    right += pool[node.slot, k, best, b, half] * np.int64(
-                        (node.right_bins[b >> 5] >> (b & 31)) & 1
-                    )
-                side_sums[index, 0, k, half], side_sums[index, 1, k, half] = total - right, right
+            cells = flattened(pool[node.slot, k, best])[: 2 * features[best].n_bins]
+            _sum_sides(cells, node.right_bins, side_sums[index, 0, k], side_sums[index, 1, k])
             if settings.is_monotone and node.gain > 0:
                 direction, bounds = features[best].direction, _bounds_of(nodes, index, k, side_bounds)
                 _divide_bounds(

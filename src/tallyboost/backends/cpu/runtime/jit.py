@@ -81,12 +81,9 @@ def kernel(function: Callable[..., Any]) -> Any:
     return call
 
 
-def bound(function: Any, *arguments: Any, then: tuple[int, ...] = ()) -> Callable[..., Any]:
-    """Fix a kernel's first arguments. Checking their types takes longer than a small kernel runs.
-
-    `then` has an example for each integer that a call will add.
-    """
-    return functools.partial(compile_for(function.__wrapped__, *arguments, *then).entry_point, *arguments)
+def bound(function: Any, *arguments: Any) -> Callable[..., Any]:
+    """Fix a kernel's first arguments. Checking their types takes longer than a small kernel runs."""
+    return functools.partial(compile_for(function.__wrapped__, *arguments).entry_point, *arguments)
 
 
 def kernel_for_any_layout(function: Callable[..., Any]) -> Callable[..., Any]:
