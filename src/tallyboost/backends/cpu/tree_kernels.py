@@ -6,7 +6,15 @@ from typing import cast
 import numpy as np
 
 from tallyboost.backends.cpu.buffers import MAX_CHUNK_ROWS, CpuBuffers, max_tasks
-from tallyboost.backends.cpu.kernels import histogram, partition, select, splits, waves, wide_histogram
+from tallyboost.backends.cpu.kernels import (
+    histogram,
+    partition,
+    select,
+    small_nodes,
+    splits,
+    waves,
+    wide_histogram,
+)
 from tallyboost.backends.cpu.runtime.jit import bound
 from tallyboost.backends.cpu.runtime.launch import Launch, kernel_weights
 from tallyboost.backends.cpu.runtime.launcher import STEP, Launcher, compile_launcher
@@ -31,7 +39,10 @@ class CpuTreeKernels:
         self._firsts, self._n_units = self._steps["first"], self._steps["n_units"]
         self._n_units[:], self._steps["is_uneven"][waves.BUILD] = 1, True
         self._key, self._n_shares = np.zeros(1, np.uint64), np.ones(1, np.int64)
-        self._n_root_rows = np.zeros(1, np.int64)
+        self._n_root_rows, self._max_small_rows = (
+            np.zeros(1, np.int64),
+            np.array([_max_small_rows(work, rows, own)]),
+        )
 
         table, slots = (work.status, work.nodes), (work.slot_owners, work.builds)
         self._start = bound(select.start_tree, self._key, *table, *slots)
@@ -108,14 +119,24 @@ class CpuTreeKernels:
         planned = (*chunks, own.partial_slots, self._steps)
         self._set(
             waves.PLAN_SEARCH,
-            waves.plan_search(work.status, work.builds, features, own.ranges, *sizes, *planned),
+            waves.plan_search(
+                work.status,
+                work.nodes,
+                work.builds,
+                self._max_small_rows,
+                features,
+                own.ranges,
+                *sizes,
+                *planned,
+            ),
         )
         build = (wide_histogram if own.pairs_at_once > 1 else histogram).build_histograms
         source = (self._bins, first, features, pairs.view(np.int64)[..., 0], own.row_order, own.ranges)
         self._set(waves.BUILD, build(*chunks, own.span, *source, own.cells, work.pool, own.partials))
         self._set(waves.MERGE, histogram.merge_partials(own.partial_slots, features, own.partials, work.pool))
         table = (work.device_settings, work.status, work.nodes)
-        state = (first, *table, features, work.steps, work.pool, work.splits)
+        rows = (self._bins, pairs, own.row_order, own.ranges, self._max_small_rows)
+        state = (first, *table, features, work.steps, work.pool, work.splits, rows)
         rules = (work.sketch_outputs, work.groups, work.side_bounds)
         self._set(waves.SEARCH, splits.find_splits(work.builds, *state, *rules))
         self._set(waves.CHOOSE, splits.choose_splits(*state, work.side_sums, work.side_bounds))
@@ -128,3 +149,14 @@ class CpuTreeKernels:
             yield
             if self._buffers.is_paged:
                 paging.release(self._bins[segments.start * segment_rows : segments.stop * segment_rows])
+
+
+def _max_small_rows(work: Workspace, rows: Rows, buffers: CpuBuffers) -> int:
+    """Return the most rows of two siblings that split search sums for itself, if it has them at hand."""
+    if (
+        buffers.is_paged
+        or rows.weights.shard.comm.size > 1
+        or len(work.gradient_pairs) > small_nodes.MAX_PAIRS
+    ):
+        return -1
+    return small_nodes.max_rows(work.features["n_bins"].mean())

@@ -7,7 +7,7 @@ whatever can only lower a gain, and allow for rounding, so they never change whi
 import numpy as np
 
 from tallyboost.backends.cpu.runtime.formulas import larger, smaller
-from tallyboost.backends.cpu.runtime.intrinsics import flattened, prefetch
+from tallyboost.backends.cpu.runtime.intrinsics import prefetch
 from tallyboost.backends.cpu.runtime.jit import inline
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.model.schema import BINS, MISSING_BIN
@@ -85,13 +85,11 @@ def _categories_may_beat(
 
 
 @inline
-def is_too_light(
-    settings: np.record, feature: np.record, cells: np.ndarray, step: np.ndarray, sketch_output: np.record
-) -> bool:
+def is_too_light(settings: np.record, cells: np.ndarray, step: np.ndarray, sketch_output: np.record) -> bool:
     """Tell from any one feature's histogram whether a node weighs less than two leaves must."""
     sum_h = 0
-    for i in range(feature.n_bins):
-        sum_h += cells[i, HESSIAN]
+    for i in range(len(cells) // 2):
+        sum_h += cells[2 * i + HESSIAN]
     return sketch_output.share * (sum_h * step[HESSIAN]) < _SLACK * 2 * settings.min_child_weight
 
 
@@ -105,8 +103,8 @@ def may_beat(
     sketch_output: np.record,
     scratch: np.ndarray,
 ) -> bool:
-    """Tell whether a feature, whose histogram is `cells`, could have a split that gains `gain`."""
-    n_bins, flat, gain = np.int64(feature.n_bins), flattened(cells), gain / sketch_output.gain_weight
+    """Tell whether a feature, whose flat histogram is `cells`, could have a split that gains `gain`."""
+    n_bins, gain = len(cells) // 2, gain / sketch_output.gain_weight
     if feature.is_category:
-        return _categories_may_beat(gain, settings, n_bins, flat, step)
-    return _numbers_may_beat(gain, settings, n_bins, flat, step, sketch_output.share, scratch)
+        return _categories_may_beat(gain, settings, n_bins, cells, step)
+    return _numbers_may_beat(gain, settings, n_bins, cells, step, sketch_output.share, scratch)

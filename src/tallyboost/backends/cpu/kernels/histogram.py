@@ -12,6 +12,7 @@ histograms, which are then merged into the pool.
 import numpy as np
 
 from tallyboost.backends.cpu.kernels.partition import count_rows
+from tallyboost.backends.cpu.kernels.small_nodes import is_small
 from tallyboost.backends.cpu.runtime.intrinsics import flattened, load_word, prefetch, prefetch_to_l2
 from tallyboost.backends.cpu.runtime.jit import helper, inline
 from tallyboost.backends.cpu.runtime.launch import Parallel, Task
@@ -211,6 +212,8 @@ def build_histograms(
 @helper
 def plan_chunks(
     builds: np.ndarray,
+    nodes: np.ndarray,
+    max_small_rows: int,
     ranges: np.ndarray,
     page: tuple[int, int],
     n_shares: int,
@@ -230,6 +233,8 @@ def plan_chunks(
     n_chunks = n_partials = 0
     for b in range(n_builds):
         node, first, rows = builds[b].node, first_segment, 0
+        if is_small(nodes, node, max_small_rows):
+            continue
         for segment in range(first_segment, last_segment):
             rows += ranges[node, segment, 1] - ranges[node, segment, 0]
             # The first page writes every slot, even with no rows.

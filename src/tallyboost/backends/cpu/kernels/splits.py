@@ -1,105 +1,24 @@
-"""The search for each new node's best split. A histogram is `(pairs, features, BINS, 2)`.
+"""The kernels that search each new node's features and choose its split. Ties go to the lowest feature."""
 
-A split sends a leading stretch of the bins left: in their own order for numbers, and sorted by leaf
-value for categories. Missing values lead the numbers; a second pass tries them on the right.
-Ties go to the lowest feature, then the shortest stretch, then the first pass.
-
-Under monotone constraints each node bounds its leaves' values, and a split on a constrained feature divides
-those bounds between its sides. A sketch output whose sides are in the wrong order gains nothing.
-"""
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tallyboost.backends.cpu.kernels.gain_bounds import is_too_light, may_beat, score
+from tallyboost.backends.cpu.kernels import small_nodes
+from tallyboost.backends.cpu.kernels.gain_bounds import is_too_light, may_beat
+from tallyboost.backends.cpu.kernels.histogram import take_rows
 from tallyboost.backends.cpu.kernels.sampling import may_split_on, threshold_offset
-from tallyboost.backends.cpu.runtime.formulas import larger, smaller
-from tallyboost.backends.cpu.runtime.intrinsics import flattened, float64_bits, float64_from_bits
+from tallyboost.backends.cpu.kernels.split_search import SCRATCH_ROWS, best_split, bounded
+from tallyboost.backends.cpu.runtime.formulas import larger
+from tallyboost.backends.cpu.runtime.intrinsics import flattened
 from tallyboost.backends.cpu.runtime.jit import helper, inline
 from tallyboost.backends.cpu.runtime.launch import Parallel, Task
-from tallyboost.backends.layout import GRADIENT, HESSIAN, LOWER, NONE, RELATIVE_NOISE, UPPER
+from tallyboost.backends.layout import GRADIENT, HESSIAN, LOWER, NONE, UPPER
 from tallyboost.model.ensemble import MASK_WORDS
-from tallyboost.model.schema import BINS, MISSING_BIN
+from tallyboost.model.schema import BINS
 
-_MAGNITUDE = (1 << 63) - 1
-_LARGEST = (1 << 31) - 1
-_FEW, _VECTORS = 8, 32  # beyond a few, whole vectors of keys take less time than a loop over the last ones
-
-# Rows of the float scratch. Scores and weights have one for each pass.
-_G, _H, _SCORE, _WEIGHT, _DRAWN, _SCRATCH_ROWS = 0, 1, 2, 4, 6, 7
-
-
-@helper
-def _seen_bins(histogram: np.ndarray, feature: int, n_bins: int, out: np.ndarray) -> int:
-    """List the bins that hold rows, and count them."""
-    count = 0
-    for b in range(n_bins):
-        out[count] = b
-        count += histogram[0, feature, b, HESSIAN] > 0
-    return count
-
-
-@helper
-def _sort_categories(
-    histogram: np.ndarray,
-    feature: int,
-    sketch_outputs: np.ndarray,
-    steps: np.ndarray,
-    smoothing: float,
-    scratch: np.ndarray,
-    order: np.ndarray,
-) -> None:
-    """Sort the bins in `order` by smoothed leaf value, for the sketch output on which they differ most."""
-    keys, strongest, most = scratch[0], 0, 0.0
-    for k in range(len(steps) if len(steps) > 1 else 0):
-        spread = 0.0
-        for b in order:
-            g = histogram[k, feature, b, GRADIENT] * steps[k, GRADIENT]
-            spread += g * g / (histogram[k, feature, b, HESSIAN] * steps[k, HESSIAN] + smoothing)
-        spread *= sketch_outputs[k].gain_weight
-        if spread > most:
-            strongest, most = k, spread
-    for b in order:
-        g = histogram[strongest, feature, b, GRADIENT] * steps[strongest, GRADIENT]
-        h = histogram[strongest, feature, b, HESSIAN] * steps[strongest, HESSIAN]
-        keys[b] = g / (h + smoothing)
-    _sort_by(keys, order, scratch[1].view(np.int32))
-
-
-@helper
-def _sort_by(keys: np.ndarray, order: np.ndarray, rough: np.ndarray) -> None:
-    """Sort ascending bins stably by their `keys`.
-
-    Counting ranks has no branches, and takes many 32-bit lanes at once. So it goes by a key's first three
-    bytes and then the bin, which leaves little for an insertion sort to mend.
-    """
-    for i in range(len(order)):
-        bits = float64_bits(keys[order[i]])
-        rough[i] = (bits ^ (bits >> 63 & _MAGNITUDE)) >> 40 << 8 | order[i]
-    padded = -(-len(order) // _VECTORS) * _VECTORS if len(order) > _FEW else len(order)
-    rough[len(order) : padded] = _LARGEST
-    for i in range(len(order)):
-        rank, own = np.int32(0), rough[i]
-        for other in range(padded):
-            rank = np.int32(rank + (rough[other] < own))
-        order[rank] = own & 0xFF
-    for i in range(1, len(order)):
-        place, b = i, order[i]
-        while place and (keys[order[place - 1]], order[place - 1]) > (keys[b], b):
-            order[place] = order[place - 1]
-            place -= 1
-        order[place] = b
-
-
-@inline
-def _bounded(
-    g: float, h: float, penalties: tuple[float, float, float], bounds: tuple[float, float]
-) -> tuple[float, float]:
-    """Return the best leaf value within `bounds`, and its score."""
-    reg_lambda, reg_alpha, max_delta_step = penalties
-    stiffness = h + reg_lambda
-    size = smaller(larger(abs(g) - reg_alpha, 0.0) / stiffness, max_delta_step)
-    value = smaller(larger(-size if g > 0 else size, bounds[LOWER]), bounds[UPPER])
-    return value, -(value * ((g + g) + stiffness * value) + (reg_alpha + reg_alpha) * abs(value))
+RowSource: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""What small nodes are summed from: bins, pairs, `row_order`, `ranges`, and the most rows that are small."""
 
 
 @inline
@@ -109,161 +28,6 @@ def _bounds_of(nodes: np.ndarray, index: int, k: int, side_bounds: np.ndarray) -
         return -np.inf, np.inf
     own = side_bounds[parent, index - nodes[parent].left, k]
     return own[LOWER], own[UPPER]
-
-
-@inline
-def _running_sums(cells: np.ndarray, order: np.ndarray, g: np.ndarray, h: np.ndarray) -> None:
-    sum_g = sum_h = 0
-    for i in range(len(order)):
-        sum_g += cells[np.uint64(2 * order[i] + GRADIENT)]
-        sum_h += cells[np.uint64(2 * order[i] + HESSIAN)]
-        g[i], h[i] = sum_g, sum_h
-
-
-@inline
-def _draw_thresholds(through: np.ndarray, n_thresholds: int, offset: float, out: np.ndarray) -> None:
-    """Mark both edges of the bins that hold evenly spaced quantiles. `through` has the running Hessians."""
-    scale = n_thresholds / through[-1]
-    out[0], out[len(through) - 1] = 1, 1  # missing values can always go to a side of their own
-    for i in range(1, len(through) - 1):
-        out[i] = np.floor(through[i + 1] * scale + offset) > np.floor(through[i - 1] * scale + offset)
-
-
-@helper
-def _search(
-    settings: np.record,
-    histogram: np.ndarray,
-    feature: int,
-    order: np.ndarray,
-    n_passes: int,
-    offset: float,
-    sketch_outputs: np.ndarray,
-    steps: np.ndarray,
-    direction: int,
-    bounds: np.ndarray,
-    scratch: np.ndarray,
-) -> tuple[float, int, int, bool]:
-    """Return the best gain, its last position on the left, its pass, and whether the right is heavier."""
-    n, left_g, left_h = len(order), scratch[_G], scratch[_H]
-    penalties = (settings.reg_lambda, settings.reg_alpha, settings.max_delta_step)
-    parent_score = bounded_score = total_weight = 0.0
-    for k in range(settings.n_sketch_outputs):
-        _running_sums(flattened(histogram[k, feature]), order, left_g, left_h)
-        if k == 0 and offset >= 0:
-            _draw_thresholds(left_h[:n], settings.n_thresholds, offset, scratch[_DRAWN])
-        step_g, step_h = steps[k, GRADIENT], steps[k, HESSIAN]
-        total_g, total_h = left_g[n - 1] * step_g, left_h[n - 1] * step_h
-        gain_weight, share = sketch_outputs[k].gain_weight, sketch_outputs[k].share
-        total_weight += share * total_h
-        # Bounded scores may be negative, so they are summed as gains over the parent's.
-        own_bounds = (bounds[k, LOWER], bounds[k, UPPER]) if len(bounds) else (0.0, 0.0)
-        unsplit = _bounded(total_g, total_h, penalties, own_bounds)[1]
-        if len(bounds):
-            bounded_score += gain_weight * abs(unsplit)
-        else:
-            parent_score += gain_weight * score(total_g, total_h, penalties)
-        for side in range(n_passes):
-            moved_g, moved_h = side * left_g[MISSING_BIN], side * left_h[MISSING_BIN]
-            scores, weights = scratch[_SCORE + side], scratch[_WEIGHT + side]
-            for i in range(n):
-                g, h = (left_g[i] - moved_g) * step_g, (left_h[i] - moved_h) * step_h
-                if len(bounds):
-                    left, left_score = _bounded(g, h, penalties, own_bounds)
-                    right, right_score = _bounded(total_g - g, total_h - h, penalties, own_bounds)
-                    own = 0.0 if direction * (right - left) < 0 else (left_score + right_score) - unsplit
-                else:
-                    own = score(g, h, penalties) + score(total_g - g, total_h - h, penalties)
-                own, weight = gain_weight * own, share * h
-                scores[i], weights[i] = (scores[i] + own, weights[i] + weight) if k else (own, weight)
-
-    counts_rows = settings.n_pairs > settings.n_sketch_outputs
-    if counts_rows:
-        _running_sums(flattened(histogram[settings.n_sketch_outputs, feature]), order, left_g, left_h)
-    best, best_position, best_side = 0.0, 0, 0
-    min_weight, min_rows = settings.min_child_weight, settings.min_child_rows
-    for side in range(n_passes):
-        scores, weights = scratch[_SCORE + side], scratch[_WEIGHT + side]
-        for i in range(n if counts_rows else 0):
-            count = left_h[i] - side * left_h[MISSING_BIN]
-            scores[i] = scores[i] if smaller(count, left_h[n - 1] - count) >= min_rows else 0.0
-        for i in range(n if offset >= 0 else 0):
-            scores[i] = scores[i] if scratch[_DRAWN, i] else 0.0
-        top_bits = 0  # as integers, so that the search for the largest vectorises
-        for i in range(n):
-            is_allowed = smaller(weights[i], total_weight - weights[i]) >= min_weight
-            bits = float64_bits(scores[i]) & -np.int64(is_allowed)  # a choice would become a branch
-            scores[i], top_bits = float64_from_bits(bits), max(top_bits, bits)
-        top, position = float64_from_bits(top_bits), n - 1
-        for i in range(n):
-            position = min(position, i if scores[i] == top else BINS)
-        if top > best or (top == best and position < best_position):
-            best, best_position, best_side = top, position, side
-    gain, weight = best - parent_score, scratch[_WEIGHT + best_side, best_position]
-    worthwhile = gain > settings.min_split_loss and gain > (best + bounded_score) * RELATIVE_NOISE
-    return gain if worthwhile else 0.0, best_position, best_side, total_weight - weight > weight
-
-
-@inline
-def _set_bit(mask: np.ndarray, bit: int, value: bool) -> None:
-    mask[bit >> 5] = (mask[bit >> 5] & ~(1 << (bit & 31))) | (np.int64(value) << (bit & 31))
-
-
-@inline
-def _set_run(mask: np.ndarray, start: int, stop: int) -> None:
-    """Set the bits from `start` to `stop`, and clear the others."""
-    for word in range(MASK_WORDS):
-        low, high = min(max(start - 32 * word, 0), 32), min(max(stop - 32 * word, 0), 32)
-        mask[word] = (1 << high) - (1 << low)
-
-
-@helper
-def _best_split(
-    settings: np.record,
-    histogram: np.ndarray,
-    feature: int,
-    described: np.record,
-    offset: float,
-    sketch_outputs: np.ndarray,
-    steps: np.ndarray,
-    bounds: np.ndarray,
-    orders: np.ndarray,
-    scratch: np.ndarray,
-    split: np.record,
-) -> None:
-    n_bins = described.n_bins
-    order = orders[0, :n_bins]
-    has_missing = histogram[0, feature, MISSING_BIN, HESSIAN] > 0
-    if described.is_category:
-        order = orders[1, : _seen_bins(histogram, feature, n_bins, orders[1])]
-        if len(order) < 2:
-            return
-        _sort_categories(
-            histogram, feature, sketch_outputs, steps, settings.category_smoothing, scratch, order
-        )
-    n_passes = 2 if has_missing and not described.is_category else 1
-    split.gain, position, side, right_is_heavier = _search(
-        settings,
-        histogram,
-        feature,
-        order,
-        n_passes,
-        offset,
-        sketch_outputs,
-        steps,
-        described.direction,
-        bounds,
-        scratch,
-    )
-    # Values that this node has not seen follow the heavier side.
-    mask = split.right_bins
-    if described.is_category:
-        _set_run(mask, np.int64(0), n_bins * right_is_heavier)
-        for i in range(len(order)):
-            _set_bit(mask, np.int64(order[i]), i > position)
-        split.gain *= smaller(settings.free_levels / len(order), 1.0)
-    else:
-        _set_run(mask, position + 1, np.int64(n_bins))
-        _set_bit(mask, np.int64(MISSING_BIN), side == 1 if has_missing else right_is_heavier)
 
 
 @inline
@@ -286,6 +50,93 @@ def _list_numbers_first(features: np.ndarray, start: int, stop: int, listed: np.
                 count += 1
 
 
+@inline
+def _copy_rows(source: RowSource, index: int, out: np.ndarray) -> int:
+    return take_rows(source[2], source[3][index], np.int64(0), np.int64(0), out)[0]
+
+
+@helper
+def _search_build(
+    build: np.record,
+    start: int,
+    stop: int,
+    first_feature: int,
+    settings: np.record,
+    nodes: np.ndarray,
+    features: np.ndarray,
+    steps: np.ndarray,
+    pool: np.ndarray,
+    splits: np.ndarray,
+    first_new: int,
+    source: RowSource,
+    rules: tuple[np.ndarray, np.ndarray, np.ndarray],
+    buffers: tuple[Any, ...],
+) -> None:
+    """Search the features from `start` to `stop`, for a build's node and for its sibling."""
+    (sketch_outputs, groups, side_bounds), (bins, pairs) = rules, source[:2]
+    scratch, orders, bounds, to_beat, turns, rows, listed_histogram, zeros = buffers
+    step, sketch_output, listed = steps[0], sketch_outputs[0], orders[2]
+    uses_gain_bounds = settings.n_sketch_outputs == 1 and not settings.is_monotone
+    all_are_allowed = settings.features_per_node == settings.n_features and not settings.group_words
+    _list_numbers_first(features, start, stop, turns)
+    is_small, both = small_nodes.is_small(nodes, build.node, source[4][0]), (build.node, build.sibling)
+    for side in range((1 + (build.sibling != NONE)) * is_small):
+        _copy_rows(source, np.int64(both[side]), rows[side])
+    to_beat[0] = to_beat[1] = -1.0
+    for turn in range(stop - start):
+        f = np.int64(turns[turn])
+        feature, column = features[f], flattened(bins)[first_feature + f :]
+        if build.sibling != NONE and not is_small:
+            _subtract(pool[build.sibling_slot], pool[build.slot], f, feature.n_bins)
+        for side in range(1 + (build.sibling != NONE)):
+            index = both[side]
+            split, gain = splits[index - first_new, f], to_beat[side]
+            split.gain = 0.0
+            if gain == np.inf or not (
+                all_are_allowed or may_split_on(settings, groups, nodes, index, first_feature + f)
+            ):
+                continue
+            histogram, place, n_bins = pool[nodes[index].slot], f, np.int64(feature.n_bins)
+            if is_small:
+                own, width = rows[side, : np.int64(nodes[index].n_rows)], np.uint64(bins.shape[1])
+                lists_gaps = feature.is_category + settings.n_thresholds > 0
+                histogram, place = listed_histogram, 0
+                n_bins = small_nodes.list_histogram(
+                    column, width, own, pairs, n_bins, lists_gaps, zeros, listed, histogram
+                )
+            cells = flattened(histogram[0, place])[: 2 * n_bins]
+            if uses_gain_bounds and gain < 0 and is_too_light(settings, cells, step, sketch_output):
+                to_beat[side] = np.inf
+                continue
+            to_beat[side] = gain = larger(gain, 0.0)
+            if uses_gain_bounds and not may_beat(
+                gain, settings, feature, cells, step, sketch_output, scratch
+            ):
+                continue
+            for k in range(len(bounds)):
+                bounds[k, LOWER], bounds[k, UPPER] = _bounds_of(nodes, index, k, side_bounds)
+            offset = -1.0
+            if settings.n_thresholds and not feature.is_category:
+                offset = threshold_offset(nodes[index].key, first_feature + f)
+            best_split(
+                settings,
+                histogram,
+                place,
+                feature,
+                n_bins,
+                offset,
+                sketch_outputs,
+                steps,
+                bounds,
+                orders,
+                scratch,
+                split,
+            )
+            if is_small and split.gain >= gain and split.gain > 0:
+                small_nodes.spread_mask(split.right_bins, listed[:n_bins])
+            to_beat[side] = larger(gain, split.gain)
+
+
 @Parallel
 def find_splits(
     task: Task,
@@ -298,64 +149,47 @@ def find_splits(
     steps: np.ndarray,
     pool: np.ndarray,
     splits: np.ndarray,
+    source: RowSource,
     sketch_outputs: np.ndarray,
     groups: np.ndarray,
     side_bounds: np.ndarray,
 ) -> None:
     """Find each feature's best split, unless it cannot win. A unit is one build and one of `features`."""
-    settings, n_features, step, sketch_output = device_settings[0], len(features), steps[0], sketch_outputs[0]
-    scratch, orders = np.empty((_SCRATCH_ROWS, BINS)), np.empty((2, BINS), np.uint8)
-    bounds, to_beat = np.empty((settings.n_sketch_outputs * settings.is_monotone, 2)), np.empty(2)
-    listed = np.empty(n_features, np.int32)
-    uses_gain_bounds = settings.n_sketch_outputs == 1 and not settings.is_monotone
-    all_are_allowed = settings.features_per_node == settings.n_features and not settings.group_words
+    settings, n_features, orders = device_settings[0], len(features), np.empty((3, BINS), np.uint8)
     for b in range(BINS):
         orders[0, b] = b
+    buffers = (
+        np.empty((SCRATCH_ROWS, BINS)),
+        orders,
+        np.empty((settings.n_sketch_outputs * settings.is_monotone, 2)),
+        np.empty(2),
+        np.empty(n_features, np.int32),
+        np.empty((2, small_nodes.MAX_ROWS), np.uint32),
+        np.empty((min(settings.n_pairs, small_nodes.MAX_PAIRS), 1, BINS, 2), np.int64),
+        (np.zeros(BINS + 1, np.uint8), np.zeros(2 * BINS, np.int64)),
+    )
+    rules, first_new = (sketch_outputs, groups, side_bounds), statuses[0].first_new
     for number in range(task.start // n_features, -(-task.stop // n_features)):
-        build, first = builds[number], number * n_features
-        start, stop = max(task.start - first, 0), min(task.stop - first, n_features)
-        _list_numbers_first(features, start, stop, listed)
-        for turn in range(stop - start):
-            f = np.int64(listed[turn])
-            if build.sibling != NONE:
-                _subtract(pool[build.sibling_slot], pool[build.slot], f, features[f].n_bins)
-            for side in range(1 + (build.sibling != NONE)):
-                index = build.sibling if side else build.node
-                split, histogram = splits[index - statuses[0].first_new, f], pool[nodes[index].slot]
-                split.gain, feature, cells = 0.0, features[f], histogram[0, f]
-                if turn == 0:
-                    is_light = uses_gain_bounds and is_too_light(
-                        settings, feature, cells, step, sketch_output
-                    )
-                    to_beat[side] = np.inf if is_light else 0.0
-                gain = to_beat[side]
-                if gain == np.inf or not (
-                    all_are_allowed or may_split_on(settings, groups, nodes, index, first_feature + f)
-                ):
-                    continue
-                if uses_gain_bounds and not may_beat(
-                    gain, settings, feature, cells, step, sketch_output, scratch
-                ):
-                    continue
-                for k in range(len(bounds)):
-                    bounds[k, LOWER], bounds[k, UPPER] = _bounds_of(nodes, index, k, side_bounds)
-                offset = -1.0
-                if settings.n_thresholds and not feature.is_category:
-                    offset = threshold_offset(nodes[index].key, first_feature + f)
-                _best_split(
-                    settings,
-                    histogram,
-                    f,
-                    feature,
-                    offset,
-                    sketch_outputs,
-                    steps,
-                    bounds,
-                    orders,
-                    scratch,
-                    split,
-                )
-                to_beat[side] = larger(gain, split.gain)
+        start, stop = (
+            max(task.start - number * n_features, 0),
+            min(task.stop - number * n_features, n_features),
+        )
+        _search_build(
+            builds[number],
+            start,
+            stop,
+            first_feature,
+            settings,
+            nodes,
+            features,
+            steps,
+            pool,
+            splits,
+            first_new,
+            source,
+            rules,
+            buffers,
+        )
 
 
 @helper
@@ -371,9 +205,9 @@ def _divide_bounds(
     penalties = (settings.reg_lambda, settings.reg_alpha, settings.max_delta_step)
     left_g, left_h = sums[0, GRADIENT] * steps[GRADIENT], sums[0, HESSIAN] * steps[HESSIAN]
     right_g, right_h = sums[1, GRADIENT] * steps[GRADIENT], sums[1, HESSIAN] * steps[HESSIAN]
-    left = _bounded(left_g, left_h, penalties, bounds)[0]
-    right = _bounded(right_g, right_h, penalties, bounds)[0]
-    parent = _bounded(left_g + right_g, left_h + right_h, penalties, bounds)[0]
+    left = bounded(left_g, left_h, penalties, bounds)[0]
+    right = bounded(right_g, right_h, penalties, bounds)[0]
+    parent = bounded(left_g + right_g, left_h + right_h, penalties, bounds)[0]
     middle = parent if direction * (right - left) < 0 else (left + right) / 2
     for side in range(2):
         rise = direction * (2 * side - 1)
@@ -405,10 +239,12 @@ def choose_splits(
     steps: np.ndarray,
     pool: np.ndarray,
     splits: np.ndarray,
+    source: RowSource,
     side_sums: np.ndarray,
     side_bounds: np.ndarray,
 ) -> None:
-    settings, status = device_settings[0], statuses[0]
+    settings, status, rows = device_settings[0], statuses[0], np.empty(small_nodes.MAX_ROWS, np.uint32)
+    bins, pairs, max_small_rows = source[0], source[1], source[4][0]
     for index in range(status.first_new, status.n_nodes):
         node, candidates, best = nodes[index], splits[index - status.first_new], 0
         for feature in range(len(features)):
@@ -419,9 +255,16 @@ def choose_splits(
         node.feature, node.gain = first_feature + best, candidates[best].gain
         for word in range(MASK_WORDS):
             node.right_bins[word] = candidates[best].right_bins[word] if node.gain > 0 else 0
+        is_small = small_nodes.is_small(nodes, index, max_small_rows)
+        if is_small:
+            column, own = flattened(bins)[node.feature :], rows[: _copy_rows(source, index, rows)]
+            small_nodes.sum_sides(
+                column, np.uint64(bins.shape[1]), own, pairs, node.right_bins, side_sums[index]
+            )
         for k in range(side_sums.shape[2]):
-            cells = flattened(pool[node.slot, k, best])[: 2 * features[best].n_bins]
-            _sum_sides(cells, node.right_bins, side_sums[index, 0, k], side_sums[index, 1, k])
+            if not is_small:
+                cells = flattened(pool[node.slot, k, best])[: 2 * features[best].n_bins]
+                _sum_sides(cells, node.right_bins, side_sums[index, 0, k], side_sums[index, 1, k])
             if settings.is_monotone and node.gain > 0:
                 direction, bounds = features[best].direction, _bounds_of(nodes, index, k, side_bounds)
                 _divide_bounds(

@@ -38,7 +38,9 @@ def plan_partition(
 def plan_search(
     task: Task,
     statuses: np.ndarray,
+    nodes: np.ndarray,
     builds: np.ndarray,
+    max_small_rows: np.ndarray,
     features: np.ndarray,
     ranges: np.ndarray,
     n_pairs: int,
@@ -53,7 +55,16 @@ def plan_search(
     first, n_builds, n_bins = steps[PARTITION].first, statuses[0].n_builds, 0
     page = first, first + steps[PARTITION].n_units
     n_chunks, n_partials, n_rows = plan_chunks(
-        builds[:n_builds], ranges, page, n_shares[0], max_rows, chunks, order, partial_slots
+        builds[:n_builds],
+        nodes,
+        max_small_rows[0],
+        ranges,
+        page,
+        n_shares[0],
+        max_rows,
+        chunks,
+        order,
+        partial_slots,
     )
     for f in range(len(features)):
         n_bins += features[f].n_bins
@@ -62,4 +73,6 @@ def plan_search(
     build.cost = n_pairs * (n_rows * len(features) + n_chunks * n_bins)
     merge.n_units, merge.cost = len(features) * (n_partials > 0), n_pairs * n_partials * n_bins
     search.n_units = n_builds * len(features)
-    search.cost = n_pairs * n_builds * (100 * len(features) + 5 * n_bins)
+    search.cost = n_pairs * (
+        n_builds * 150 * len(features) + min(n_chunks + n_builds // 3, n_builds) * 4 * n_bins
+    )

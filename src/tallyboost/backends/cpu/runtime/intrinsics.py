@@ -52,6 +52,20 @@ def load_word(typing_context: Any, array: Any, byte_offset: Any) -> Any:
 
 
 @intrinsic
+def nonzero_bytes(typing_context: Any, array: Any, byte_offset: Any) -> Any:
+    """Return a bit for each of 64 bytes, which is set unless the byte is 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 64)
+        start = builder.bitcast(address(context, builder, array, *arguments), vector.as_pointer())
+        return builder.bitcast(
+            builder.icmp_unsigned("!=", builder.load(start, align=1), vector(None)), ir.IntType(64)
+        )
+
+    return types.int64(array, types.int64), generate
+
+
+@intrinsic
 def trailing_zeros(typing_context: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.false_bit)
