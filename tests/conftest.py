@@ -11,6 +11,7 @@ from types import ModuleType
 
 import pytest
 
+from tallyboost.prediction.first_calls import COMPILATION
 from tests.emulator import build, state
 from tests.emulator.real import has_gpu
 from tests.emulator.swap import use_modules
@@ -37,6 +38,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "first: takes long, and needs none of the cached CPU kernels")
     config.addinivalue_line("markers", "huge: runs only with --huge")
     config.addinivalue_line("markers", "emulated: runs on the emulator even where there is a GPU")
+    COMPILATION.is_awaited = True  # so that tests meet the same code, whatever the cache holds
     folder = tempfile.TemporaryDirectory(prefix="tallyboost-tests-")
     config.add_cleanup(folder.cleanup)
     config.stash[_CACHE_FOLDER] = Path(folder.name)

@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 from types import FunctionType, ModuleType
+from unittest import mock
 
 import numba
 import numpy as np
@@ -81,6 +82,14 @@ def test_a_disk_that_takes_nothing_only_costs_compiling(folder, monkeypatch, cod
     fail_to_write(monkeypatch, code)
     assert [is_compiled_anew(), is_compiled_anew()] == [True, True]
     assert not list(folder.glob("*/*"))
+
+
+def test_a_folder_that_has_become_read_only_is_still_read(folder, monkeypatch):
+    assert is_compiled_anew()
+    kernel_cache._folders.cache_clear()
+    monkeypatch.setattr("tempfile.TemporaryFile", mock.Mock(side_effect=PermissionError))
+    assert [is_compiled_anew(), is_compiled_anew(0.5), is_compiled_anew(0.5)] == [False, True, True]
+    kernel_cache._folders.cache_clear()
 
 
 def test_the_hash_covers_what_kernels_can_reach_and_not_the_layers_above():

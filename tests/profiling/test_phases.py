@@ -40,7 +40,7 @@ def before(monkeypatch, owner, name, action):
 def test_every_step_of_a_back_end_belongs_to_a_phase(monkeypatch):
     protocols = {own for own in vars(protocol).values() if getattr(own, "_is_protocol", False)}
     assert protocols - {protocol.Protocol, protocol.Floats, phases.DeviceClock} <= set(IMPLEMENTATIONS)
-    assert sorted([*protocol.TREE_PHASES, "add_grown"]) == methods_of(protocol.TreeKernels)
+    assert sorted([*protocol.TREE_PHASES, "add_grown", "run_waves"]) == methods_of(protocol.TreeKernels)
 
     found = defaultdict(set)
     for declared, implementation in IMPLEMENTATIONS.items():
@@ -54,6 +54,9 @@ def test_every_step_of_a_back_end_belongs_to_a_phase(monkeypatch):
     monkeypatch.setattr("tallyboost.data.binning.cuts.SAMPLE_ROWS", 64)
     options = {"subsample": 0.5, "sampling_method": "gradient_based", "colsample_bytree": 0.5}
     profiled(loss="absolute_error", leaf_steps=2, drop_rate=0.5, **options)[0].fit(X, y, eval_set=EVAL_SET)
+    with monkeypatch.context() as patch:
+        patch.setattr("tallyboost.training.tree.row_sampling.share_limits", lambda *_: (0.3, 1))
+        profiled()[0].fit(X, y)
     profiled(task="multiclass", leaf_steps=2)[0].fit(X, y.round().clip(0, 2))
     profiler = tb.callbacks.Profiler()
     tb.TallyGAMRegressor(n_estimators=4, interactions=1, callbacks=[profiler]).fit(X, y)
@@ -63,6 +66,7 @@ def test_every_step_of_a_back_end_belongs_to_a_phase(monkeypatch):
 
     assert {name for name, own in found.items() if "unaccounted" in own} == set()
     kernels = {name for own in IMPLEMENTATIONS if own is not protocol.Backend for name in methods_of(own)}
+    kernels.remove("run_waves")  # a profiler takes the steps one at a time
     assert kernels <= found.keys(), "give these fits an option that takes the new step"
     assert {name for name in kernels if found[name] & {"set-up", "schedule"}} == {"select"}
     assert set(_REMEDIES) == set(get_args(phases.Phase)) - {"unaccounted"}

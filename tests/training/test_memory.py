@@ -72,7 +72,7 @@ def test_a_small_fit_compiles_what_only_a_large_one_uses():
         "from tallyboost.backends.cpu.runtime import launcher\n"
         "tb.TallyRegressor(n_estimators=1, device='cpu').fit(np.eye(9), np.arange(9))\n"
         "assert binning.find_hits.__wrapped__.overloads and histogram.merge_partials.__wrapped__.overloads\n"
-        "assert launcher._run_step.__wrapped__.overloads and launcher._poll.__wrapped__.overloads"
+        "assert launcher.run_step.__wrapped__.overloads and launcher.poll_for_tasks.__wrapped__.overloads"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -23,6 +24,14 @@ from tallyboost.utils.threads import ThreadPool
 
 _WORTH_TRIMMING = 4 << 20
 _TILE_BYTES = 256 << 10
+
+MAY_COMPILE = ContextVar("may_compile", default=True)
+"""While this is false, a CPU kernel that the cache lacks raises `NotCompiledError`."""
+
+
+class NotCompiledError(Exception):
+    pass
+
 
 Compared = tuple[slice, Array, Array]
 """A range of rows, with its values and its `y`, both float64 `(sums or 1, rows)`."""
@@ -227,6 +236,10 @@ class Backend(ABC):
 
     def _use(self, threads: ThreadPool) -> None:
         self.threads = threads
+
+    def preparing_to_train(self) -> AbstractContextManager[None]:
+        """Return a context during which training's kernels may compile elsewhere. Its end waits for them."""
+        return nullcontext()
 
     def own_stream(self) -> AbstractContextManager[None]:
         """Return a context whose work does not queue with that of other threads."""

@@ -125,6 +125,7 @@ def _build_parser() -> argparse.ArgumentParser:
         help="Leave out the table that XGBoost uses to re-code categories, which Treelite rejects.",
     )
 
+    command("compile", "Compile the CPU kernels ahead of their use, as for a container image.")
     command("doctor", "Check the installation, and print a report for a bug ticket.")
     return parser
 

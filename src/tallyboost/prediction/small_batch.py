@@ -19,6 +19,7 @@ from tallyboost.data.inputs.vectors import check_margin_outputs, read_margin
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import row_width
 from tallyboost.prediction.chunking import NEGLIGIBLE_BYTES
+from tallyboost.prediction.first_calls import COMPILATION
 from tallyboost.prediction.outputs import Output, OutputTransform
 from tallyboost.utils import sizes
 from tallyboost.utils.arrays import read_only
@@ -101,15 +102,42 @@ class SmallBatchPredictor:
         if margin is not None:
             margin = read_margin(margin, len(floats), "base_margin")
             check_margin_outputs(margin, len(self._base_score), "base_margin")
-        floats, bins = np.ascontiguousarray(floats), np.zeros((len(floats), self._width), np.uint8)
+        floats = np.ascontiguousarray(floats)
         if self._sources is not None:  # a column is repeated for each further set of cuts
             floats = floats.take(self._sources, axis=1)
+        return COMPILATION.run(self._with_kernels, self._with_numpy, output, floats, margin, classes)
+
+    def _encoded(self, floats: np.ndarray) -> np.ndarray:
+        """Return bins that have the target encodings of categories."""
+        bins = np.zeros((len(floats), self._width), np.uint8)
         for feature, encoding in self._encodings:
             codes = np.fmax(floats[:, encoding.column] + 1, 0)  # 0 for NaN
             bins[:, feature] = encoding.level_bins[codes.astype(np.intp)]
+        return bins
+
+    def _add_crosses(self, floats: np.ndarray, bins: np.ndarray) -> None:
+        if self._crosses:
+            self._crosses.write(bins, np.fmax(floats[:, self._crosses.coded] + 1, 0).astype(np.intp))
+
+    def _with_numpy(self, output: Output, floats: np.ndarray, margin: Any, classes: Any) -> np.ndarray:
+        from tallyboost.prediction.uncompiled import UncompiledBackend
+
+        backend, bins = UncompiledBackend(n_jobs=1), self._encoded(floats)
+        backend.bin_block(floats, self._lookups.schema.feature_cuts, bins)
+        self._add_crosses(floats, bins)
+        if output == "leaves":
+            return backend.find_leaves(self._forest, bins)
+        totals = np.zeros((len(bins), len(self._base_score)), np.float32)
+        with np.errstate(all="ignore"):  # as in a kernel
+            backend.add_trees(self._forest, bins, totals.T)
+            raw = totals + self._base_score
+            return self._transform.apply(output, raw if margin is None else raw + margin, classes, backend)
+
+    def _with_kernels(self, output: Output, floats: np.ndarray, margin: Any, classes: Any) -> np.ndarray:
+        bins = self._encoded(floats)
         if self._crosses:
             self._backend.ingest().bin_block(floats, self._lookups.cuts(floats.dtype), bins)
-            self._crosses.write(bins, np.fmax(floats[:, self._crosses.coded] + 1, 0).astype(np.intp))
+            self._add_crosses(floats, bins)
         if output == "leaves":
             self._used_cuts.bin(floats, bins)
             return self._backend.find_leaves(self._forest, bins)

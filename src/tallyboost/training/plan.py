@@ -65,7 +65,8 @@ def make_plan(backend: Backend, problem: Problem, limit: int | None, cache: Cach
     """Read the targets, find the cuts and any leaks, and choose a schedule. All workers take part."""
     params, sets, checkpoint = problem.params, problem.sets, problem.checkpoint
     memory = _check_disk(_memory_by_shape(backend, problem, limit), cache)
-    with backend.scheduled(memory.schedule.n_threads, memory.schedule.page_bytes) as backend:
+    schedule = memory.schedule
+    with backend.scheduled(schedule.n_threads, schedule.page_bytes) as backend, backend.preparing_to_train():
         targets, eval_targets = _read_targets(backend, problem)
         digest = warm_start.checksum(targets.y[:, 0], sets.train.shard)
         sets.release(backend, memory.total)

@@ -1,10 +1,12 @@
 """The CPU back end."""
 
 import mmap
+from contextlib import AbstractContextManager
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tallyboost.backends.cpu import usual_kernels
 from tallyboost.backends.cpu.buffers import CpuBuffers, CpuDevice
 from tallyboost.backends.cpu.ingest import CpuIngest
 from tallyboost.backends.cpu.kernels import metrics, predict, sampling
@@ -32,6 +34,9 @@ class CpuBackend(Backend):
 
     def _use(self, threads: ThreadPool) -> None:
         self.threads, self._launcher = threads, Launcher(threads)
+
+    def preparing_to_train(self) -> AbstractContextManager[None]:
+        return usual_kernels.compiling_once(self.threads.size)
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         """Large buffers are mapped anew, and touched now so that a late, deep tree cannot run out of memory.

@@ -67,7 +67,7 @@ def list_histogram(
             cell, place = np.uint64(2) * listed[j], np.uint64(2) * j
             out[place], out[place + np.uint64(1)] = cells[cell], cells[cell + np.uint64(1)]
             cells[cell] = cells[cell + np.uint64(1)] = flags[listed[j]] = 0
-    return np.int64(count)
+    return int(np.int64(count))
 
 
 @inline
@@ -79,7 +79,7 @@ def _list_bins(flags: np.ndarray, n_bins: int, lists_gaps: bool, listed: np.ndar
         while bits:
             listed[count] = first + trailing_zeros(bits)
             count, bits = count + np.uint64(1), bits & bits - 1
-    return np.int64(count)
+    return int(np.int64(count))
 
 
 @helper

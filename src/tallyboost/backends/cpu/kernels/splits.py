@@ -96,7 +96,7 @@ def _search_build(
                 all_are_allowed or may_split_on(settings, groups, nodes, index, first_feature + f)
             ):
                 continue
-            histogram, place, n_bins = pool[nodes[index].slot], f, np.int64(feature.n_bins)
+            histogram, place, n_bins = pool[nodes[index].slot], int(f), int(np.int64(feature.n_bins))
             if is_small:
                 own, width = rows[side, : np.int64(nodes[index].n_rows)], np.uint64(bins.shape[1])
                 lists_gaps = feature.is_category + settings.n_thresholds > 0

@@ -7,7 +7,6 @@ import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any
 
 import numba
@@ -18,6 +17,7 @@ from numba.extending import intrinsic as _intrinsic
 
 from tallyboost.backends.cpu.runtime.helper_compiler import HelperCompiler
 from tallyboost.backends.cpu.runtime.kernel_cache import KernelCache
+from tallyboost.backends.protocol import MAY_COMPILE, NotCompiledError
 from tallyboost.utils import phases
 from tallyboost.utils.forking import held_during_fork
 from tallyboost.utils.threads import try_to_start
@@ -33,15 +33,22 @@ held_during_fork(ffi.lib._lock._lock)  # LLVM is also called outside the compile
 
 def cached(function: Callable[..., Any], **options: Any) -> Any:
     compiled = numba.njit(**_OPTIONS, **options)(function)
-    with suppress(RuntimeError):  # no folder is writable
-        compiled._cache = KernelCache(function)
+    compiled._cache = KernelCache(function)
     return compiled
+
+
+def is_ready(compiled: Any, *arguments: Any) -> bool:
+    """Say whether the code for the types of `arguments` is at hand or in the cache."""
+    signature = tuple(map(numba.typeof, arguments))
+    return signature in compiled.overloads or compiled._cache.read(signature) is not None
 
 
 def compile_for(compiled: Any, *arguments: Any) -> Any:
     """Return Numba's result for the types of `arguments`: at hand, from the cache or newly compiled."""
     signature = tuple(map(numba.typeof, arguments))
     if signature not in compiled.overloads:
+        if not MAY_COMPILE.get() and not is_ready(compiled, *arguments):
+            raise NotCompiledError
         done: Future[None] = Future()
         # On a thread of its own, because LLVM's callbacks swallow a KeyboardInterrupt. An executor would
         # refuse work once the main thread has ended. It is no daemon, so that Python does not exit under it.
@@ -78,6 +85,9 @@ def kernel(function: Callable[..., Any]) -> Any:
             compile_for(compiled, *arguments)
         return compiled(*arguments)
 
+    vars(call).update(
+        compile=functools.partial(compile_for, compiled), is_ready=functools.partial(is_ready, compiled)
+    )
     return call
 
 

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tallyboost.backends.cpu.runtime.jit import address_of, cached, intrinsic, kernel
+from tallyboost.backends.cpu.runtime.jit import address_of, cached, intrinsic, is_ready, kernel
 
 _TRAMPOLINE, _KERNEL, _ARGUMENTS = range(3)
 _BLOCK_WORDS = 192
@@ -55,6 +55,11 @@ class Parallel:
             self._kernels[trampoline] = address_of(self.__wrapped__, Task(0, 0, 0), *arguments)
         block[_KERNEL] = self._kernels[trampoline]
         return Launch(address, block, arguments)
+
+    compile = __call__
+
+    def is_ready(self, *arguments: Any) -> bool:
+        return is_ready(self.__wrapped__, Task(0, 0, 0), *arguments)
 
 
 def _fill(block: np.ndarray, arguments: tuple[Any, ...]) -> tuple[int, int]:

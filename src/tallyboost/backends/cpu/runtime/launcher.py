@@ -83,7 +83,7 @@ class Launcher:
         while True:
             self.threads.limit.check()
             state = self._queues.state if self._queues else _NO_HELPERS
-            position = _run_steps(state, steps, position, stop, self.threads.available)
+            position = go_through_steps(state, steps, position, stop, self.threads.available)
             if position == _FINISHED:
                 return
             if position == _OUT_OF_MEMORY:
@@ -99,10 +99,10 @@ class Launcher:
         try:
             queues.launch, state[_N_THREADS] = launch, n_threads
             self.threads.start_polling(queues, n_queues - 1)
-            is_done = _run_step(state, launch.address, units.start, len(units), n_tasks, n_queues, pauses)
+            is_done = run_step(state, launch.address, units.start, len(units), n_tasks, n_queues, pauses)
             while not is_done:
                 self.threads.limit.check()
-                is_done = _run_step(state, 0, 0, 0, 0, 0, pauses)
+                is_done = run_step(state, 0, 0, 0, 0, 0, pauses)
         except BaseException:
             self._queues = None
             self.threads.close(timeout=0.3)
@@ -146,9 +146,9 @@ class _TaskQueues:
         compile_launcher()
 
     def poll(self, thread: int) -> None:
-        _poll(self.state, thread)
+        poll_for_tasks(self.state, thread)
         while self.launch and thread < self.state[_N_THREADS]:  # the caller counts on those it found at work
-            _poll(self.state, thread)
+            poll_for_tasks(self.state, thread)
 
     def stop(self) -> None:
         self.state[_N_THREADS] = 0
@@ -158,8 +158,8 @@ class _TaskQueues:
 def compile_launcher() -> None:
     """Compile the polling kernels early. At the first large step, that would add to a fit's peak memory."""
     idle = _NO_HELPERS.copy()
-    _poll(idle, 1)
-    _run_step(idle, 0, 0, 0, 0, 0, False)
+    poll_for_tasks(idle, 1)
+    run_step(idle, 0, 0, 0, 0, 0, False)
 
 
 @functools.cache
@@ -237,14 +237,14 @@ def _work_on_step(
 
 
 @kernel
-def _run_step(
+def run_step(
     state: np.ndarray, launch: int, first: int, n_units: int, n_tasks: int, n_queues: int, pauses: bool
 ) -> bool:
     return _work_on_step(state, launch, first, n_units, n_tasks, n_queues, pauses)
 
 
 @kernel
-def _run_steps(state: np.ndarray, steps: np.ndarray, position: int, stop: int, n_threads: int) -> int:
+def go_through_steps(state: np.ndarray, steps: np.ndarray, position: int, stop: int, n_threads: int) -> int:
     """Return the position of a step that is left to the caller, if there is one."""
     spent = 0
     while position != stop:
@@ -269,7 +269,7 @@ def _run_steps(state: np.ndarray, steps: np.ndarray, position: int, stop: int, n
 
 
 @kernel
-def _poll(state: np.ndarray, thread: int) -> None:
+def poll_for_tasks(state: np.ndarray, thread: int) -> None:
     seen, yields_left = -1, _YIELDS
     atomic_add(state, _N_POLLING, 1)
     while yields_left and thread < atomic_load(state, _N_THREADS):
