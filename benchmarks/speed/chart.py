@@ -17,8 +17,10 @@ COLOURS = {  # those of Okabe and Ito, which the colour-blind tell apart
     "py-boost": "#d55e00",
 }
 CAPTIONS = {
-    "dense": "regression",
-    "binary": "classification",
+    "dense, sampled": "regression",
+    "binary, sampled": "classification",
+    "dense": "regression, all rows",
+    "binary": "classes, all rows",
     "leafwise": "128 leaves",
     "outputs": "many outputs",
     "small": "small tables",
@@ -95,7 +97,7 @@ def _caption(entry: Entry) -> str | None:
 
 
 def _size(entry: Entry) -> str:
-    size = "" if entry.case else entry.shape.partition(", ")[0]
+    size = "" if entry.case not in ("", "sampled") else entry.shape.partition(", ")[0]
     return size.replace(",000,000 ", "M ").replace(",000 ", "k ").replace("x", TIMES)
 
 

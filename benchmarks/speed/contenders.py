@@ -44,9 +44,7 @@ def tallyboost_estimator(job: Job) -> Any:
         max_leaves=workload.max_leaves,
         grow_policy="lossguide" if workload.max_leaves else "depthwise",
         max_bin=MAX_BIN,
-        subsample=1.0,
-        colsample_bytree=1.0,
-        colsample_bynode=1.0,
+        **{} if workload.sampled else {"subsample": 1.0, "colsample_bynode": 1.0},
         eval_metric=workload.eval_metric if job.evals else None,
         device=workload.device,
         n_jobs=job.threads,
@@ -106,10 +104,10 @@ def xgboost_parameters(job: Job) -> dict[str, Any]:
     }
 
 
-def fit_xgboost(job: Job, multi_strategy: str = "one_output_per_tree") -> Predict:
+def fit_xgboost(job: Job, **overrides: Any) -> Predict:
     import xgboost
 
-    parameters = xgboost_parameters(job) | {"multi_strategy": multi_strategy}
+    parameters = xgboost_parameters(job) | overrides
     train = bin_xgboost(job)
     evals = [(bin_xgboost(job, rows, reference=train), "valid") for rows in job.evals]
     booster = xgboost.train(parameters, train, job.workload.rounds, evals=evals, verbose_eval=False)
@@ -130,10 +128,10 @@ def lightgbm_parameters(job: Job, quantized: bool = False) -> dict[str, Any]:
     }
 
 
-def fit_lightgbm(job: Job, quantized: bool = False) -> Predict:
+def fit_lightgbm(job: Job, quantized: bool = False, **overrides: Any) -> Predict:
     import lightgbm
 
-    workload, parameters = job.workload, lightgbm_parameters(job, quantized)
+    workload, parameters = job.workload, lightgbm_parameters(job, quantized) | overrides
     if workload.outputs > 1:
         return _fit_lightgbm_per_output(job, parameters)
     train = lightgbm.Dataset(*job.train, weight=job.weight)
@@ -216,7 +214,9 @@ TRAINERS: dict[str, Callable[[Job], Predict]] = {
     **dict.fromkeys(THREADS, fit_tallyboost),
     "xgboost": fit_xgboost,
     "xgboost-vector-leaf": partial(fit_xgboost, multi_strategy="multi_output_tree"),
+    "xgboost-sampled": partial(fit_xgboost, subsample=0.15, sampling_method="gradient_based"),
     "lightgbm": fit_lightgbm,
+    "lightgbm-goss": partial(fit_lightgbm, data_sample_strategy="goss", top_rate=0.05, other_rate=0.1),
     "lightgbm-quantized": partial(fit_lightgbm, quantized=True),
     "catboost": fit_catboost,
     "py-boost": fit_py_boost,

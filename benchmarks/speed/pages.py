@@ -19,6 +19,7 @@ LIBRARIES = {
     "py-boost": "Py-Boost",
     "sketchboost": "SketchBoost",
 }
+_OTHER_TITLES = {"lightgbm-goss": "LightGBM, GOSS", "scikit-learn-import": "`import sklearn.ensemble`"}
 TIMES = "\N{MULTIPLICATION SIGN}"
 _OTHER_RUN = "† From another run, relative to tallyboost's time in that run."
 _ESTIMATE = "‡ Extrapolated from a few rounds."
@@ -28,8 +29,8 @@ Rows = list[list[str]]
 
 def title(contender: str) -> str:
     """`lightgbm-quantized` becomes "LightGBM, quantized"."""
-    if contender in LIBRARIES:
-        return LIBRARIES[contender]
+    if own := (LIBRARIES | _OTHER_TITLES).get(contender):
+        return own
     library, _, mode = contender.partition("-")
     return ", ".join(filter(None, [LIBRARIES.get(library, library), mode.replace("-", " ")]))
 

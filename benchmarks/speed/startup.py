@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.speed.worker import ROOT
+
 _IMPORT = """
 import sklearn, time
 start = time.perf_counter()
@@ -16,13 +18,12 @@ import tallyboost
 print(time.perf_counter() - start)
 """
 
-_FIT = """
+_TABLE = """
 import numpy as np, tallyboost as tb, time
 X = np.random.default_rng(0).normal(size=(1000, 10)).astype(np.float32)
-start = time.time()
-tb.TallyRegressor(n_estimators=1, device="cpu", verbose={verbose}).fit(X, X[:, 0])
-print(start, time.time())
 """
+
+_FIT = _TABLE + "tb.TallyRegressor(n_estimators=1, device='cpu').fit(X, X[:, 0]); print(time.time())"
 
 
 def time_import(source: Path) -> float:
@@ -33,16 +34,32 @@ def time_import(source: Path) -> float:
 def time_first_tree(source: Path, **environment: str) -> float:
     """Time from the interpreter's launch to its first tree."""
     launch = time.time()
-    return float(_python(_FIT.format(verbose=False), source, **environment).stdout.split()[-1]) - launch
+    return float(_python(_FIT, source, **environment).stdout.split()[-1]) - launch
 
 
-def time_first_fit(source: Path) -> float:
-    with TemporaryDirectory() as cache:
-        done = _python(_FIT.format(verbose=True), source, NUMBA_CACHE_DIR=cache)
-    if "compiling" not in done.stderr:
-        raise RuntimeError("the first fit did not say that it compiles")
-    start, stop = map(float, done.stdout.split()[-2:])
-    return stop - start
+def time_readme(source: Path) -> float:
+    """Time the README's first example with an empty cache."""
+    example = (ROOT / "README.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0]
+    with TemporaryDirectory() as folder:
+        return _time_process(f"import os; os.chdir({folder!r})\n{example}", source, NUMBA_CACHE_DIR=folder)
+
+
+def time_first_prediction(source: Path) -> float:
+    """Time a process that loads a default model and predicts ten rows, with an empty cache."""
+    with TemporaryDirectory() as folder:
+        path = str(Path(folder, "model.tally"))
+        _python(f"{_TABLE}tb.TallyRegressor(device='cpu').fit(X, X[:, 0] * X[:, 1]).save({path!r})", source)
+        return _time_process(f"{_TABLE}tb.load({path!r}).predict(X[:10])", source, NUMBA_CACHE_DIR=folder)
+
+
+def time_scikit_learn(source: Path) -> float:
+    return _time_process("import sklearn.ensemble", source)
+
+
+def _time_process(script: str, source: Path, **environment: str) -> float:
+    start = time.perf_counter()
+    _python(script, source, **environment)
+    return time.perf_counter() - start
 
 
 def time_read_only_install(source: Path) -> float:
@@ -67,6 +84,7 @@ def _python(script: str, source: Path, **environment: str) -> subprocess.Complet
 STARTUPS: dict[str, Callable[[Path], float]] = {
     "import": time_import,
     "first tree": time_first_tree,
-    "first fit": time_first_fit,
+    "first fit": time_readme,
+    "first prediction": time_first_prediction,
     "read-only install": time_read_only_install,
 }

@@ -77,11 +77,19 @@ class Growth:
     at_most: float
 
     def judge(self, measurements: Measurements) -> Verdict:
-        check, target = "time over a tenth's", f"<= {self.at_most:g}x"
-        ratio = _figure("time_ratio", "tallyboost-tenth", measurements)
-        if ratio is None:
-            return Verdict(check, "", target, "not run")
-        return Verdict(check, f"{1 / ratio:.2f}x", target, _status(1 / ratio <= self.at_most))
+        return _time_over("tallyboost-tenth", "time over a tenth's", self.at_most, measurements)
+
+
+@dataclass(frozen=True)
+class Imports:
+    """tallyboost takes `at_most` so many times as long as a process that imports `sklearn.ensemble`."""
+
+    at_most: float
+
+    def judge(self, measurements: Measurements) -> Verdict:
+        return _time_over(
+            "scikit-learn-import", "time over scikit-learn's import", self.at_most, measurements
+        )
 
 
 @dataclass(frozen=True)
@@ -129,7 +137,14 @@ class LeastMemory:
         return Verdict(f"memory over {leanest}'s", f"{ratio:.2f}x", "< 1x", status)
 
 
-Target = Speedup | LossGap | RoundCost | Growth | Seconds | BytesPerCell | LeastMemory
+Target = Speedup | LossGap | RoundCost | Growth | Imports | Seconds | BytesPerCell | LeastMemory
+
+
+def _time_over(other: str, check: str, at_most: float, measurements: Measurements) -> Verdict:
+    ratio, target = _figure("time_ratio", other, measurements), f"<= {at_most:g}x"
+    if ratio is None:
+        return Verdict(check, "", target, "not run")
+    return Verdict(check, f"{1 / ratio:.2f}x", target, _status(1 / ratio <= at_most))
 
 
 def _figure(field: str, name: str, measurements: Measurements) -> float | None:

@@ -22,7 +22,7 @@ from benchmarks.speed.data import Rows
 from benchmarks.speed.measurement import Measurement
 from benchmarks.speed.search import SEARCHERS
 from benchmarks.speed.small import FRAME_TRAINERS
-from benchmarks.speed.startup import STARTUPS
+from benchmarks.speed.startup import STARTUPS, time_scikit_learn
 from benchmarks.speed.turns import time_rounds
 from benchmarks.speed.worker import SOURCE
 from benchmarks.speed.workload import Workload
@@ -42,7 +42,8 @@ class Trial:
 
 def seconds(trial: Trial) -> float:
     if trial.workload.name == "startup":
-        return STARTUPS[trial.workload.case](trial.source)
+        is_ours = trial.contender == "tallyboost"
+        return (STARTUPS[trial.workload.case] if is_ours else time_scikit_learn)(trial.source)
     return _time(_prepare(trial)[0], trial.workload.device)[0]
 
 

@@ -32,6 +32,7 @@ class Workload:
     max_depth: int | None = None
     max_leaves: int | None = None  # if given, trees grow leaf by leaf
     weighted: bool = False
+    sampled: bool = False  # tallyboost has its own choice of rows and columns, and else all
     eval_set: bool = False
     eval_metric: str | None = None  # tallyboost's. Peers evaluate their own loss, which is as much work.
     cupy_input: bool = False

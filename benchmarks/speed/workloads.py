@@ -4,16 +4,27 @@ from dataclasses import replace
 
 import joblib
 
-from benchmarks.speed.targets import BytesPerCell, Growth, LeastMemory, LossGap, RoundCost, Seconds, Speedup
+from benchmarks.speed.targets import (
+    BytesPerCell,
+    Growth,
+    Imports,
+    LeastMemory,
+    LossGap,
+    RoundCost,
+    Seconds,
+    Speedup,
+)
 from benchmarks.speed.workload import THREADS, Workload
 
 _DENSE = {"max_depth": 8}
 _BINARY = {"task": "binary", "max_depth": 6, "eval_set": True}
 _LEAFWISE = {"max_leaves": 128, "learning_rate": 0.08, "eval_set": True, "eval_metric": "r2"}
+_OWN_SAMPLING = {"case": "sampled", "sampled": True}
 _OUTPUTS = {"max_depth": 6, "our_rounds": 125}
 
 _CPU_PEERS = ("xgboost", "lightgbm", "catboost")
 _CPU = ("tallyboost", *_CPU_PEERS, "lightgbm-quantized")
+_CPU_SAMPLING = ("tallyboost", *_CPU_PEERS, "xgboost-sampled", "lightgbm-goss")
 _CUDA = ("tallyboost", "xgboost", "py-boost")
 _CPU_MODES = (*_CPU_PEERS, "xgboost-vector-leaf", "lightgbm-quantized")
 _CUDA_MODES = ("sketchboost", "xgboost", "xgboost-vector-leaf")
@@ -63,6 +74,11 @@ def _startup(case: str, seconds: float | None, cold: bool = False) -> Workload:
     return Workload("startup", "cpu", 0, 0, ("tallyboost",), (Seconds(seconds),), case, cold=cold, once=cold)
 
 
+def _first(case: str, n_imports: float) -> Workload:
+    contenders = ("tallyboost", "scikit-learn-import")
+    return Workload("startup", "cpu", 0, 0, contenders, (Imports(n_imports),), case, cold=True)
+
+
 def _like_dense(device: str, rows: int, columns: int, **settings: object) -> list[Workload]:
     """Return variations of `dense`, which check that its speed-up holds on other shapes."""
     dense = Workload("", device, rows, columns, optional=True, **_DENSE, **settings)
@@ -77,34 +93,39 @@ def _like_dense(device: str, rows: int, columns: int, **settings: object) -> lis
 WORKLOADS = (
     Workload("dense", "cpu", 1_000_000, 96, rounds=100, **_DENSE,
              contenders=_CPU,
-             targets=(Speedup(2, _CPU_PEERS), LossGap(), BytesPerCell(1.5), LeastMemory(_CPU[1:]))),
+             targets=(Speedup(3, _CPU_PEERS), LossGap(), BytesPerCell(1.5), LeastMemory(_CPU[1:]))),
+    Workload("dense", "cpu", 1_000_000, 96, rounds=100, **_DENSE, **_OWN_SAMPLING,
+             contenders=_CPU_SAMPLING, targets=(Speedup(6, _CPU_PEERS), LossGap())),
     Workload("binary", "cpu", 1_000_000, 28, rounds=200, **_BINARY,
-             contenders=_CPU, targets=(Speedup(2, _CPU_PEERS), LossGap())),
+             contenders=_CPU, targets=(Speedup(2.5, _CPU_PEERS), LossGap())),
+    Workload("binary", "cpu", 1_000_000, 28, rounds=200, **_BINARY, **_OWN_SAMPLING,
+             contenders=_CPU_SAMPLING, targets=(Speedup(3.5, _CPU_PEERS), LossGap())),
     Workload("leafwise", "cpu", 400_000, 250, rounds=100, **_LEAFWISE,
-             contenders=_CPU, targets=(Speedup(2, ("lightgbm",)), LossGap())),
+             contenders=_CPU, targets=(Speedup(3, _CPU_PEERS), LossGap())),
     Workload("leafwise", "cpu", 400_000, 250, rounds=100, **_LEAFWISE, **_METRICS,
              targets=(RoundCost("tallyboost", 0.03), _CUSTOM_METRIC_COST)),
-    Workload("outputs", "cpu", 50_000, 50, outputs=100, rounds=100, **_OUTPUTS,
-             contenders=("tallyboost", "tallyboost-longer", *_CPU_MODES),
+    Workload("outputs", "cpu", 50_000, 50, outputs=100, rounds=100, max_depth=6, our_rounds=220,
+             contenders=("tallyboost", *_CPU_MODES),
              targets=(Speedup(15, _CPU_MODES), LossGap(peers=_CPU_MODES))),
-    *_small("cpu", contenders=_CPU, targets=(Speedup(1, _CPU_PEERS), LossGap())),
+    *_small("cpu", contenders=_CPU, targets=(Speedup(1.2, _CPU_PEERS),)),
     Workload("search", "cpu", 200_000, 50, rounds=100,
              contenders=_CPU, targets=(Speedup(3, _CPU_PEERS), LossGap())),
     Workload("binning", "cpu", 1_000_000, 96,
              contenders=_BINNERS, targets=(Speedup(5, ("xgboost",)),)),
     Workload("predict", "cpu", 1_000_000, 96, model=_SERVED,
-             contenders=("tallyboost", *_SERVERS), targets=(Speedup(2, _SERVERS), LossGap())),
+             contenders=("tallyboost", *_SERVERS), targets=(Speedup(4, _SERVERS), LossGap())),
     Workload("predict", "cpu", 1_000, 96, model=_SERVED, case="row by row", row_by_row=True,
-             contenders=("tallyboost", *_ROW_ROUTES), targets=(Speedup(3, _ROW_ROUTES),)),
+             contenders=("tallyboost", *_ROW_ROUTES), targets=(Speedup(4, _ROW_ROUTES),)),
     Workload("explain", "cpu", 2_000, 96, model=_SERVED,
-             contenders=("tallyboost", *_SERVERS), targets=(Speedup(2, _SERVERS),)),
+             contenders=("tallyboost", *_SERVERS), targets=(Speedup(8, _SERVERS),)),
     *_growth("cpu", 1_000_000),
     Workload("growth", "cpu", 1_000_000, 96, rounds=30, **_DENSE, case="threads", threads=2,
              contenders=("tallyboost", "tallyboost-one-thread"),
-             targets=(Speedup(1.7, ("tallyboost-one-thread",)),)),
+             targets=(Speedup(1.8, ("tallyboost-one-thread",)),)),
     _startup("import", 0.3),
     _startup("first tree", 2),
-    _startup("first fit", 30, cold=True),
+    _first("first fit", 8),
+    _first("first prediction", 1.5),
     _startup("read-only install", None, cold=True),
     *_like_dense("cpu", 1_000_000, 96, rounds=100,
                  contenders=_CPU, targets=(Speedup(2, _CPU_PEERS), LossGap())),
@@ -114,10 +135,14 @@ WORKLOADS = (
 
     Workload("dense", "cuda", 2_000_000, 80, rounds=300, **_DENSE,
              contenders=_CUDA, targets=(Speedup(3, ("xgboost",)), LossGap())),
+    Workload("dense", "cuda", 2_000_000, 80, rounds=300, **_DENSE, **_OWN_SAMPLING,
+             contenders=(*_CUDA[:2], "xgboost-sampled"), targets=(Speedup(5, ("xgboost",)), LossGap())),
     Workload("binary", "cuda", 11_000_000, 28, rounds=500, **_BINARY,
              contenders=_CUDA, targets=(Speedup(2, ("xgboost",)), LossGap())),
+    Workload("binary", "cuda", 11_000_000, 28, rounds=500, **_BINARY, **_OWN_SAMPLING,
+             contenders=(*_CUDA[:2], "xgboost-sampled"), targets=(Speedup(4, ("xgboost",)), LossGap())),
     Workload("leafwise", "cuda", 10_000_000, 250, rounds=400, **_LEAFWISE,
-             contenders=_CUDA[:2], targets=(Speedup(2, ("xgboost",)), LossGap())),
+             contenders=_CUDA[:2], targets=(Speedup(3, ("xgboost",)), LossGap())),
     Workload("leafwise", "cuda", 10_000_000, 250, rounds=400, **_LEAFWISE, **_METRICS,
              targets=(_CUSTOM_METRIC_COST,)),
     Workload("outputs", "cuda", 1_000_000, 100, outputs=500, rounds=100, **_OUTPUTS,

@@ -36,7 +36,9 @@ def run_compile(arguments: argparse.Namespace) -> None:
         [sys.executable, "-P", "-m", __name__], env=environment, capture_output=True, text=True
     )
     if done.returncode:
-        raise RuntimeError(f"compiling failed: {(done.stderr.splitlines() or [done.returncode])[-1]}")
+        raise RuntimeError(
+            f"compiling failed: {done.stderr.strip().rpartition(os.linesep)[2] or done.returncode}"
+        )
     print(f"the kernels are in {folder.parents[1] if folder.name == '__pycache__' else folder}")
 
 

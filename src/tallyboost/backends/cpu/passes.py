@@ -1,26 +1,27 @@
 """The CPU's passes over all rows, divided among threads. No choice made here changes the model."""
 
-import itertools
 import math
-from collections.abc import Callable
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tallyboost.backends.cpu.buffers import max_partial_bytes
+from tallyboost.backends.cpu.buffers import max_partial_bytes, max_tasks
 from tallyboost.backends.cpu.kernels import gradients, losses, row_sampling
 from tallyboost.backends.cpu.kernels.leaves import count_residuals, sum_by_leaf
-from tallyboost.backends.cpu.runtime.launch import Launch, kernel_weights
-from tallyboost.backends.cpu.runtime.launcher import Launcher, python_tasks
+from tallyboost.backends.cpu.runtime.launch import Launch, Parallel, kernel_weights
+from tallyboost.backends.cpu.runtime.launcher import Launcher
 from tallyboost.backends.layout import N_SIZES
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.losses.objective import Objective
-from tallyboost.utils.arrays import Array, row_ranges
+from tallyboost.utils.arrays import Array, read_only
+
+_MIN_STRETCH = 8192
 
 
 class CpuLossKernels:
     def __init__(self, launcher: Launcher, loss: Objective, arguments: np.ndarray, rows: Rows) -> None:
-        self._launcher, self._threads, self._rows = launcher, launcher.threads, rows
+        self._launcher, self._rows = launcher, rows
         self._n_rows = n_rows = rows.scores.shape[1]
         self._normalizers = np.empty((2, n_rows if loss.has_normalizers else 0))
         loop = losses.loop_over(loss.derivatives, loss.adds_base_score, loss.has_normalizers)
@@ -47,43 +48,34 @@ class CpuLossKernels:
     def sum_by_leaf(
         self, outputs: np.ndarray, leaves: np.ndarray, n_nodes: int, scales: np.ndarray, squared: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        def add(own: slice, rows: slice, *out: np.ndarray) -> None:
-            inputs = (*self._inputs, self._has_constant_hessian, outputs[own], leaves, scales[own], squared)
-            sum_by_leaf(*inputs, rows.start, rows.stop, *out)
-
-        largest, sums = self._by_outputs_and_rows(add, len(outputs), (2,), (n_nodes, 2))
+        inputs = (*self._inputs, self._has_constant_hessian, read_only(outputs), leaves, scales, squared)
+        largest, sums = self._by_outputs_and_rows(sum_by_leaf, inputs, len(outputs), (2,), (n_nodes, 2))
         return largest.max(axis=0), _total(sums)
 
     def count_residuals(
         self, outputs: np.ndarray, leaves: Array, prefixes: np.ndarray, shift: int, bits: int, scale: float
     ) -> np.ndarray:
-        def count(own: slice, rows: slice, counts: np.ndarray) -> None:
-            inputs = (self._rows.scores, self._rows.target, self._weights, scale, outputs[own], leaves)
-            count_residuals(*inputs, prefixes[own], shift, bits, rows.start, rows.stop, counts)
-
-        (counts,) = self._by_outputs_and_rows(count, len(outputs), (prefixes.shape[1], 1 << bits))
+        rows, digit = self._rows, (prefixes, shift, bits)
+        inputs = (rows.scores, rows.target, self._weights, scale, read_only(outputs), leaves, *digit)
+        (counts,) = self._by_outputs_and_rows(
+            count_residuals, inputs, len(outputs), (prefixes.shape[1], 1 << bits)
+        )
         return _total(counts)
 
     def _by_outputs_and_rows(
-        self, work: Callable[..., None], n_outputs: int, *shapes: tuple[int, ...]
+        self, kernel: Parallel, inputs: tuple[Any, ...], n_outputs: int, *shapes: tuple[int, ...]
     ) -> list[np.ndarray]:
-        """Return int64 arrays `(stretches of rows, outputs, *shape)` that `work` has filled.
+        """Return int64 arrays `(stretches of rows, outputs, *shape)` that `kernel` has filled.
 
         Outputs are free to split on, while each stretch of rows needs results of its own.
         """
-        by_output = python_tasks(self._threads, n_outputs, 2 * self._n_rows)
-        few_outputs = len(by_output) < 2 * self._threads.size
-        by_row = (few_outputs and python_tasks(self._threads, self._n_rows, 2)) or [slice(0, self._n_rows)]
-        fitting = max(max_partial_bytes(self._n_rows) // (8 * n_outputs * sum(map(math.prod, shapes))), 1)
-        if len(by_row) > fitting:
-            by_row = row_ranges(self._n_rows, -(-self._n_rows // fitting))
-        results = [np.zeros((len(by_row), n_outputs, *shape), np.int64) for shape in shapes]
-
-        def run(item: tuple[slice, int], _: int) -> None:
-            own, stretch = item
-            work(own, by_row[stretch], *(result[stretch, own] for result in results))
-
-        self._threads.run(run, list(itertools.product(by_output, range(len(by_row)))))
+        fitting = max_partial_bytes(self._n_rows) // (8 * n_outputs * sum(map(math.prod, shapes)))
+        wanted = -(-max_tasks(self._launcher.threads.available) // n_outputs)
+        n_stretches = max(min(wanted, fitting, self._n_rows // _MIN_STRETCH), 1)
+        results = [np.zeros((n_stretches, n_outputs, *shape), np.int64) for shape in shapes]
+        self._launcher.run(
+            kernel(*inputs, *results), range(n_stretches * n_outputs), 2 * self._n_rows / n_stretches
+        )
         return results
 
 

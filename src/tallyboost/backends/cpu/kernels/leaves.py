@@ -5,7 +5,8 @@ import numpy as np
 from tallyboost.backends.cpu.kernels.losses import TILE, Source, derivatives, weigh
 from tallyboost.backends.cpu.runtime.formulas import nearest_integer
 from tallyboost.backends.cpu.runtime.intrinsics import flattened, float32_bits, float64_bits
-from tallyboost.backends.cpu.runtime.jit import helper, kernel
+from tallyboost.backends.cpu.runtime.jit import helper
+from tallyboost.backends.cpu.runtime.launch import Parallel, Task
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 
 
@@ -30,8 +31,9 @@ def _add(
     return largest
 
 
-@kernel
+@Parallel
 def sum_by_leaf(
+    task: Task,
     source: Source,
     weights: np.ndarray,
     repeats: bool,
@@ -40,19 +42,26 @@ def sum_by_leaf(
     leaves: np.ndarray,
     scales: np.ndarray,
     squared: bool,
-    start: int,
-    stop: int,
     largest: np.ndarray,
     sums: np.ndarray,
 ) -> None:
+    """A unit is one of `outputs` in one stretch of rows, and the results are `(stretches, outputs, ...)`."""
     scratch, rounded = np.empty((2, TILE)), np.empty(TILE, np.int64)
-    totals = np.empty((2, sums.shape[1]), np.int64)
-    for j in range(len(outputs)):
+    totals = np.empty((2, sums.shape[2]), np.int64)
+    for unit in range(task.start, task.stop):
+        stretch, j = divmod(unit, len(outputs))
+        start, stop = stretch * len(leaves) // len(sums), (stretch + 1) * len(leaves) // len(sums)
+        tops, out = largest[stretch], sums[stretch, j]
         # A constant Hessian has the same sums for every output.
-        known = j > 0 and has_constant_hessian and scales[j, HESSIAN] == scales[j - 1, HESSIAN]
+        known = (
+            j > 0
+            and unit > task.start
+            and has_constant_hessian
+            and scales[j, HESSIAN] == scales[j - 1, HESSIAN]
+        )
         totals[GRADIENT] = 0
         if known:
-            largest[j, HESSIAN] = largest[j - 1, HESSIAN]
+            tops[j, HESSIAN] = tops[j - 1, HESSIAN]
         else:
             totals[HESSIAN] = 0
         for first in range(start, stop, TILE):
@@ -65,13 +74,14 @@ def sum_by_leaf(
             counts = factors if repeats else factors[:0]
             for half in range(GRADIENT if known else HESSIAN, 2):
                 top = _add(scratch[half, :n], scales[j, half], counts, leaves[first:], rounded, totals[half])
-                largest[j, half] = max(largest[j, half], top)
+                tops[j, half] = max(tops[j, half], top)
         for node in range(totals.shape[1]):
-            sums[j, node, HESSIAN], sums[j, node, GRADIENT] = totals[HESSIAN, node], totals[GRADIENT, node]
+            out[node, HESSIAN], out[node, GRADIENT] = totals[HESSIAN, node], totals[GRADIENT, node]
 
 
-@kernel
+@Parallel
 def count_residuals(
+    task: Task,
     scores: np.ndarray,
     target: np.ndarray,
     weights: np.ndarray,
@@ -81,13 +91,14 @@ def count_residuals(
     prefixes: np.ndarray,
     shift: int,
     bits: int,
-    start: int,
-    stop: int,
     counts: np.ndarray,
 ) -> None:
-    nodes, factors = leaves[start:stop], weights[start:stop]
-    for j in range(len(outputs)):
-        score, y, own_counts = scores[outputs[j], start:], target[outputs[j], start:], flattened(counts[j])
+    """The units, and the first two axes of `counts`, are those of `sum_by_leaf`."""
+    for unit in range(task.start, task.stop):
+        stretch, j = divmod(unit, len(outputs))
+        start, stop = stretch * len(leaves) // len(counts), (stretch + 1) * len(leaves) // len(counts)
+        nodes, factors, own_counts = leaves[start:stop], weights[start:stop], flattened(counts[stretch, j])
+        score, y = scores[outputs[j], start:], target[outputs[j], start:]
         for i in range(len(nodes)):
             residual, node = y[i] - score[i], np.uint32(nodes[i])
             signed = float32_bits(residual)

@@ -243,9 +243,10 @@ def choose_splits(
     side_sums: np.ndarray,
     side_bounds: np.ndarray,
 ) -> None:
+    """Give nodes their best split so far, and its sums. A unit is one of the wave's new nodes."""
     settings, status, rows = device_settings[0], statuses[0], np.empty(small_nodes.MAX_ROWS, np.uint32)
     bins, pairs, max_small_rows = source[0], source[1], source[4][0]
-    for index in range(status.first_new, status.n_nodes):
+    for index in range(status.first_new + task.start, status.first_new + task.stop):
         node, candidates, best = nodes[index], splits[index - status.first_new], 0
         for feature in range(len(features)):
             if candidates[feature].gain > candidates[best].gain:

@@ -76,3 +76,6 @@ def plan_search(
     search.cost = n_pairs * (
         n_builds * 150 * len(features) + min(n_chunks + n_builds // 3, n_builds) * 4 * n_bins
     )
+    choose = steps[CHOOSE]
+    choose.n_units = statuses[0].n_nodes - statuses[0].first_new
+    choose.cost = choose.n_units * (3 * len(features) + n_pairs * n_bins // len(features))
