@@ -1,6 +1,7 @@
 """The first fit and the first predictions after an install, when no kernel is compiled."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 import tallyboost as tb
 from tallyboost.prediction.first_calls import COMPILATION
 from tests.model import samples
+from tests.pages import blocks
 from tests.problems import random_case, refusal
 from tests.seeds import sweep
 
@@ -136,7 +138,9 @@ def test_numpy_gives_the_kernels_bits_for_any_model(seed, monkeypatch):
 
 @pytest.mark.slow
 def test_the_compile_command_fills_a_cache_that_serves_in_another_folder_on_another_cpu(tmp_path):
-    run("from tallyboost.cli import main; exit(main(['compile']))", tmp_path / "built")
+    (recipe,) = blocks("docs/deploying.md", "dockerfile")
+    (command,) = re.findall(r"ENV NUMBA_CACHE_DIR=\S+\nRUN tallyboost (.*)", recipe)
+    run("import sys, tallyboost.cli; sys.exit(tallyboost.cli.main())", tmp_path / "built", *command.split())
     (tmp_path / "built").rename(tmp_path / "image")
     script = f"""{COUNTING}
 import pandas as pd
