@@ -4,12 +4,15 @@ import os
 import re
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
 
 import tallyboost as tb
-from tallyboost.prediction.first_calls import COMPILATION
+from tallyboost.backends.protocol import MAY_COMPILE, NotCompiledError
+from tallyboost.prediction.first_calls import COMPILATION, Compilation
 from tests.model import samples
 from tests.pages import blocks
 from tests.problems import random_case, refusal
@@ -56,7 +59,7 @@ for kernel, arguments in usual_kernels():
 
 
 COUNTING = """
-import numpy as np, sys, tallyboost as tb
+import numpy as np, sys, time, tallyboost as tb
 from numba.core import event
 
 compiled = event.RecordingListener()
@@ -103,15 +106,30 @@ model, rows = tb.load(samples.CURRENT / "crosses.tally"), samples.table(10)
 first = model.predict(rows).tolist()
 assert not compiled.buffer
 while not compiled.buffer:
+    time.sleep(0.02)
     assert model.predict(rows).tolist() == first
 n_meanwhile = 0
-while COMPILATION._thread:
+while COMPILATION.under_way.locked():
     n_meanwhile += model.predict(rows).tolist() == first
 assert n_meanwhile > 1
 sys.modules["tallyboost.prediction.uncompiled"] = None
 assert model.predict(rows).tolist() == first
 """
     run(script, tmp_path)
+
+
+def test_a_tight_loop_waits_for_the_compiler_after_a_few_calls():
+    compilation, compiled = Compilation(), []
+
+    def kernels():
+        if not (compiled or MAY_COMPILE.get()):
+            raise NotCompiledError
+        compiled.append(threading.current_thread())
+        return "kernels"
+
+    answers = [compilation.run(kernels, lambda: time.sleep(0.005) or "plain") for _ in range(34)]
+    assert answers == ["plain"] * 32 + ["kernels"] * 2
+    assert set(compiled) == {threading.current_thread()}
 
 
 @pytest.mark.parametrize("name", samples.NAMES)

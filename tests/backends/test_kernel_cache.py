@@ -87,7 +87,7 @@ def test_a_disk_that_takes_nothing_only_costs_compiling(folder, monkeypatch, cod
 def test_a_folder_that_has_become_read_only_is_still_read(folder, monkeypatch):
     assert is_compiled_anew()
     kernel_cache._folders.cache_clear()
-    monkeypatch.setattr("tempfile.TemporaryFile", mock.Mock(side_effect=PermissionError))
+    monkeypatch.setattr(kernel_cache, "scratch_folder", mock.Mock(side_effect=PermissionError))
     assert [is_compiled_anew(), is_compiled_anew(0.5), is_compiled_anew(0.5)] == [False, True, True]
     kernel_cache._folders.cache_clear()
 

@@ -48,6 +48,13 @@ def test_the_former_default_of_reg_lambda_may_be_given_or_left_out(tmp_path):
         resume("own_loss", tmp_path, reg_lambda=2)
 
 
+def test_it_goes_on_with_the_sampling_of_its_time_however_large_the_table(tmp_path, monkeypatch):
+    expected = json.loads((FIXTURES / "saved_dataset.json").read_text())["fingerprint"]
+    assert resume("saved_dataset", tmp_path, subsample=1, max_drop=None)[0].model_.fingerprint() == expected
+    monkeypatch.setattr("tallyboost.training.tree.row_sampling.share_limits", lambda *_: (0.1, 1))
+    assert resume("saved_dataset", tmp_path)[0].model_.fingerprint() == expected
+
+
 def test_a_stored_checkpoint_notices_another_metric(tmp_path):
     def worst_error(y, prediction):
         return (y - prediction).max() * 2

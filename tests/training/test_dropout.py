@@ -25,6 +25,8 @@ def test_the_last_rounds_weight_shows_that_fifty_are_dropped_by_default():
     model = tb.TallyRegressor(n_estimators=70, max_depth=1, learning_rate=1.0, drop_rate=1.0)
     assert model.fit(X, y).model_.tree_weights[-1] == np.float32(1 / 51)
     assert model.set_params(max_drop=None).fit(X, y).model_.tree_weights[-1] == np.float32(1 / 70)
+    with pytest.warns(UserWarning, match="max_drop=5 has no effect without a drop_rate"):
+        model.set_params(max_drop=5, drop_rate=0).fit(X, y)
 
 
 @parametrize_with_checks([tb.TallyRegressor(n_estimators=6, learning_rate=1.0, drop_rate=0.4, max_depth=3)])

@@ -237,8 +237,8 @@ class Backend(ABC):
     def _use(self, threads: ThreadPool) -> None:
         self.threads = threads
 
-    def preparing_to_train(self) -> AbstractContextManager[None]:
-        """Return a context during which training's kernels may compile elsewhere. Its end waits for them."""
+    def preparing_to_train(self, n_bytes: int) -> AbstractContextManager[None]:
+        """Return a context during which the kernels for a fit of `n_bytes` may compile, and whose end waits."""
         return nullcontext()
 
     def own_stream(self) -> AbstractContextManager[None]:

@@ -36,9 +36,8 @@ def run_compile(arguments: argparse.Namespace) -> None:
         [sys.executable, "-P", "-m", __name__], env=environment, capture_output=True, text=True
     )
     if done.returncode:
-        raise RuntimeError(
-            f"compiling failed: {done.stderr.strip().rpartition(os.linesep)[2] or done.returncode}"
-        )
+        reason = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        raise RuntimeError(f"compiling failed: {reason}")
     print(f"the kernels are in {folder.parents[1] if folder.name == '__pycache__' else folder}")
 
 

@@ -437,6 +437,8 @@ def check_for_fit(params: Parameters) -> None:
     _check_levers(params)
     if params.sampling_method == "gradient_based" and params.subsample in (1, "auto"):
         raise ValueError("sampling_method='gradient_based' needs a subsample below 1, such as 0.3")
+    if params.max_drop not in (Parameters.max_drop, None) and not params.drop_rate:
+        warnings.warn(f"max_drop={params.max_drop} has no effect without a drop_rate", stacklevel=2)
     if params.sketch is None and params.sketch_size is not None:
         raise ValueError("sketch_size needs a sketch, but sketch=None: leave one of them out")
     if max_pairs(params) and (depth_of(params) == 1 or params.max_leaves in (1, 2)):

@@ -1,13 +1,14 @@
 """Answering small batches at once in a process whose kernels are not compiled.
 
-A script that predicts a few times never compiles. A server does so on a thread, and answers meanwhile.
+A script that predicts a few times never compiles. A server does so on a thread, and answers meanwhile. A loop
+that does little else waits for the compiler, as the two would only slow each other.
 """
 
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,7 @@ import numpy as np
 from tallyboost.backends.protocol import MAY_COMPILE, NotCompiledError
 from tallyboost.utils.threads import try_to_start
 
-_PATIENCE = 0.25
-"""The seconds spent without kernels before compiling them, which takes several."""
+_FEW_CALLS = 32
 
 
 class Compilation:
@@ -26,14 +26,14 @@ class Compilation:
         self.reset()
 
     def reset(self) -> None:
-        self._spent = 0.0
-        self._thread: threading.Thread | None = None
+        self._calls: deque[tuple[float, float]] = deque(maxlen=_FEW_CALLS)  # their starts and seconds
+        self.under_way = threading.Lock()
 
     def run(
         self, kernels: Callable[..., np.ndarray], plain: Callable[..., np.ndarray], *given: Any
     ) -> np.ndarray:
         """Call `kernels` if that needs no compiling, and else `plain`, which gives the same."""
-        if self._thread is None:  # else even loading a kernel would wait for Numba's lock
+        if not self.under_way.locked():  # else even loading a kernel would wait for Numba's lock
             token = MAY_COMPILE.set(self.is_awaited)
             try:
                 return kernels(*given)
@@ -43,16 +43,17 @@ class Compilation:
                 MAY_COMPILE.reset(token)
         start = time.perf_counter()
         result = plain(*given)
-        self._spent += time.perf_counter() - start
-        if self._spent > _PATIENCE and self._thread is None:
-            self._thread = threading.Thread(None, self._compile, "tallyboost", (kernels, given))
-            if not try_to_start(self._thread):
-                self._compile(kernels, given)
+        self._calls.append((start, time.perf_counter() - start))
+        if len(calls := list(self._calls)) == _FEW_CALLS and self.under_way.acquire(blocking=False):
+            is_loop = 2 * sum(seconds for _, seconds in calls) > time.perf_counter() - calls[0][0]
+            compiler = threading.Thread(None, self._compile, "tallyboost", (kernels, given), daemon=False)
+            if is_loop or not try_to_start(compiler):
+                compiler.run()
         return result
 
     def _compile(self, kernels: Callable[..., np.ndarray], given: tuple[Any, ...]) -> None:
-        with suppress(Exception):  # `plain` goes on serving
-            kernels(*given)
+        """If this fails, the lock stays taken, and `plain` serves for good."""
+        kernels(*given)
         self.reset()
 
 

@@ -26,6 +26,8 @@ def make_member(
     if recipe := plan.problem.recipe:
         kind = recipe.kinds[number]
         spec = replace(spec, params=recipe.params_of(kind, spec.n_features), defaults=kind.defaults)
+    elif (checkpoint := plan.problem.checkpoint) and checkpoint.version_1_schema:  # it goes on as it began
+        spec = replace(spec, defaults=spec.defaults._replace(many_rows=np.inf))
     builder = TreeBuilder(backend, spec, plan.memory.schedule, features, Gradients(backend, targets, rows))
     return Member(spec.params, builder, rows)
 

@@ -66,7 +66,10 @@ def make_plan(backend: Backend, problem: Problem, limit: int | None, cache: Cach
     params, sets, checkpoint = problem.params, problem.sets, problem.checkpoint
     memory = _check_disk(_memory_by_shape(backend, problem, limit), cache)
     schedule = memory.schedule
-    with backend.scheduled(schedule.n_threads, schedule.page_bytes) as backend, backend.preparing_to_train():
+    with (
+        backend.scheduled(schedule.n_threads, schedule.page_bytes) as backend,
+        backend.preparing_to_train(memory.total),
+    ):
         targets, eval_targets = _read_targets(backend, problem)
         digest = warm_start.checksum(targets.y[:, 0], sets.train.shard)
         sets.release(backend, memory.total)

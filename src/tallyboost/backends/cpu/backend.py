@@ -35,8 +35,8 @@ class CpuBackend(Backend):
     def _use(self, threads: ThreadPool) -> None:
         self.threads, self._launcher = threads, Launcher(threads)
 
-    def preparing_to_train(self) -> AbstractContextManager[None]:
-        return usual_kernels.compiling_once(self.threads.size)
+    def preparing_to_train(self, n_bytes: int) -> AbstractContextManager[None]:
+        return usual_kernels.compiling_once(self.threads.size, n_bytes)
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         """Large buffers are mapped anew, and touched now so that a late, deep tree cannot run out of memory.

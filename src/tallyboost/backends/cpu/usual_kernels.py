@@ -78,9 +78,9 @@ def usual_kernels() -> list[tuple[Any, tuple[Any, ...]]]:
     ]
 
 
-def compiling_once(n_processes: int) -> AbstractContextManager[None]:
+def compiling_once(n_processes: int, n_bytes: int) -> AbstractContextManager[None]:
     """Return a context that compiles the usual kernels side by side, unless this process has done so."""
     if n_processes == 1 or _has_tried.is_set():
         return nullcontext()
     _has_tried.set()
-    return side_by_side.compiling(usual_kernels, n_processes)
+    return side_by_side.compiling(usual_kernels, n_processes, n_bytes)

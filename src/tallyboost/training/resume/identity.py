@@ -32,6 +32,7 @@ from tallyboost.utils.arrays import Array
 from tallyboost.utils.tiles import Tiling
 
 _WITHOUT_EFFECT = ("callbacks", "warm_start")
+_DEFAULTS_OF_VERSION_1 = {"reg_lambda": 1, "subsample": 1, "max_drop": None}
 _ROW_KEY, _COLUMN_KEY = np.array([[1], [2]], np.uint64)
 
 
@@ -52,8 +53,8 @@ def of_parameters(params: Parameters, version: int) -> dict[str, Any]:
             value = _plain(getattr(params, parameter.name), _outline if version > 1 else _call_text)
             if value != defaults[parameter.name] and not (parameter.name == "random_state" and value is None):
                 described[parameter.name] = value
-    for name in ("reg_lambda", "subsample"):
-        if version == 1 and described.get(name) == 1:  # which was the default
+    for name, default in _DEFAULTS_OF_VERSION_1.items():
+        if version == 1 and described.get(name, ...) == default:
             del described[name]
     return described
 

@@ -10,7 +10,6 @@ import hashlib
 import pickle
 import re
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +27,7 @@ from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
-from tallyboost.utils.atomic_files import replacing
+from tallyboost.utils.atomic_files import replacing, scratch_folder
 from tallyboost.version import __version__
 
 _PACKAGE = Path(__file__).parents[3]
@@ -103,8 +102,8 @@ def _folders(source: Path, named: str) -> tuple[list[Path], bool]:
         folders.append(folder)
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-            return folders, True
+            with scratch_folder(folder):  # `tempfile` would try for ever on Windows
+                return folders, True
     return folders, False
 
 

@@ -12,7 +12,6 @@ import os
 import pkgutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -29,36 +28,41 @@ _TIMEOUT = 120
 
 
 @contextmanager
-def compiling(kernels: Kernels, n_processes: int) -> Iterator[None]:
-    """Have helpers compile what the cache lacks, and join in after the block. An error in it ends them."""
-    from tallyboost.utils import phases
+def compiling(kernels: Kernels, n_processes: int, n_bytes: int) -> Iterator[None]:
+    """Have helpers compile what the cache lacks, and join in after the block. An error in it ends them.
+
+    `n_bytes` of the free memory are left to the caller.
+    """
+    from tallyboost.backends.cpu.runtime import kernel_cache
+    from tallyboost.utils import atomic_files, phases
 
     with ExitStack() as stack:
-        helpers, claims = [], ""
+        helpers = []
         with suppress(OSError):  # there is no room for another folder or process
-            for _ in range(_n_helpers(kernels, n_processes)):
-                claims = claims or stack.enter_context(tempfile.TemporaryDirectory(prefix="tallyboost-"))
-                helpers.append(stack.enter_context(_start(kernels, claims)))
-                stack.callback(helpers[-1].kill)
+            if (cache := kernel_cache.writable_folder()) and (
+                count := _n_helpers(kernels, n_processes, n_bytes)
+            ):
+                claims = stack.enter_context(atomic_files.scratch_folder(cache))
+                # The workers of a cluster start together, and have memory for only one set of helpers.
+                for _ in range(count * (list(cache.glob(f"*{claims.suffix}")) == [claims])):
+                    helpers.append(stack.enter_context(_start(kernels, str(claims))))
+                    stack.callback(helpers[-1].kill)
         yield
         if helpers:
             with suppress(OSError, subprocess.TimeoutExpired), phases.compiling():
-                _compile_unclaimed(kernels, claims)
+                _compile_unclaimed(kernels, str(claims))
                 for helper in helpers:
                     helper.wait(_TIMEOUT)
 
 
-def _n_helpers(kernels: Kernels, n_processes: int) -> int:
-    from tallyboost.backends.cpu.runtime import kernel_cache
+def _n_helpers(kernels: Kernels, n_processes: int, n_bytes: int) -> int:
     from tallyboost.utils import host_memory
 
-    if getattr(sys, "frozen", False) or not sys.executable or not kernel_cache.writable_folder():
+    if not Path(sys.executable or "").name.lower().startswith("python"):  # Python is frozen or embedded
         return 0
     n_missing = sum(not kernel.is_ready(*arguments) for kernel, arguments in kernels())
-    return (
-        min(n_processes, n_missing // _MIN_KERNELS, host_memory.free_bytes() // _HELPER_BYTES, _MAX_PROCESSES)
-        - 1
-    )
+    n_fitting = (host_memory.free_bytes() - n_bytes) // _HELPER_BYTES
+    return max(min(n_processes, n_missing // _MIN_KERNELS, n_fitting, _MAX_PROCESSES) - 1, 0)
 
 
 def _start(kernels: Kernels, claims: str) -> subprocess.Popen[bytes]:
