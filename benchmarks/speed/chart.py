@@ -17,8 +17,8 @@ COLOURS = {  # those of Okabe and Ito, which the colour-blind tell apart
     "py-boost": "#d55e00",
 }
 CAPTIONS = {
-    "dense, sampled": "regression",
-    "binary, sampled": "classification",
+    "sampled, dense": "regression",
+    "sampled, binary": "classification",
     "dense": "regression, all rows",
     "binary": "classes, all rows",
     "leafwise": "128 leaves",
@@ -97,7 +97,7 @@ def _caption(entry: Entry) -> str | None:
 
 
 def _size(entry: Entry) -> str:
-    size = "" if entry.case not in ("", "sampled") else entry.shape.partition(", ")[0]
+    size = "" if entry.case and entry.name != "sampled" else entry.shape.partition(", ")[0]
     return size.replace(",000,000 ", "M ").replace(",000 ", "k ").replace("x", TIMES)
 
 

@@ -19,7 +19,6 @@ from benchmarks.speed.workload import THREADS, Workload
 _DENSE = {"max_depth": 8}
 _BINARY = {"task": "binary", "max_depth": 6, "eval_set": True}
 _LEAFWISE = {"max_leaves": 128, "learning_rate": 0.08, "eval_set": True, "eval_metric": "r2"}
-_OWN_SAMPLING = {"case": "sampled", "sampled": True}
 _OUTPUTS = {"max_depth": 6, "our_rounds": 125}
 
 _CPU_PEERS = ("xgboost", "lightgbm", "catboost")
@@ -94,11 +93,11 @@ WORKLOADS = (
     Workload("dense", "cpu", 1_000_000, 96, rounds=100, **_DENSE,
              contenders=_CPU,
              targets=(Speedup(3, _CPU_PEERS), LossGap(), BytesPerCell(1.5), LeastMemory(_CPU[1:]))),
-    Workload("dense", "cpu", 1_000_000, 96, rounds=100, **_DENSE, **_OWN_SAMPLING,
+    Workload("sampled", "cpu", 1_000_000, 96, rounds=100, **_DENSE, case="dense", sampled=True,
              contenders=_CPU_SAMPLING, targets=(Speedup(6, _CPU_PEERS), LossGap())),
     Workload("binary", "cpu", 1_000_000, 28, rounds=200, **_BINARY,
              contenders=_CPU, targets=(Speedup(2.5, _CPU_PEERS), LossGap())),
-    Workload("binary", "cpu", 1_000_000, 28, rounds=200, **_BINARY, **_OWN_SAMPLING,
+    Workload("sampled", "cpu", 1_000_000, 28, rounds=200, **_BINARY, case="binary", sampled=True,
              contenders=_CPU_SAMPLING, targets=(Speedup(3.5, _CPU_PEERS), LossGap())),
     Workload("leafwise", "cpu", 400_000, 250, rounds=100, **_LEAFWISE,
              contenders=_CPU, targets=(Speedup(3, _CPU_PEERS), LossGap())),
@@ -135,11 +134,11 @@ WORKLOADS = (
 
     Workload("dense", "cuda", 2_000_000, 80, rounds=300, **_DENSE,
              contenders=_CUDA, targets=(Speedup(3, ("xgboost",)), LossGap())),
-    Workload("dense", "cuda", 2_000_000, 80, rounds=300, **_DENSE, **_OWN_SAMPLING,
+    Workload("sampled", "cuda", 2_000_000, 80, rounds=300, **_DENSE, case="dense", sampled=True,
              contenders=(*_CUDA[:2], "xgboost-sampled"), targets=(Speedup(5, ("xgboost",)), LossGap())),
     Workload("binary", "cuda", 11_000_000, 28, rounds=500, **_BINARY,
              contenders=_CUDA, targets=(Speedup(2, ("xgboost",)), LossGap())),
-    Workload("binary", "cuda", 11_000_000, 28, rounds=500, **_BINARY, **_OWN_SAMPLING,
+    Workload("sampled", "cuda", 11_000_000, 28, rounds=500, **_BINARY, case="binary", sampled=True,
              contenders=(*_CUDA[:2], "xgboost-sampled"), targets=(Speedup(4, ("xgboost",)), LossGap())),
     Workload("leafwise", "cuda", 10_000_000, 250, rounds=400, **_LEAFWISE,
              contenders=_CUDA[:2], targets=(Speedup(3, ("xgboost",)), LossGap())),

@@ -19,6 +19,7 @@ ON_CPU = {workload.label: workload for workload in WORKLOADS if workload.device 
 def test_every_contender_has_a_route() -> None:
     routes = {"binning": BINNERS, "search": SEARCHERS, "predict": PREDICTORS, "explain": EXPLAINERS}
     routes["small"] = small.FRAME_TRAINERS
+    routes["startup"] = ("tallyboost", "scikit-learn-import")
     for workload in WORKLOADS:
         known = VARIANTS if workload.by_round else routes.get(workload.name, TRAINERS)
         assert set(workload.contenders) <= set(known)

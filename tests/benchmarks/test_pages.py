@@ -47,7 +47,8 @@ def test_a_table_says_where_each_figure_comes_from() -> None:
 def test_only_missed_targets_are_listed() -> None:
     page = "<!-- missed all -->\n<!-- end -->"
     (row,) = (line for line in pages.filled(page, ENTRIES).splitlines() if "`dense`" in line)
-    assert [cell.strip() for cell in row.split("|")[2:-1]] == ["cpu", "loss over xgboost <= +1%"]
+    misses = f"speed over catboost >= 3{pages.TIMES}; loss over xgboost <= +1%"
+    assert [cell.strip() for cell in row.split("|")[2:-1]] == ["cpu", misses]
     assert "None." in pages.filled(page, [])
 
 

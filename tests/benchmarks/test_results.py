@@ -39,7 +39,7 @@ def test_a_run_replaces_only_what_it_timed_and_no_ratio_spans_two(tmp_path: Path
         "lightgbm": (2.5, "first"),
     }
     assert dense.run_of("xgboost").hardware == {"cpu": "of first"}
-    assert dense.verdicts[0] == ("speed over lightgbm", "2.50x", ">= 2x", "met")
+    assert dense.verdicts[0] == ("speed over lightgbm", "2.50x", ">= 3x", "missed")
     assert (dense.speed, binary.speed, binary.verdicts[0].status) == (2.5, 2, "incomplete")
 
 
