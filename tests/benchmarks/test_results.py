@@ -27,7 +27,7 @@ def ratios(entry: Entry) -> dict[str, tuple[float | None, str]]:
 
 
 def test_a_run_replaces_only_what_it_timed_and_no_ratio_spans_two(tmp_path: Path) -> None:
-    entries = updated(FIRST, BINARY, run("other", tallyboost=1, xgboost=2))
+    entries = updated(FIRST, BINARY, run("other", tallyboost=1, xgboost=3))
     entries = updated(entries, DENSE, run("second", tallyboost=2, xgboost=None, catboost=8))
     results.write(tmp_path / "results.json", entries)
     dense, binary = results.read(tmp_path / "results.json")
@@ -40,7 +40,7 @@ def test_a_run_replaces_only_what_it_timed_and_no_ratio_spans_two(tmp_path: Path
     }
     assert dense.run_of("xgboost").hardware == {"cpu": "of first"}
     assert dense.verdicts[0] == ("speed over lightgbm", "2.50x", ">= 3x", "missed")
-    assert (dense.speed, binary.speed, binary.verdicts[0].status) == (2.5, 2, "incomplete")
+    assert (dense.speed, binary.speed, binary.verdicts[0].status) == (2.5, 3, "incomplete")
 
 
 def test_a_run_is_dropped_once_it_holds_nothing_current() -> None:

@@ -238,7 +238,7 @@ class Backend(ABC):
         self.threads = threads
 
     def preparing_to_train(self, n_bytes: int) -> AbstractContextManager[None]:
-        """Return a context during which the kernels for a fit of `n_bytes` may compile, and whose end waits."""
+        """Return a context in which the kernels for a fit of `n_bytes` may compile. Its end waits."""
         return nullcontext()
 
     def own_stream(self) -> AbstractContextManager[None]:
