@@ -9,7 +9,7 @@ from benchmarks.speed.measurement import Measurement
 from benchmarks.speed.results import Entry, Run, updated
 from benchmarks.speed.workloads import WORKLOADS
 
-DENSE, BINARY = WORKLOADS[:2]
+DENSE, BINARY = (next(each for each in WORKLOADS if each.name == name) for name in ("dense", "binary"))
 
 
 def run(date: str, **seconds: float | None) -> Run:
