@@ -7,9 +7,16 @@ from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.estimators.distribution import TallyDistributionRegressor
 from tallyboost.estimators.gam import TallyGAMClassifier, TallyGAMRegressor
 from tallyboost.estimators.loading import load
+from tallyboost.estimators.ranker import TallyRanker
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.estimators.single_tree import grow_tree
-from tallyboost.explain.plots import plot_calibration, plot_importance, plot_learning_curves
+from tallyboost.estimators.survival import TallySurvival
+from tallyboost.explain.plots import (
+    plot_calibration,
+    plot_importance,
+    plot_learning_curves,
+    plot_survival_curves,
+)
 from tallyboost.explain.shape_plot import plot_shape_function
 from tallyboost.explain.tree_plot import plot_tree
 from tallyboost.metrics.custom import Metric
@@ -26,7 +33,9 @@ __all__ = [
     "TallyDistributionRegressor",
     "TallyGAMClassifier",
     "TallyGAMRegressor",
+    "TallyRanker",
     "TallyRegressor",
+    "TallySurvival",
     "__version__",
     "callbacks",
     "cross_validate",
@@ -39,6 +48,7 @@ __all__ = [
     "plot_importance",
     "plot_learning_curves",
     "plot_shape_function",
+    "plot_survival_curves",
     "plot_tree",
 ]
 

@@ -19,6 +19,7 @@ from tallyboost.estimators.single_tree import FittedTree
 from tallyboost.model import storage
 from tallyboost.model.ensemble import Model
 from tallyboost.params.rules import Unsaved
+from tallyboost.prediction.survival_curves import BaselineHazard, FailureTimes, restore_curves
 from tallyboost.search.validation import CrossValidation
 from tallyboost.training.automatic.recipe import RecipeReport
 from tallyboost.training.memory.budget import MemoryPlan
@@ -68,6 +69,7 @@ _VALUES = {  # pickles hold these keys, so they never change
     "recipe": _by_fields(RecipeReport),
     "recording": _by_fields(Recording),
     "step": _Codec((Step,), tuple, Step._make),
+    "survival curves": _Codec((BaselineHazard, FailureTimes), lambda own: own.describe(), restore_curves),
     "unsaved": _by_fields(Unsaved),
 }
 _public_classes: dict[str, type] = {}

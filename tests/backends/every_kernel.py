@@ -7,6 +7,7 @@ import numpy as np
 import tallyboost as tb
 from tallyboost.data.binning.cuts import SAMPLE_ROWS
 from tallyboost.training.tree import row_sampling
+from tests.orderings.tables import make_queries, make_times
 from tests.problems import estimator, make_outputs, make_problem
 
 
@@ -34,6 +35,13 @@ def launch_all(n_rows: int) -> None:
         X
     )
     fit("multiclass", *make_problem("multiclass", n_rows), leaf_steps=2).predict_proba(X)
+    small = {"device": "cuda", "n_estimators": 2, "max_depth": 2}
+    X, y, qid = make_queries(n_rows)
+    for loss in ("ndcg", "map", "listwise"):
+        tb.TallyRanker(loss=loss, subsample=0.8, **small).fit(X, y, qid=qid)
+    X, y = make_times(n_rows)
+    for loss in ("cox", "lognormal"):
+        tb.TallySurvival(loss=loss, **small).fit(X, y, weights)
 
 
 def bin_rare_values(cupy, n_rows: int) -> None:

@@ -31,6 +31,7 @@ BUDGETS = {
     "count_sizes": Budget(registers=80, shared_bytes=32768),
     "count_residuals": Budget(registers=80, shared_bytes=32768),
     "sum_by_leaf": Budget(registers=80, shared_bytes=32832),
+    "pair_gradients": Budget(registers=80, shared_bytes=16384),
     "find_splits": Budget(registers=80, local_bytes=96, shared_bytes=3328),
     "find_monotone_splits": Budget(registers=128, shared_bytes=3328),
 }
@@ -41,6 +42,7 @@ ATOMICS = {
     "leaves": {"global.add.u64", "global.max.u64", "shared.add.u32"},
     "metrics": {"global.add.u64", "global.max.u64"},
     "partition": {"global.add.u32", "global.add.u64"},
+    "survival": {"global.add.u64", "global.max.u64"},
     "row_sampling": {"global.add.u64", "shared.add.u32"},
 }
 

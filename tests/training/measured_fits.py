@@ -25,6 +25,7 @@ class Case:
 
     def estimator(self, **more):
         kind = tb.TallyClassifier if self.n_classes else tb.TallyRegressor
+        kind = {"queries": tb.TallyRanker, "times": tb.TallySurvival}.get(self.form, kind)
         return kind(n_estimators=2, device="cpu", n_jobs=2).set_params(**self.parameters | more)
 
     def arguments(self, n_rows=None, folder=None):
@@ -41,6 +42,9 @@ class Case:
             import pandas as pd
 
             y = pd.DataFrame(y).astype("Float64")
+        elif self.form == "queries":
+            qid, *eval_qid = (np.arange(len(own)) // 20 for _, own in sets)
+            arguments |= {"qid": qid, "eval_qid": eval_qid, "position": np.arange(len(y)) % 20}
         elif self.form == "file":
             path = Path(folder) / f"{len(X)}.bins"
             tb.Dataset(X, y, device="cpu").save(path)
@@ -53,6 +57,8 @@ class Case:
         y = X[:, :4] @ rng.random((4, self.n_outputs), np.float32) * (self.form != "constant")
         y += rng.random(y.shape, np.float32) * (self.form != "constant")
         y = y if self.n_outputs > 1 else y[:, 0]
+        if self.form in ("queries", "times"):
+            return X, abs(y) if self.form == "queries" else np.rec.fromarrays([X[:, 3] > -0.4, np.exp(y)])
         return X, (abs(y) * 20).astype(int) % self.n_classes if self.n_classes else y
 
 
@@ -99,6 +105,17 @@ LARGE = {
     "automatic": Case(60_000, 12, _AUTOMATIC, n_classes=2),
     "automatic frame": Case(50_000, 12, _AUTOMATIC | {"memory_limit": "64MiB"}, form="frame"),
     "automatic and large": Case(1_000_000, 8, _AUTOMATIC),
+    "queries": Case(1_000_000, 8, {"eval_metric": ["ndcg@10", "mrr"]}, eval_rows=(500_000,), form="queries"),
+    "automatic queries": Case(40_000, 8, _AUTOMATIC, form="queries"),
+    "risk sets": Case(1_000_000, 8, eval_rows=(300_000,), form="times"),
+    "failure times": Case(
+        1_000_000,
+        8,
+        {"loss": "weibull", "eval_metric": ["nll", "concordance"]},
+        eval_rows=(300_000,),
+        form="times",
+    ),
+    "automatic times": Case(40_000, 8, _AUTOMATIC, form="times"),
     "frame of targets": Case(300_000, 8, n_outputs=20, form="targets"),
 }
 

@@ -36,6 +36,15 @@ SMALLEST_STEP = 2.0**-200
 RELATIVE_NOISE = 1e-12
 """A gain below this share of the children's scores is rounding error."""
 
+LEAST_SCORE_GAP = 0.01
+"""It is added to the gap between the scores of a ranked pair, unless all top rows are tied."""
+QUERY_BITS = 50
+"""A query's sums count in 2**-QUERY_BITS times its rows, so they fit an int64 however many those are."""
+
+LEAST_LOG_RISK = -200.0
+"""A Cox score that is further below the highest counts as if it were there, so that no sum overflows."""
+TIME_CHUNK = 256
+
 UNLISTED_CAPACITY = 1024
 SEARCH_BYTES = 24 * UNLISTED_CAPACITY
 """The values that `find_unlisted` keeps for a column, and the bytes that one thread needs for that."""

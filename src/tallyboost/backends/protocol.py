@@ -13,8 +13,9 @@ from numpy.typing import DTypeLike
 
 from tallyboost.backends import layout
 from tallyboost.backends.device import Device, Meter
-from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.backends.workspace import RankedLists, RiskSets, Rows, Workspace
 from tallyboost.exact.communicator import Shard
+from tallyboost.exact.formulas import Formula
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.metrics.sums import Sum
 from tallyboost.model.ensemble import Model, Tree, join_trees
@@ -155,6 +156,21 @@ class PairKernels(Protocol):
         """
 
 
+class RiskKernels(Protocol):
+    """The steps of Cox's loss, in their order. `scores` is `(rows,)`, and `top` all workers' highest."""
+
+    def find_risks(self, scores: Array, top: float) -> None:
+        """Write `risks`, and raise `largest`."""
+
+    def sum_risks(self) -> None:
+        """Add the risks to `sums`."""
+
+    def accumulate(self) -> None:
+        """Write `at_risk`, `hazards` and `offsets`, and clear `largest` and `sums`."""
+
+    def write_gradients(self, scores: Array, top: float, gradient: Array, hessian: Array) -> None: ...
+
+
 class TreeKernels(Protocol):
     """The steps of a wave. They read their work from the workspace, and do nothing once it is done."""
 
@@ -288,6 +304,10 @@ class Backend(ABC):
     def asarray(self, array: Array) -> Array:
         """Return `array` on this device, copying it only if it is elsewhere."""
 
+    def held_copy(self, array: np.ndarray) -> Array:
+        """Return a host array on this device, and count it as one of the fit's buffers."""
+        return self.meter.add(self.asarray(array))
+
     @abstractmethod
     def fetch(self, array: Array, dtype: np.dtype) -> np.ndarray:
         """Return a 1-D array of records on the host. It may share memory with `array`."""
@@ -319,6 +339,25 @@ class Backend(ABC):
     @abstractmethod
     def loss_kernels(self, loss: Objective, arguments: Array, rows: Rows) -> LossKernels:
         """Bind a loss, with its `kernel_arguments`, to a set. Derivatives are never stored in full."""
+
+    @abstractmethod
+    def ranking_gradients(self, lists: RankedLists, scores: Array, gradient: Array, hessian: Array) -> None:
+        """Write the float32 derivatives of the listed rows. `scores` goes on with those of other workers."""
+
+    @abstractmethod
+    def risk_kernels(self, sets: RiskSets) -> RiskKernels: ...
+
+    @abstractmethod
+    def map_bounds(
+        self,
+        formula: Formula,
+        scores: Array,
+        bounds: Array,
+        offset: float,
+        scale: float,
+        outs: Sequence[Array],
+    ) -> None:
+        """Write both results of `formula(offset + score, *bounds, scale)` as float32, for each row."""
 
     @abstractmethod
     def pair_kernels(self, work: Workspace, rows: Rows) -> PairKernels: ...

@@ -23,7 +23,7 @@ class Rows:
     target: Array
     """The float32 targets, `(outputs, rows)`, with NaN where unknown. Class numbers are `(1, rows)`.
 
-    With a linear link, the base score and the margin are subtracted from it. Else the margin is in `scores`.
+    If the loss `fits_residuals`, they are less the base score and the margin. Else the margin is in `scores`.
     """
     scores: Array
     """The trees' float32 sum without the base score, `(outputs, rows)`."""
@@ -36,6 +36,54 @@ class Rows:
     """Whether some of `target` is NaN."""
     by_column: Array | None = None
     """The transpose of `bins`, if several fits share one. A CPU partitions faster by it."""
+    sample_keys: Array | None = None
+    """A uint64 that takes the place of each row's number in a uniform sample, so that queries stay whole."""
+
+
+@dataclass(frozen=True, eq=False)
+class RankedLists:
+    """The queries that a ranking loss learns from, on the training device."""
+
+    method: int
+    spans: Array
+    """int32 `(queries, 2)`: where each starts and stops in `rows` and `gains`."""
+    rows: Array
+    gains: Array
+    discounts: Array
+    """The float64 discounts of the top ranks."""
+    tail_discounts: Array
+    """Each query's discount below those."""
+
+
+@dataclass(frozen=True, eq=False)
+class RiskSets:
+    """The arrays of Cox's loss. There is a set for each time that has an event, from the last to the first.
+
+    A row belongs to the latest set that it is at risk in, and so counts in all that follow.
+    """
+
+    row_sets: Array
+    """Each row's int32 set, or the number of sets if it has none."""
+    has_event: Array
+    """A uint8 for each row."""
+    weights: Array | None
+    order: Array
+    """The int32 rows that have a set, sorted by it."""
+    sets: Array
+    risks: Array
+    """These two follow `order`. A risk is the weight times the exponential of the score, less the highest."""
+    largest: Array
+    sums: Array
+    """These two are int64, by set: the bits of its rows' largest risk, and the sum of their risks."""
+    scale: float
+    """What the leading bit of the largest risk counts in a sum."""
+    events: Array
+    at_risk: Array
+    """These two are float64, by set: the weight of its events, and the risk of all who are at risk then."""
+    hazards: Array
+    """Each set's cumulative hazard within its chunk, and then a 0."""
+    offsets: Array
+    """`(2, chunks)`: what other chunks add to `at_risk`, and to `hazards`."""
 
 
 class Workspace:

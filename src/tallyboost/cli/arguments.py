@@ -83,6 +83,13 @@ def _build_parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("--proba", action="store_true", help="Also write each class's probability.")
     predict.add_argument(
+        "--times",
+        type=lambda times: list(dict.fromkeys(map(_time, times.split(",")))),
+        default=[],
+        metavar="A,B",
+        help="For a survival model, also write the median time, and the chance of no event by each of these.",
+    )
+    predict.add_argument(
         "--verbatim",
         action="store_true",
         help="In CSV, put no apostrophe before text that a spreadsheet would run as a formula.",
@@ -139,7 +146,15 @@ def _add_training(train: argparse.ArgumentParser, needs_output: bool) -> None:
         dest="target",
         type=lambda names: [name.strip() for name in names.split(",")],
         metavar="A,B",
-        help="Several columns of numbers to predict, where an empty cell is a missing target.",
+        help="Several columns of numbers to predict, where an empty cell is a missing target. With "
+        "--task survival, the lower and the upper bound of a time, where it is no bound.",
+    )
+    kind = train.add_mutually_exclusive_group()
+    kind.add_argument(
+        "--qid", metavar="COLUMN", help="Each row's query, within which the target is a relevance."
+    )
+    kind.add_argument(
+        "--event", metavar="COLUMN", help="Whether the event came, as 1 or 0, at the time that is the target."
     )
     train.add_argument(
         "--output", required=needs_output, type=Path, metavar="MODEL", help="Where to save the model."
@@ -149,7 +164,7 @@ def _add_training(train: argparse.ArgumentParser, needs_output: bool) -> None:
         "--task",
         choices=_TASKS,
         help="By default, text, booleans or two distinct values mean classification, as do several targets "
-        "of 0 and 1, unless --loss is for regression only.",
+        "of 0 and 1, unless --loss is for another task. --qid means ranking, and --event survival.",
     )
     train.add_argument(
         "--no-score",
@@ -167,6 +182,13 @@ def _add_training(train: argparse.ArgumentParser, needs_output: bool) -> None:
     )
     flags.add_file_options(train)
     flags.add_parameters(train)
+
+
+def _time(text: str) -> float:
+    with suppress(ValueError):
+        if (time := float(text)) >= 0:
+            return time
+    raise argparse.ArgumentTypeError(f"{text!r} is not valid: it must be a number of at least 0")
 
 
 def _count(text: str) -> int:

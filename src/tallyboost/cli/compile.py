@@ -17,8 +17,12 @@ from tallyboost.backends.cpu.runtime import kernel_cache
 from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.estimators.distribution import TallyDistributionRegressor
 from tallyboost.estimators.gam import TallyGAMRegressor
+from tallyboost.estimators.ranker import TallyRanker
 from tallyboost.estimators.regressor import TallyRegressor
+from tallyboost.estimators.survival import TallySurvival
+from tallyboost.losses.ranking import RANKING_LOSSES
 from tallyboost.losses.regression import REGRESSION_LOSSES
+from tallyboost.losses.survival import SURVIVAL_LOSSES
 from tallyboost.params import LARGE_TABLE
 from tallyboost.prediction.first_calls import COMPILATION
 
@@ -62,6 +66,10 @@ def _use_every_kernel() -> None:
         TallyClassifier(effort="fast", device="cpu").fit(X, labels).predict_proba(X)
     _predict(TallyRegressor(effort="fast", device="cpu").fit(X, y), table)
     TallyDistributionRegressor(**_SMALL).fit(X, y, eval_set=[(X, y)]).predict(X)
+    for loss in RANKING_LOSSES:
+        TallyRanker(**_SMALL, loss=loss).fit(X, y, qid=X[:, 0], position=X[:, 0])
+    for loss in SURVIVAL_LOSSES:
+        TallySurvival(**_SMALL, loss=loss).fit(X, (y, y), eval_set=[(X, (y, y))])
     TallyGAMRegressor(n_estimators=200, interactions=1, device="cpu").fit(X[:, :4], y)
 
 

@@ -10,10 +10,17 @@ from typing import Any
 
 from tallyboost.data.files.options import Options, flag
 from tallyboost.estimators.classifier import TallyClassifier
+from tallyboost.estimators.ranker import TallyRanker
 from tallyboost.estimators.regressor import TallyRegressor
+from tallyboost.estimators.survival import TallySurvival
 from tallyboost.params import aliases
 
-ESTIMATORS: dict[str, Any] = {"regression": TallyRegressor, "classification": TallyClassifier}
+ESTIMATORS: dict[str, Any] = {
+    "regression": TallyRegressor,
+    "classification": TallyClassifier,
+    "ranking": TallyRanker,
+    "survival": TallySurvival,
+}
 DEFAULTS: dict[str, Any] = {"verbose": True}
 """The defaults that differ from the library's."""
 _TEXT_FORMS = {
@@ -24,7 +31,7 @@ _TEXT_FORMS = {
     "class_weight": "'balanced'",
 }
 """The syntax of the flags whose Python values are lists or dicts."""
-_OTHER_FLAGS = {"eval_set": "--valid", "callbacks": "--checkpoint"}
+_OTHER_FLAGS = {"eval_set": "--valid", "callbacks": "--checkpoint", "qid": "--qid"}
 
 
 def add_parameters(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
@@ -67,9 +74,10 @@ def file_options(arguments: argparse.Namespace) -> Options:
 
 
 def task_of_loss(values: dict[str, Any]) -> str | None:
-    """Return "regression" if the given loss is not valid for classification."""
-    rule = ESTIMATORS["classification"].__dataclass_fields__["loss"].metadata["rule"]
-    return "regression" if "loss" in values and not rule.accepts(values["loss"]) else None
+    """Return the task that the given loss is for, if it is for only one."""
+    rules = {task: kind.__dataclass_fields__["loss"].metadata["rule"] for task, kind in ESTIMATORS.items()}
+    tasks = [task for task, rule in rules.items() if rule.accepts(values.get("loss"))]
+    return tasks[0] if len(tasks) == 1 else None
 
 
 def check(values: dict[str, Any], task: str) -> None:

@@ -27,12 +27,18 @@ def run_predict(arguments: argparse.Namespace) -> None:
     estimator = load(arguments.model).set_params(device="auto", n_jobs=None, memory_limit=None)
     estimator.set_params(**flags.parameters(arguments))
     if arguments.proba and not hasattr(estimator, "predict_proba"):
-        raise ValueError(f"--proba needs a classifier, but {arguments.model} is a regression model")
+        raise ValueError(
+            f"--proba needs a classifier, but {arguments.model} is a {_task_of(estimator)} model"
+        )
+    if arguments.times and not hasattr(estimator, "predict_survival_function"):
+        raise ValueError(
+            f"--times needs a survival model, but {arguments.model} is for {_task_of(estimator)}"
+        )
     schema, options = estimator.model_.schema, flags.file_options(arguments)
     table = FileTable(files, estimator.n_jobs, options, schema.names or (), conventions_of(estimator))
     ids = {cells.name: cells for cells in map(table.find, arguments.id)}
     features = table.features_as_trained(schema, ids)
-    writer.write(_batches(estimator, table, features, list(ids.values()), arguments.proba))
+    writer.write(_batches(estimator, table, features, list(ids.values()), arguments))
     errors.print_notes(table.context)
     if writer.n_guarded:
         errors.warn(
@@ -42,13 +48,19 @@ def run_predict(arguments: argparse.Namespace) -> None:
     print(f"wrote {writer.n_rows:,} predictions to {arguments.output}")
 
 
+def _task_of(estimator: Any) -> str:
+    return next(
+        (task for task, kind in flags.ESTIMATORS.items() if isinstance(estimator, kind)), "regression"
+    )
+
+
 def _batches(
-    estimator: Any, table: FileTable, features: Features, ids: list[FileColumn], proba: bool
+    estimator: Any, table: FileTable, features: Features, ids: list[FileColumn], asked: argparse.Namespace
 ) -> Iterator[pa.RecordBatch]:
     wanted = [*((cells, None) for cells in ids), *features.values()]
     keeps_type = [all(part.is_typed and part.type == c.parts[0].type for part in c.parts) for c in ids]
-    for batch in table.reader(wanted, estimator.model_.n_outputs * (1 + proba))():
-        predicted, copied = _predicted_columns(estimator, table_of(features, batch[len(ids) :]), proba), {}
+    for batch in table.reader(wanted, estimator.model_.n_outputs * (1 + asked.proba) + len(asked.times))():
+        predicted, copied = _predicted_columns(estimator, table_of(features, batch[len(ids) :]), asked), {}
         for cells, column, is_kept in zip(ids, batch, keeps_type, strict=False):
             if cells.name.lower() in map(str.lower, predicted):
                 raise ValueError(f"--id {cells.name} has the name of a column of predictions: rename it")
@@ -56,13 +68,21 @@ def _batches(
         yield pa.record_batch(copied | predicted)
 
 
-def _predicted_columns(estimator: Any, X: Table, proba: bool) -> dict[str, np.ndarray]:
+def _predicted_columns(estimator: Any, X: Table, asked: argparse.Namespace) -> dict[str, np.ndarray]:
     predictions = estimator.predict(X)
     if predictions.ndim == 1:
         columns = {"prediction": predictions}
     else:
         columns = {f"prediction_{output}": column for output, column in enumerate(predictions.T.copy())}
-    if proba:
+    if asked.times:
+        columns["median_time"], curves = (
+            estimator.predict_median_time(X),
+            estimator.predict_survival_function(X, asked.times),
+        )
+        columns |= {
+            f"survival_{time:.15g}": column for time, column in zip(asked.times, curves.T.copy(), strict=True)
+        }
+    if asked.proba:
         labels, shares = estimator.classes_.tolist(), estimator.predict_proba(X)
         for label, column in zip(labels, shares.T.copy(), strict=True):
             columns[f"probability_{str(label).lower() if isinstance(label, bool) else label}"] = column

@@ -38,15 +38,21 @@ class _Layout:
     """The column types inferred from the training file, which the validation file must share."""
 
     def __init__(
-        self, table: FileTable, names: Sequence[str], task: str | None, categorical: Sequence[str]
+        self, table: FileTable, arguments: argparse.Namespace, task: str | None, categorical: Sequence[str]
     ) -> None:
-        found = find_targets(table, names)
+        self._task, self._has_events = task, bool(arguments.event)
+        self._qid = arguments.qid and table.find(arguments.qid).name
+        found = find_targets(table, [*arguments.target, *filter(None, [arguments.event])])
+        if task == "survival" and (len(found) != 2 or len(arguments.target) + self._has_events != 2):
+            raise ValueError(
+                "survival needs two columns: --target TIME --event COLUMN, or --targets LOWER,UPPER"
+            )
         self.targets = [cells.name for cells in found]
         if both := [name for name in self.targets if name in categorical]:
             raise ValueError(
                 f"--categorical-features lists the target {both[0]!r}: use --task classification"
             )
-        self.features = table.guess_kinds(self.targets, categorical)
+        self.features = table.guess_kinds([*self.targets, *filter(None, [self._qid])], categorical)
         self.target_kind = _target_kind(found, task)
 
     def read(
@@ -54,9 +60,24 @@ class _Layout:
     ) -> Examples:
         """Read a table's rows. For a validation set, `reference` is the training set."""
         found, features = find_targets(table, self.targets), table.features_of(self.features)
-        examples = read_examples(table, features, found, self.target_kind, categorical, limit, reference)
+        inputs = (found, self.target_kind, categorical, limit, reference)
+        examples = read_examples(table, features, *inputs, qid=table.find(self._qid) if self._qid else None)
         errors.print_notes(table.context)
+        if self._task == "survival":
+            return examples.with_info(y=_bounds(found, examples.target, self._has_events))
         return examples
+
+
+def _bounds(targets: Sequence[FileColumn], y: np.ndarray, has_events: bool) -> np.ndarray:
+    """Return the bounds of each time, given times and events, or else bounds of which some are empty."""
+    refuse_first(targets, y < 0, "a number of at least 0")
+    if not has_events:
+        refuse_first(targets[:1], np.isnan(y).all(axis=1), "a bound, as the upper one is empty too")
+        return np.where(np.isnan(y), [0, np.inf], y)
+    times, events = y.T
+    refuse_first(targets[:1], np.isnan(times), "a time in every row")
+    refuse_first(targets[1:], (events != 0) & (events != 1), "1 for an event or 0 for a censored row")
+    return np.column_stack([times, np.where(events, times, np.inf)])
 
 
 def run_train(arguments: argparse.Namespace) -> None:
@@ -103,7 +124,7 @@ def _finish(estimator: TallyEstimator, output: Path | None) -> None:
 def _fit(arguments: argparse.Namespace, *watchers: Callback) -> tuple[TallyEstimator, Examples]:
     """Read the files and train. Return the training rows too, which can be read again."""
     values = flags.DEFAULTS | flags.parameters(arguments)
-    task = arguments.task or flags.task_of_loss(values)
+    task = _given_task(arguments, values)
     files = paths.find(arguments.files)
     valid_files = paths.find(arguments.valid) if arguments.valid else []
     _check(arguments, [*files, *valid_files], values, task)
@@ -111,7 +132,7 @@ def _fit(arguments: argparse.Namespace, *watchers: Callback) -> tuple[TallyEstim
     threads, categorical = values.get("n_jobs"), values.get("categorical_features") or ()
     loss, limit, options = values.get("loss"), values.get("memory_limit"), flags.file_options(arguments)
     table = FileTable(files, threads, options, arguments.target)
-    layout = _Layout(table, arguments.target, task, categorical)
+    layout = _Layout(table, arguments, task, categorical)
     sets = [layout.read(table, categorical, limit)]
     task = task or _guess_task(sets[0].target)
     flags.check(values, task)
@@ -131,6 +152,17 @@ def _fit(arguments: argparse.Namespace, *watchers: Callback) -> tuple[TallyEstim
     estimator = flags.ESTIMATORS[task](**values, callbacks=callbacks)
     estimator.fit(train, eval_set=[(own,) for own in valid]).set_params(callbacks=None)
     return estimator, train
+
+
+def _given_task(arguments: argparse.Namespace, values: dict[str, Any]) -> str | None:
+    """Return the task that the flags ask for, if they do."""
+    flag, implied = ("--qid", "ranking") if arguments.qid else ("--event", arguments.event and "survival")
+    task = arguments.task or implied or flags.task_of_loss(values)
+    if implied and task != implied:
+        raise ValueError(f"{flag} is for {implied}, but --task is {task}")
+    if task == "ranking" and not arguments.qid:
+        raise ValueError("ranking needs each row's query: name that column in --qid")
+    return task
 
 
 def _check(
@@ -160,7 +192,10 @@ def _checkpoints(path: Path | None, every: int | None) -> list[Checkpoint]:
 
 def _describe(task: str, layout: _Layout, categorical: Sequence[str], ys: list[np.ndarray]) -> None:
     y = ys[0]
-    if y.ndim > 1:
+    if task == "survival":
+        print(f"task: survival of {listed(layout.targets)}")
+        print(f"events: {(y[:, 1] < np.inf).sum():,}")
+    elif y.ndim > 1:
         several = "multilabel" if task == "classification" else "multi-output"
         print(f"task: {several} {task} of {listed(layout.targets)}")
         print(f"unknown targets: {np.isnan(y).sum():,} of {y.size:,} cells")
@@ -189,6 +224,8 @@ def _score_second_fit(estimator: TallyEstimator, train: Examples) -> None:
     n_rows = len(train.target)
     n_sampled = min(n_rows, _MAX_ROWS, max(int(_SHARE * n_rows), _FEWEST_ROWS))
     rows = np.sort(np.random.default_rng(0).choice(n_rows, n_sampled, replace=False))
+    if (qid := train.info.qid) is not None:  # whole queries, whose hashes are in random order
+        rows = np.flatnonzero(qid <= np.partition(qid, n_sampled - 1)[n_sampled - 1])
     source = "the rows" if len(rows) == n_rows else f"a sample of {len(rows):,} rows"
     plain = resolved(clone(estimator))
     share = f"{100 * plain.validation_fraction:g}%"
@@ -219,7 +256,7 @@ def _sample(
 
 
 def _target_kind(targets: Sequence[FileColumn], task: str | None) -> Kind:
-    if task == "regression":
+    if task not in (None, "classification"):
         return "number"
     if task == "classification" and len(targets) == 1:
         return targets[0].kind_of_labels()
@@ -248,7 +285,9 @@ def _check_domain(targets: Sequence[FileColumn], y: np.ndarray, task: str, loss:
     if task == "classification":
         if y.ndim > 1:
             refuse_first(targets, (y < 0) | (y > 1), "a label from 0 to 1, as one of several to classify")
-    elif loss is not None:
+    elif task == "ranking":
+        refuse_first(targets, y < 0, "a relevance of at least 0")
+    elif task == "regression" and loss is not None:
         domain = REGRESSION_LOSSES[loss].domain
         outside = ~(np.isnan(y) | domain.admits(y))
         refuse_first(targets, outside, f"{domain.description} for --loss {loss}")

@@ -29,6 +29,7 @@ class Dataset:
     """A table binned once, for any number of fits and eval sets.
 
     It keeps one byte for each cell on `device`, and copies of `y`, `sample_weight` and `base_margin`.
+    `qid` has each row's query for a `TallyRanker`, or names the column of `X` that does.
     `max_bin`, `categorical_features`, `device` and `n_jobs` mean what they do for the estimators.
     An eval set needs the training set's bins: pass that set as `reference`.
     Cuts follow the weights given here, and not a later fit's `sample_weight` or `class_weight`.
@@ -56,6 +57,7 @@ class Dataset:
         categorical_features: Sequence[str | int] | None = None,
         reference: "Dataset | None" = None,
         *,
+        qid: Any = None,
         device: str = "auto",
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
@@ -63,7 +65,7 @@ class Dataset:
         if isinstance(X, Dataset):
             raise TypeError("X is a Dataset already: pass it to fit, with a new y or weights if needed")
         options = _checked_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
-        self._bin(RawExamples(X, MetaInfo(y, sample_weight, base_margin)), options)
+        self._bin(RawExamples(X, MetaInfo(y, sample_weight, base_margin, qid=qid)), options)
 
     def _bin(self, raw: RawExamples, options: Binning) -> None:
         given = raw.read()
@@ -85,7 +87,7 @@ class Dataset:
     ) -> Self:
         """Bin rows that need never be in memory together, as `Dataset` would bin them all at once.
 
-        `make_batches()` returns a fresh iterator of `(X, y)` or `(X, y, weight)`. It is called more than
+        `make_batches()` returns a fresh iterator of `(X, y[, weight[, qid]])`. It is called more than
         once, and must give the same rows each time.
         """
         options = _checked_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
@@ -99,6 +101,7 @@ class Dataset:
         target: str | Sequence[str] | None,
         *,
         weight: str | None = None,
+        qid: str | None = None,
         max_bin: int = params.MAX_BINS,
         categorical_features: Sequence[str | int] | None = None,
         reference: "Dataset | None" = None,
@@ -109,9 +112,9 @@ class Dataset:
     ) -> Self:
         """Bin CSV, Parquet, Feather or Excel files in batches: a file, a folder, a pattern or a list.
 
-        `target` names the column of `y`, or several, and `weight` that of the weights. The other columns are
-        the features, but for those that `ignore` lists. Their types are those of `reference`, or else follow
-        from all rows of all files.
+        `target` names the column of `y`, or several, `weight` that of the weights and `qid` that of the
+        queries. The other columns are the features, but for those that `ignore` lists. Their types are those
+        of `reference`, or else follow from all rows of all files.
         A target that `categorical_features` lists is read as labels, whatever they look like.
 
         Where a CSV file can be read in two ways, an error or a warning names the keyword that settles it:
@@ -123,7 +126,9 @@ class Dataset:
         params.check(categorical_features=categorical_features)  # which here may also list the target
         binning = _checked_options(max_bin, None, reference, device, n_jobs, memory_limit)
         options, like = Options.of(reading), None if reference is None else reference.as_examples()
-        return cls._of(bin_files(path_or_glob, target, weight, categorical_features, like, binning, options))
+        return cls._of(
+            bin_files(path_or_glob, target, weight, qid, categorical_features, like, binning, options)
+        )
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:

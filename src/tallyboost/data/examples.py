@@ -12,7 +12,7 @@ from tallyboost.data.binning.binner import BinnedTable, Binner
 from tallyboost.data.files.options import Conventions
 from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.data.inputs.parts import Parts
-from tallyboost.data.inputs.table import Table, as_table
+from tallyboost.data.inputs.table import Table, as_table, open_table
 from tallyboost.data.inputs.vectors import is_copy
 from tallyboost.exact.communicator import Communicator, Shard
 from tallyboost.exact.weights import Weights
@@ -35,12 +35,27 @@ class RawExamples:
     prefix: str = ""
     """Errors name the set by this, as in "eval_set[0]'s "."""
 
+    @property
+    def qid_column(self) -> str | None:
+        return self.info.qid if isinstance(self.info.qid, str) else None
+
+    def or_queries_in(self, column: Any) -> "RawExamples":
+        """Take a table's queries from the column of this name, unless they are given."""
+        is_read = hasattr(type(self.X), "as_examples") or isinstance(self.X, Examples)
+        return self if is_read else replace(self, info=MetaInfo(qid=column) | self.info)
+
     def read(self) -> "Examples":
         """Check the arguments. If `X` is `Examples` or a `Dataset`, `info` overrides the fields it holds."""
         held = self.X.as_examples() if hasattr(type(self.X), "as_examples") else self.X
         if not isinstance(held, Examples):
-            held = Examples.of_table(as_table(self.X, f"{self.prefix}X"), MetaInfo())
-        info = self.info.read(held.table.n_rows, self.prefix)
+            table, info = self.info.taken_from(as_table(self.X, f"{self.prefix}X"), f"{self.prefix}X")
+            held = replace(Examples.of_table(table, MetaInfo()), qid_column=self.qid_column)
+        elif (info := self.info).without_names().arrays().keys() != info.arrays().keys():
+            raise TypeError(
+                f"{self.prefix}X is a Dataset, whose columns are features already: name the qid column when "
+                "you make it, or pass arrays"
+            )
+        info = info.read(held.table.n_rows, self.prefix)
         copies = {name for name, array in info.arrays().items() if is_copy(array, getattr(self.info, name))}
         return replace(held, info=held.info | info, prefix=self.prefix, copies=frozenset(copies))
 
@@ -57,11 +72,18 @@ class Examples:
     """These fields of `info` could not be read in place."""
     conventions: Conventions | None = None
     """If the rows came from files, this is how those were read."""
+    qid_column: str | None = None
+    """The name of the column that the queries came from."""
 
     @classmethod
     def of_table(cls, table: Table | Batches | BinnedTable, info: MetaInfo) -> "Examples":
         """Return a set whose rows are all in this process."""
         return cls(table, info, Shard.whole(table.n_rows))
+
+    @classmethod
+    def without_table(cls, info: MetaInfo, shard: Shard) -> "Examples":
+        """Return a set that has no columns, for work on its targets alone."""
+        return cls(open_table(np.empty((shard.n_rows, 0)), "X"), info, shard)
 
     @classmethod
     def of_parts(
@@ -99,8 +121,8 @@ class Examples:
 
     @property
     def copied_info(self) -> MetaInfo:
-        """The fields that take memory of their own, as groups always do, since they are hashed."""
-        return self.info.only({*self.copies, "groups"})
+        """The fields that take memory of their own, as groups and queries always do, being hashed."""
+        return self.info.only({*self.copies, "groups", "qid"})
 
     @property
     def gpu_array(self) -> Array | None:

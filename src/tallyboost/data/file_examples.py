@@ -13,7 +13,7 @@ from tallyboost.data.examples import Examples
 from tallyboost.data.files import paths
 from tallyboost.data.files.column import LONGEST_CODE, FileColumn
 from tallyboost.data.files.options import Options, ReadContext
-from tallyboost.data.files.table import Features, FileTable, Wanted, table_of
+from tallyboost.data.files.table import Features, FileTable, table_of
 from tallyboost.data.inputs.columns import Categories, Numbers, Values
 from tallyboost.data.inputs.formats import MISSING_AMONG_TEXT
 from tallyboost.data.inputs.table import Table, categorical_positions
@@ -24,6 +24,7 @@ def bin_files(
     given: paths.Location | Iterable[paths.Location],
     target: str | Sequence[str] | None,
     weight: str | None,
+    qid: str | None,
     categorical_features: Sequence[str | int] | None,
     reference: Examples | None,
     binning: Binning,
@@ -36,12 +37,14 @@ def bin_files(
     if not isinstance(target_names, Iterable) or not all(isinstance(name, str) for name in target_names):
         raise TypeError(f"target must be a column's name, a list of names or None, not {target!r:.80}")
     target_names = list(target_names)
-    if not isinstance(weight, str | None):
-        raise TypeError(f"weight must be the name of a column, not {type(weight).__name__}")
+    for argument, name in (("weight", weight), ("qid", qid)):
+        if not isinstance(name, str | None):
+            raise TypeError(f"{argument} must be the name of a column, not {type(name).__name__}")
     expected = target_names or (schema and schema.names) or ()
     table = FileTable(paths.find(given), binning.n_jobs, options, expected, trained)
-    targets, weights = find_targets(table, target_names), None if weight is None else table.find(weight)
-    taken = [cells.name for cells in (*targets, weights) if cells]
+    targets = find_targets(table, target_names)
+    weights, queries = (None if name is None else table.find(name) for name in (weight, qid))
+    taken = [cells.name for cells in (*targets, weights, queries) if cells]
     entries = [] if categorical_features is None else list(categorical_features)
     of_features = [entry for entry in entries if entry not in [cells.name for cells in targets]]
     features = table.features_as_trained(schema, taken) if schema else {}
@@ -52,7 +55,7 @@ def bin_files(
         table.survey(targets)
     kind = _target_kind(targets, len(of_features) < len(entries), reference_y)
     positions = [position for position, name in enumerate(features) if name in categorical]
-    examples = read_examples(table, features, targets, kind, positions, limit, reference, weights)
+    examples = read_examples(table, features, targets, kind, positions, limit, reference, weights, queries)
     examples = replace(binning, categorical_features=positions).build(examples)
     for warning in table.context.warnings:
         warnings.warn(warning, stacklevel=3)  # the caller of `from_files`
@@ -92,18 +95,21 @@ def read_examples(
     memory_limit: int | str | None,
     reference: Examples | None,
     weight: FileColumn | None = None,
+    qid: FileColumn | None = None,
 ) -> Examples:
     """Make the first pass over the rows. An eval set has the training set as its `reference`.
 
     Several targets give `y` as `(rows, targets)`, with NaN for what is not known.
     """
-    weights: Wanted = [(weight, "number")] if weight else []
-    start = table.reader([*((cells, kind) for cells in targets), *weights, *features.values()])
+    leading: list[tuple[FileColumn, Kind]] = [(cells, kind) for cells in targets]
+    leading += [(weight, "number")] if weight else []
+    leading += [(qid, qid.kind_of_labels())] if qid else []
+    start = table.reader([*leading, *features.values()])
 
-    def make_batches() -> Iterator[tuple[Table, np.ndarray | None, np.ndarray | None]]:
+    def make_batches() -> Iterator[tuple[Table, np.ndarray | None, np.ndarray | None, Values | None]]:
         first_row, batches = 0, start()
         for batch in batches:
-            X, y, own_weights = table_of(features, batch[len(targets) + len(weights) :]), None, None
+            X, y, own_weights = table_of(features, batch[len(leading) :]), None, None
             if len(targets) == 1:
                 y = _only_target(targets[0], kind, batch[0], first_row, batches)
             elif targets:
@@ -113,7 +119,11 @@ def read_examples(
                 own_weights = _floats(batch[len(targets)])
                 faulty = ~np.isfinite(own_weights) | (own_weights < 0)
                 refuse_first([weight], faulty, "a finite weight of at least 0", first_row)
-            yield X, y, own_weights
+            queries = None
+            if qid:
+                queries = batch[len(leading) - 1]
+                refuse_first([qid], _unusable(queries), "a query in every row", first_row)
+            yield X, y, own_weights, queries
             first_row += X.n_rows
 
     examples = Examples.of_batches(make_batches, categorical, reference is None, memory_limit)
@@ -121,7 +131,7 @@ def read_examples(
     if y is not None and y.dtype == object and table.context.options.merge_case is not False:
         y = _in_one_case(y, table.context, targets[0], reference.info.y if reference else None)
     conventions = table.context.conventions(table.has_header, table.n_stored)
-    return replace(examples.with_info(y=y), conventions=conventions)
+    return replace(examples.with_info(y=y), conventions=conventions, qid_column=qid.name if qid else None)
 
 
 def refuse_first(columns: Sequence[FileColumn], faulty: np.ndarray, needed: str, first_row: int = 0) -> None:

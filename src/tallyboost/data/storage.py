@@ -36,9 +36,9 @@ from tallyboost.utils.arrays import row_ranges
 from tallyboost.utils.atomic_files import replacing
 
 MAGIC = b"\x89TBINS\r\n"
-VERSION = 1
-_FIELDS = ("y", "weight", "margin")
-"""The file holds these fields of `MetaInfo`, in this order."""
+VERSION = 2
+_FIELDS = ("y", "weight", "margin", "qid")
+"""The file holds these fields of `MetaInfo`, in this order. Version 1 lacks the last."""
 _NUMBERS = "biuf"
 _DTYPES = r"[<|][biufSU][1-9]\d*|<[mM]8(\[([1-9]\d*)?[a-zA-Z]+\])?"
 _LABELS_AT_ONCE = 1 << 16
@@ -96,9 +96,14 @@ def _encode(examples: Examples) -> Iterator[bytes]:
         **({"bin_values": bin_values} if any(bin_values) else {}),
         **(examples.conventions or Conventions()).entry(),
     }
+    if info.qid is None:  # the first release can then open it too
+        del header["qid"]
+    else:
+        header["qid_column"] = examples.qid_column
     codes = [table.codes[column] for column in sorted(table.codes)]
     present = [vector for vector in vectors.values() if vector is not None]
-    return _FORMAT.encode(header, [*schema_arrays(table.schema), table.bins, *codes, *present])
+    form = replace(_FORMAT, version=1) if info.qid is None else _FORMAT
+    return form.encode(header, [*schema_arrays(table.schema), table.bins, *codes, *present])
 
 
 def _number_labels(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -111,7 +116,9 @@ def _number_labels(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
 
 
 def _decode(contents: np.ndarray, name: str) -> Examples:
-    with _FORMAT.decoding(contents, name) as (header, arrays, _):
+    with _FORMAT.decoding(contents, name) as (header, arrays, version):
+        header = header | {"qid": None, "qid_column": None} if version == 1 else header
+        require(isinstance(header["qid_column"], str | None), "the name of its queries is not text")
         n_rows = header["n_rows"]
         require(1 <= n_rows <= MAX_ROWS, "its number of rows is out of range")
         params.check(max_bin=header["max_bin"])
@@ -121,7 +128,7 @@ def _decode(contents: np.ndarray, name: str) -> Examples:
         conventions = Conventions.restore(header)
         info = _checked_info(info, header["labels"])
     paging.release(contents)
-    return replace(Examples.of_table(table, info), conventions=conventions)
+    return replace(Examples.of_table(table, info), conventions=conventions, qid_column=header["qid_column"])
 
 
 def _decode_table(header: dict[str, Any], arrays: Arrays) -> BinnedTable:
@@ -177,6 +184,8 @@ def _checked_info(info: MetaInfo, labels: list[Any] | None) -> MetaInfo:
     if (margin := info.margin) is not None:
         require(margin.ndim == 2 and margin.dtype.kind in _NUMBERS, "its margins are not a table of numbers")
         require(np.isfinite(_extremes(margin)).all(), "its margins are not all finite")
+    if (qid := info.qid) is not None:
+        require(qid.ndim == 1 and qid.dtype == "<u8", "its queries are not a list of hashes")
     return replace(info, y=y)
 
 

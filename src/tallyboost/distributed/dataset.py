@@ -70,7 +70,8 @@ def _bin_shard(reader: SetReader, options: Binning, job: WorkerJob, inputs: list
         options = replace(options, device=own.backend.name, n_jobs=own.n_jobs, memory_limit=limit)
         built = options.build(given)
     assert built.binned is not None
-    job.call_client("describe", Examples.of_table(built.binned.without_rows(), given.info.without_rows()))
+    empty = Examples.of_table(built.binned.without_rows(), given.info.without_rows())
+    job.call_client("describe", replace(empty, qid_column=given.qid_column))
     return replace(built, shard=Shard.whole(given.shard.n_rows))
 
 

@@ -33,6 +33,7 @@ _CHANGING = (
     "loss_sums",
     "is_rate_steered",
     "term_weights",
+    "position_bias",
     "tree_scale",
     "base_shift",
     "n_estimators",

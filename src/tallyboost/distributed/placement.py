@@ -86,7 +86,9 @@ class Placement:
         }
         return [{name: chunks[part] for name, chunks in cut.items()} for part in range(len(layout.lengths))]
 
-    def _cut(self, layout: Layout, vector: Any, name: str) -> list[list[Future]]:
+    def _cut(self, layout: Layout, vector: Any, name: str) -> list[list[Any]]:
+        if isinstance(vector, str):  # the name of a column
+            return [[vector]] * len(layout.lengths)
         lengths = self._partitions[id(vector)].lengths if is_lazy(vector) else [_length(vector, name)]
         if sum(lengths) != sum(layout.lengths):
             raise ValueError(
@@ -233,6 +235,7 @@ class SetReader:
     empty: Examples | None
     """The shard without rows, if the set is binned already."""
     is_training_table: bool
+    qid_column: str | None
 
     def read(self, comm: Communicator, inputs: ShardInputs) -> Examples:
         kept, chunks = inputs
@@ -242,7 +245,7 @@ class SetReader:
             parts[part] = table, MetaInfo(**fields).map(concatenate)
         given = Examples.of_parts(parts, len(self.lengths), comm, self.prefix)
         if self.empty is None:
-            return given
+            return replace(given, qid_column=self.qid_column)
         held = self.empty if kept is None else kept.result()
         return replace(held, info=held.info | given.info, shard=given.shard, prefix=self.prefix)
 
@@ -259,7 +262,7 @@ def place(
         is_training_table = bool(layouts) and raw.X is sets[0].X
         layout = layouts[0] if is_training_table else _layout(client, placement, raw.X, raw.prefix)
         empty = layout.empty if isinstance(layout, BinnedShards) else None
-        readers.append(SetReader(layout.lengths, raw.prefix, empty, is_training_table))
+        readers.append(SetReader(layout.lengths, raw.prefix, empty, is_training_table, raw.qid_column))
         layouts.append(layout)
         chunks.append(placement.align(layout, raw.info, raw.prefix))
     addresses = {address for layout in layouts for address in layout.workers}

@@ -20,6 +20,7 @@ from distributed import get_worker
 
 from tallyboost.data.examples import RawExamples
 from tallyboost.data.inputs.frames import library_of
+from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.distributed.client import ClusterJob, current_client
 from tallyboost.distributed.dataset import DaskDataset
 from tallyboost.distributed.placement import ShardInputs, as_collection, concatenate, is_array, place, rows_of
@@ -149,7 +150,7 @@ def _on_all_threads(predictor: Any) -> Any:
 
 
 def score_on_cluster(predictor: Any, output: Any, measure: Callable[..., float], raw: RawExamples) -> float:
-    """Return `measure(y, predicted, weight, shard)`, in which all workers take part."""
+    """Return `measure(info, predicted, shard)`, in which all workers take part."""
 
     def score_shard(job: WorkerJob, inputs: list[ShardInputs]) -> float:
         kept, parts = inputs[0]
@@ -158,7 +159,9 @@ def score_on_cluster(predictor: Any, output: Any, measure: Callable[..., float],
         margins = [given.info.take(rows).margin for rows in ([slice(None)] if kept else given.shard.parts())]
         predict = partial(_on_all_threads(predictor).predict, output)
         predicted = np.concatenate([to_host(values) for values in map(predict, tables, margins)])
-        return measure(given.info.y, predicted, given.info.weight, given.shard)
+        held = kept.result() if kept else reader.empty
+        qid = held.info.qid if held and given.info.qid is None else None
+        return measure(given.info | MetaInfo(qid=qid), predicted, given.shard)
 
     with current_client() as client:
         (reader,), inputs, _ = place(client, [raw])

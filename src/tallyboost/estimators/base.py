@@ -111,9 +111,11 @@ class TallyEstimator(FittedModelMixin, BaseEstimator, metaclass=ABCMeta):
         invalid input, it stays as it was.
         """
         validation = X_val, y_val, sample_weight_val
-        train, evals = given_sets(self, X, y, sample_weight, eval_set, base_margin, groups, validation)
+        return self._fit(*given_sets(self, X, y, sample_weight, eval_set, base_margin, groups, validation))
+
+    def _fit(self, train: RawExamples, evals: dict[str, RawExamples]) -> Self:
         callbacks = CallbackList(self)
-        if is_on_cluster(X):
+        if is_on_cluster(train.X):
             from tallyboost.distributed.fit import fit_on_cluster
 
             with keeping(self, callbacks):
@@ -250,6 +252,9 @@ def given_sets(
     base_margin: Any = None,
     groups: Any = None,
     validation: tuple[Any, Any, Any] = (None, None, None),
+    qid: Any = None,
+    eval_qid: Any = None,
+    position: Any = None,
 ) -> tuple[RawExamples, dict[str, RawExamples]]:
     """Check the parameters, and sort the arguments of `fit` into the training set and the eval sets."""
     params.check_for_fit(estimator)
@@ -263,7 +268,25 @@ def given_sets(
             raise ValueError(
                 f"{raw.prefix}y has the training y's columns in another order: outputs go by position"
             )
-    return RawExamples(X, MetaInfo(y, sample_weight, base_margin, groups)), evals
+    train = RawExamples(X, MetaInfo(y, sample_weight, base_margin, groups, qid, position))
+    if eval_qid is not None:
+        evals = _with_queries(evals, eval_qid)
+    return train, {name: raw.or_queries_in(train.qid_column) for name, raw in evals.items()}
+
+
+def _with_queries(evals: dict[str, RawExamples], eval_qid: Any) -> dict[str, RawExamples]:
+    """Give each eval set its entry of a list, or of a dict by name. A column's name serves them all."""
+    if isinstance(eval_qid, Mapping):
+        by_name = {str(name): own for name, own in eval_qid.items()}
+        eval_qid = [by_name[name] for name in evals] if by_name.keys() == evals.keys() else None
+    entries: Any = [eval_qid] * len(evals) if isinstance(eval_qid, str) and evals else eval_qid
+    if not isinstance(entries, list | tuple) or len(entries) != len(evals):
+        raise ValueError(
+            f"eval_qid must have an entry for each of the {len(evals)} eval set(s), as in "
+            "eval_set=[(X, y)], eval_qid=[qid]"
+        )
+    pairs = zip(evals.items(), entries, strict=True)
+    return {name: replace(raw, info=raw.info | MetaInfo(qid=own)) for (name, raw), own in pairs}
 
 
 def read_problem(estimator: TallyEstimator, train: RawExamples, evals: dict[str, RawExamples]) -> Problem:

@@ -52,12 +52,14 @@ class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, 
 
     def _keep(self, state: TrainingState) -> None:
         super()._keep(state)
-        if state.calibration_rows:
+        if sample := state.calibration_rows:
             with choose_backend(None, self.device_, self.n_jobs) as backend:
-                calibration = state.calibration_rows.calibrate(backend, state.unpruned_model(), self._family)
-            self._calibration: Calibration | None = calibration
+                raw = sample.raw_scores(backend, state.unpruned_model())
+            self._calibration: Calibration | None = calibration_of(
+                self._family, raw, sample.y[:, 0], sample.weight
+            )
         elif held := state.out_of_fold:
-            self._calibration = calibration_of(self._family, held.raw.T, held.y, held.weight)
+            self._calibration = calibration_of(self._family, held.raw.T, held.y[:, 0], held.weight)
 
     def _main_output(self) -> Statistic:
         return Statistic(self._fitted_family())

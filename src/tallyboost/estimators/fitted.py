@@ -48,13 +48,13 @@ class FittedModelMixin(params.Parameters):
         return _predict_anywhere(self._predictor(), output, X, margin)
 
     def _score(self, output: Output, measure: Callable[..., float], X: Any, info: MetaInfo) -> float:
-        """Return `measure(y, predicted, weight, shard)`, here or on a cluster."""
+        """Return `measure(info, predicted, shard)`, here or on a cluster."""
         if is_on_cluster(X):
             from tallyboost.distributed.predict import score_on_cluster
 
             return score_on_cluster(self._predictor(), output, measure, RawExamples(X, info))
         predicted = to_host(self._predictor().predict(output, X, info.margin))
-        return measure(info.y, predicted, info.weight, Shard.whole(len(predicted)))
+        return measure(info, predicted, Shard.whole(len(predicted)))
 
     def apply(self, X: Any) -> Array:
         """Return the leaf that each row reaches in each tree, as its node number: `(rows, trees)`."""

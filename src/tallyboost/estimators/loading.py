@@ -6,7 +6,9 @@ from tallyboost.estimators import saving
 from tallyboost.estimators.classifier import TallyClassifier
 from tallyboost.estimators.distribution import TallyDistributionRegressor
 from tallyboost.estimators.gam import TallyGAMClassifier, TallyGAMRegressor
+from tallyboost.estimators.ranker import TallyRanker
 from tallyboost.estimators.regressor import TallyRegressor
+from tallyboost.estimators.survival import TallySurvival
 from tallyboost.model import storage
 
 _KINDS = {
@@ -15,10 +17,14 @@ _KINDS = {
     "gam_regression": TallyGAMRegressor,
     "gam_classification": TallyGAMClassifier,
     "distribution": TallyDistributionRegressor,
+    "ranking": TallyRanker,
+    "survival": TallySurvival,
 }
 
 
-def load(path: str | os.PathLike[str]) -> TallyRegressor | TallyClassifier | TallyDistributionRegressor:
+def load(
+    path: str | os.PathLike[str],
+) -> TallyRegressor | TallyClassifier | TallyDistributionRegressor | TallyRanker | TallySurvival:
     """Return the estimator that `save` wrote to `path`. No code in the file is run, and no GPU is needed."""
     model, stored = storage.read(path)
     try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_regressor
+from sklearn.base import is_classifier
 
 from tallyboost import params
 from tallyboost.data.files.options import Conventions
@@ -105,7 +105,7 @@ def restore(kinds: Mapping[str, type], model: Model, stored: dict[str, Any]) -> 
         estimator._best_score = float(stored["best_score"])
     if "recipe" in stored:
         estimator._recipe = RecipeReport(dict(stored["recipe"]["choices"]), dict(stored["recipe"]["reasons"]))
-    if is_regressor(estimator):
+    if not is_classifier(estimator):
         require(model.link != "softmax", "its task does not match its link")
     else:
         require(model.link in ("logistic", "softmax"), "its task does not match its link")

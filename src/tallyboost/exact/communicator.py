@@ -4,13 +4,13 @@ One process is the only worker, so there is a single code path. Every worker mus
 same order, from one thread, so whatever steers a branch around such a call must be a combined value.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from tallyboost.utils.arrays import Array
+from tallyboost.utils.arrays import Array, namespace
 from tallyboost.utils.caching import cached_property
 
 Operation: TypeAlias = Literal["sum", "max"]
@@ -96,3 +96,39 @@ class Shard:
         """Return the numbers, in the whole set, of some of this worker's rows."""
         part = self.starts.searchsorted(rows, "right") - 1
         return rows - self.starts[part] + self.firsts[part]
+
+    def first_row(self, is_marked: np.ndarray) -> int | None:
+        """Return the number of the whole set's first marked row, if it has one. All workers take part."""
+        own = [int(self.numbers(int(is_marked.argmax())))] if is_marked.any() else []
+        return min((row for found in self.comm.all_gather(own) for row in found), default=None)
+
+
+@dataclass(frozen=True, eq=False)
+class SharedRows:
+    """The rows whose scores all workers need, one worker's after another's."""
+
+    comm: Communicator
+    rows: Array
+    """The ones that this worker holds."""
+    own: slice
+    """Their place among all."""
+    total: int
+
+    @classmethod
+    def of(cls, rows: np.ndarray, comm: Communicator) -> "SharedRows":
+        counts = comm.all_gather(len(rows))
+        first = sum(counts[: comm.rank])
+        return cls(comm, rows, slice(first, first + len(rows)), sum(counts))
+
+    def moved(self, upload: Callable[[np.ndarray], Array]) -> "SharedRows":
+        return replace(self, rows=upload(self.rows))
+
+    def gather(self, scores: Array) -> Array:
+        """Return the shared rows' scores, given this worker's. All workers take part."""
+        bits, words = namespace(scores).zeros(self.total, np.int64), scores.view(f"i{scores.itemsize}")
+        bits[self.own] = words[self.rows]
+        self.comm.all_reduce(bits)
+        return bits.astype(words.dtype).view(scores.dtype)
+
+    def appended_to(self, scores: Array) -> Array:
+        return namespace(scores).concatenate([scores, self.gather(scores)]) if self.total else scores

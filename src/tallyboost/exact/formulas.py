@@ -37,7 +37,7 @@ def exp(x: Number) -> Number:
     shifted = x * portable.LOG2_E + ROUNDER
     exponent = shifted - ROUNDER
     remainder = (x - exponent * portable.LN2_HIGH) - exponent * portable.LN2_LOW
-    mantissa = _polynomial(portable.EXP_SERIES, remainder)
+    mantissa = polynomial(portable.EXP_SERIES, remainder)
     return (mantissa.view(np.int64) + (shifted.view(np.int64) << 52)).view(np.float64)
 
 
@@ -47,13 +47,14 @@ def log(x: Number) -> Number:
     mantissa = (x.view(np.int64) - (whole << 52)).view(np.float64)
     exponent = (_ROUNDER_BITS + whole).view(np.float64) - ROUNDER
     s = (mantissa - 1.0) / (mantissa + 1.0)
-    small_part = s * _polynomial(portable.ATANH_SERIES, s * s) + exponent * portable.LN2_LOW
+    small_part = s * polynomial(portable.ATANH_SERIES, s * s) + exponent * portable.LN2_LOW
     return small_part + exponent * portable.LN2_HIGH
 
 
 def log1p(x: Number) -> Number:
     rounded = 1.0 + x  # the quotient undoes this rounding
-    return np.where(rounded == 1.0, x, log(rounded) * (x / (rounded - 1.0)))
+    is_tiny = rounded == 1.0
+    return np.where(is_tiny, x, log(rounded) * (x / np.where(is_tiny, 1.0, rounded - 1.0)))
 
 
 def probabilities(logit: Number) -> tuple[Number, Number]:
@@ -81,8 +82,8 @@ def newton_step(
     return np.where(gradient > 0, 0.0 - size, size)
 
 
-def _polynomial(series: tuple[float, ...], x: Number) -> Number:
-    """It takes two terms at a time, which halves the chain of dependent operations."""
+def polynomial(series: tuple[float, ...], x: Number) -> Number:
+    """Highest power first. It takes two terms at a time, which halves the chain of dependent operations."""
     square, total = x * x, series[0] * x + series[1]
     for high, low in zip(series[2::2], series[3::2], strict=True):
         total = total * square + (high * x + low)

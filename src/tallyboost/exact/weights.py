@@ -65,6 +65,11 @@ class Weights:
     def has_zeros(self) -> bool:
         return self.n_positive < self.shard.total_rows
 
+    @property
+    def n_addends(self) -> int:
+        """The rows that count, each as often as its weight if weights are repeats."""
+        return int(self.total) if self.max_repeats else self.n_positive
+
     def positive(self, array: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
         """Of `array`, which has an entry for each of `rows`, return those for the rows that count."""
         return array if self.values is None or not self.has_zeros else array[self.values[rows] > 0]

@@ -1,4 +1,4 @@
-"""Plots of learning curves, of feature importance and of the coverage of prediction intervals."""
+"""Plots of learning curves, feature importance, the coverage of prediction intervals and survival curves."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ _FEW_ROUNDS = 20  # which get a dot each
 _TITLES = {"gain": "Total gain", "splits": "Number of splits", "cover": "Total cover"}
 _PERCENTS = np.array([*range(5, 100, 5), 99])
 _QUOTED = 90  # the coverage that the legend quotes
+_MAX_CURVES, _TIME_STEPS = 20, 1001
 
 
 def plot_learning_curves(estimator: Any, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
@@ -114,4 +115,42 @@ def plot_calibration(
     ax.set(xlabel="Coverage asked for (%)", ylabel="Rows in the interval (%)", xlim=(0, 101), ylim=(0, 101))
     drawing.tidy(ax, "both")
     ax.legend(frameon=False)
+    return ax
+
+
+def plot_survival_curves(
+    estimator: Any,
+    X: Any,
+    labels: Any = None,
+    base_margin: Any = None,
+    *,
+    until: float | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw a `TallySurvival`'s curve for each of a few rows, under their `labels` or else their numbers.
+
+    The time runs from 0 to `until`, which is by default the last in the training rows.
+    """
+    drawing.fitted_model(estimator)
+    if not hasattr(estimator, "predict_survival_function"):
+        raise TypeError(f"plot_survival_curves needs a TallySurvival, not a {type(estimator).__name__}")
+    if (n_rows := len(estimator.predict(X, base_margin))) > _MAX_CURVES:
+        raise ValueError(
+            f"X has {n_rows:,} rows, and at most {_MAX_CURVES} curves can be told apart: pass fewer"
+        )
+    names = [f"row {row}" for row in range(n_rows)] if labels is None else list(map(str, labels))
+    if len(names) != n_rows:
+        raise ValueError(f"labels has length {len(names):,}, but X has {n_rows} rows")
+    times = np.linspace(0, estimator.last_time_ if until is None else until, _TIME_STEPS)
+    curves = to_host(estimator.predict_survival_function(X, times, base_margin))
+
+    ax = drawing.axes_or_new(ax, 6.4, 4)
+    lines = [ax.plot(times, curve, "-" if row < 10 else "--")[0] for row, curve in enumerate(curves)]
+    ax.set(xlabel="Time", ylabel="Chance of no event yet", ylim=(0, 1.02))
+    ax.margins(x=0)
+    drawing.tidy(ax, "both")
+    names = [" " * name.startswith("_") + drawing.shortened(name, _NAME_WIDTH) for name in names]
+    drawing.show_verbatim(
+        ax.legend(lines, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1)).get_texts()
+    )
     return ax

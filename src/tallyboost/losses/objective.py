@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tallyboost.exact.column_statistics import Columns, difference
+from tallyboost.exact.communicator import Shard
 from tallyboost.exact.formulas import Formula, Number
 from tallyboost.losses.statistics import ANY_NUMBER, LARGEST_SCORE, check_range, check_spread
 from tallyboost.utils.arrays import Array
@@ -127,6 +128,15 @@ class Objective:
     is_distribution = False
     """The outputs are the parameters of a distribution, which has `means` and `scoring_rules`."""
     runs_user_code = False
+    task = ""
+    """It is "ranking" or "survival" if the scores only put the rows in order, and do not predict `y`."""
+    has_exponential_gain = True
+    """NDCG's gain is 2^label - 1, and not the label."""
+    kernels = ""
+    """The name of the kernels that write the gradients, if there is no formula and no gradient source."""
+
+    table_bytes = 0
+    """What `target_table` takes for each row, if it is no view."""
 
     takes_newton_steps = True
     min_leaf_rows = 5.0
@@ -141,9 +151,14 @@ class Objective:
         """Return the number of raw scores for each row, given the columns of `y`."""
         return self.n_classes or n_columns
 
-    def n_target_columns(self, n_columns: int) -> int:
-        """Return the number of columns that the kernels get. One column of `y` is repeated to fill them."""
-        return n_columns
+    def target_table(self, y: np.ndarray) -> np.ndarray:
+        """Return what `prepare` is to see of `y`. Both are `(rows, columns)`."""
+        return y
+
+    @property
+    def fits_residuals(self) -> bool:
+        """The margin is taken off the targets. Otherwise the scores start from it."""
+        return self.link.is_linear and not self.task
 
     def matches_outputs(self, n_columns: int) -> bool:
         """Return False if only the user's code knows what the outputs have to do with `y`."""
@@ -217,6 +232,10 @@ class Objective:
 
     def row_bytes(self, n_columns: int, has_weights: bool, on_gpu: bool) -> RowBytes:
         return RowBytes()
+
+    def n_borrowed_rows(self, qid: np.ndarray | None, shard: Shard) -> int:
+        """Return how many rows a worker needs `row_bytes` for, besides its own. All workers take part."""
+        return 0
 
     # Leaves
 

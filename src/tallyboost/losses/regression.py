@@ -83,8 +83,8 @@ class Quantile(Objective):
             raise ValueError(f"{self} has several levels, so y must have one column, not {n_columns}")
         return max(np.size(self.levels), n_columns)
 
-    def n_target_columns(self, n_columns: int) -> int:
-        return self.n_outputs(n_columns)
+    def target_table(self, y: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(y, (len(y), self.n_outputs(y.shape[1])))
 
     def base_score(self, y: Columns, margin: np.ndarray | None) -> np.ndarray:
         return y.quantiles(self.leaf_quantiles(y.n_columns))

@@ -12,6 +12,7 @@ import numpy as np
 
 from tallyboost.losses.custom import function_name
 from tallyboost.losses.objective import Objective
+from tallyboost.metrics import ranking, survival
 from tallyboost.metrics.builtin import BuiltIn, usable_with
 from tallyboost.metrics.truth import Truth
 from tallyboost.utils.arrays import Array, on_gpu, to_host
@@ -168,6 +169,19 @@ def _built_in(name: str, loss: Objective, matches_outputs: bool) -> BuiltIn:
             f"the loss {loss.name!r} does not have one output for each column of y, so no built-in metric "
             "can measure it: pass a tallyboost.Metric as eval_metric"
         )
+    if loss.task:
+        is_ranking = loss.task == "ranking"
+        found = (
+            ranking.RankMetric.named(name, loss.has_exponential_gain)
+            if is_ranking
+            else survival.METRICS.get(name)
+        )
+        if not found:
+            names = ranking.NAMES if is_ranking else ", ".join(survival.METRICS)
+            raise ValueError(
+                f"eval_metric={name!r} is not a metric for {loss.task}: use {names}, or a tallyboost.Metric"
+            )
+        return found
     usable = usable_with(loss)
     if name not in usable:
         classes = "multiclass classification" if loss.n_classes else "two classes or multilabel targets"

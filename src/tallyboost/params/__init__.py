@@ -13,8 +13,10 @@ from numbers import Integral, Real
 from typing import Any
 
 from tallyboost.losses.objective import Objective
+from tallyboost.losses.ranking import LARGEST_GRADE, RANKING_LOSSES
 from tallyboost.losses.regression import REGRESSION_LOSSES
-from tallyboost.params import rules
+from tallyboost.losses.survival import SURVIVAL_LOSSES
+from tallyboost.params import objectives, rules
 from tallyboost.params.rules import Rule, Unsaved
 from tallyboost.utils import phases
 
@@ -295,6 +297,31 @@ class ClassifierParameters(Parameters):
     )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class RankerParameters(Parameters):
+    loss: str = _boosting(
+        "ndcg",
+        rules.one_of(*RANKING_LOSSES),
+        "The ranker's loss: LambdaMART for NDCG or for MAP, a logistic loss of pairs, or a softmax over each "
+        "query.",
+    )
+    ndcg_exp_gain: bool | str = _boosting(
+        "auto",
+        Rule("True or False", rules.FLAG.accepts, str).or_auto(),
+        "Whether a label's gain, in NDCG and the listwise loss, is 2^label - 1 and not the label. 'auto' "
+        f"means True unless a training label is above {LARGEST_GRADE}.",
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SurvivalParameters(Parameters):
+    loss: str = _boosting(
+        "cox",
+        rules.one_of(*SURVIVAL_LOSSES),
+        "The survival model's loss: Cox's proportional hazards, or an accelerated failure time's family.",
+    )
+
+
 def _redeclared(name: str, default: Any, rule: Rule, doc: str) -> Any:
     return _parameter(Parameters.__dataclass_fields__[name].metadata["group"], default, rule, doc)
 
@@ -417,7 +444,9 @@ def check(declared: type[Parameters] = Parameters, **values: Any) -> None:
     for name, value in values.items():
         rule = declared.__dataclass_fields__[name].metadata["rule"]
         if not rule.accepts(value):
-            raise ValueError(f"{name}={value!r} is not valid: it must be {rule.expected}")
+            ours = objectives.estimator_for(value) if name == "loss" else None
+            remedy = f"use {ours}" if ours else f"it must be {rule.expected}"
+            raise ValueError(f"{name}={value!r} is not valid: {remedy}")
 
 
 def built_in_class(params: Parameters) -> type[Parameters]:
@@ -437,6 +466,10 @@ def check_for_fit(params: Parameters) -> None:
     _check_levers(params)
     if params.sampling_method == "gradient_based" and params.subsample in (1, "auto"):
         raise ValueError("sampling_method='gradient_based' needs a subsample below 1, such as 0.3")
+    if params.sampling_method == "gradient_based" and isinstance(params, RankerParameters):
+        raise ValueError(
+            "sampling_method='gradient_based' draws single rows, and a ranker samples whole queries"
+        )
     if params.max_drop not in (Parameters.max_drop, None) and not params.drop_rate:
         warnings.warn(f"max_drop={params.max_drop} has no effect without a drop_rate", stacklevel=2)
     if params.sketch is None and params.sketch_size is not None:

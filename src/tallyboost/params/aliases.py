@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple, cast
 
-from tallyboost.params import Parameters
+from tallyboost.params import Parameters, objectives
 from tallyboost.utils.phases import Function
 
 LIBRARIES = ("XGBoost", "LightGBM", "CatBoost", "Py-Boost")
@@ -54,6 +54,10 @@ _THEIRS = {
     "base_margin": "base_margin | init_score | baseline |",
     "y": "label | label | label | y",
     "sample_weight": "weight | weight | weight | sample_weight",
+    "qid": "group | group | group_id |",
+    "eval_qid": "eval_group | eval_group | |",
+    "ndcg_exp_gain": "ndcg_exp_gain | label_gain | |",
+    "position": "lambdarank_unbiased | position | |",
     "eval_set": "evals sample_weight_eval_set base_margin_eval_set"
     "| valid_sets valid_names eval_names eval_sample_weight eval_init_score | eval_set | eval_sets",
     "callbacks": "callbacks | callbacks | save_snapshot snapshot_file | callbacks",
@@ -81,6 +85,10 @@ _NOTES = {
     "base_margin": "an argument of fit and predict, by row",
     "y": "an argument of fit and Dataset",
     "sample_weight": "an argument of fit and Dataset",
+    "qid": "an argument of TallyRanker's fit, with each row's query; from sizes, "
+    "np.repeat(range(len(group)), group)",
+    "eval_qid": "an argument of TallyRanker's fit, with the qid of each eval set",
+    "position": "an argument of TallyRanker's fit, with the place at which each row was shown",
     "eval_set": "an argument of fit: a list, or a dict by name, of (X, y[, weight[, base_margin]])",
     "callbacks": "tallyboost.callbacks.Checkpoint makes snapshots",
     "device": "'cpu', 'cuda:1', ...",
@@ -106,6 +114,10 @@ _NOT_NEEDED = {
     "categories have no settings": "max_cat_to_onehot max_cat_threshold"
     "| cat_smooth cat_l2 min_data_per_group | one_hot_max_size |",
     "feature_importance takes the kind": "importance_type | importance_type | |",
+    "TallySurvival's loss names the family, and its scale is learnt": "aft_loss_distribution "
+    "aft_loss_distribution_scale | | |",
+    "a ranker pairs each query's top 32 rows with all others": "lambdarank_pair_method "
+    "lambdarank_num_pair_per_sample | lambdarank_truncation_level | |",
     "every fit repeats, bit for bit": "| deterministic | |",
 }
 """Their parameters that have no counterpart, by the reason."""
@@ -155,6 +167,9 @@ def check(given: Mapping[str, Any], accepted: Container[str], error: type[Except
     foreign = [name for name in given if name not in accepted]
     loss = " ".join(str(given.get(name)) for name in _LOSS_NAMES) if foreign else ""
     if found := [text for name in foreign if (text := advice(name, loss))]:
+        for name in _LOSS_NAMES:
+            if ours := objectives.estimator_for(given.get(name)):
+                found.append(f"for {given[name]!r}, use {ours}")
         raise error("; ".join(found))
 
 

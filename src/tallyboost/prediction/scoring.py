@@ -4,11 +4,11 @@
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import sklearn  # it loads `metrics` on first use, which takes a tenth of a second
 
+from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.data.inputs.vectors import as_numbers, read_target, read_weight
 from tallyboost.exact.column_statistics import Columns, difference
 from tallyboost.exact.communicator import Shard
@@ -16,9 +16,9 @@ from tallyboost.exact.weights import Weights, check_some_positive
 from tallyboost.utils.tiles import Tiling
 
 
-def accuracy(y: Any, predicted: np.ndarray, weight: Any, shard: Shard, is_binary: bool) -> float:
+def accuracy(info: MetaInfo, predicted: np.ndarray, shard: Shard, is_binary: bool) -> float:
     """Return the weighted share of right labels. A soft label counts as its likelier class."""
-    y, weight = _read(y, weight, shard)
+    y, weight = _read(info, shard)
     if is_binary and y.dtype.kind == "f":
         y = np.where((y > 0) & (y < 1), np.rint(y), y)
     if y.ndim > 1 and y.shape == predicted.shape and (unknown := np.isnan(y)).any():
@@ -38,9 +38,9 @@ def is_opaque(labels: np.ndarray) -> bool:
     return labels.dtype.kind == "O" and labels.size > 0 and not isinstance(labels.flat[0], str)
 
 
-def explained(y: Any, predicted: np.ndarray, weight: Any, shard: Shard, levels: np.ndarray | None) -> float:
+def explained(info: MetaInfo, predicted: np.ndarray, shard: Shard, levels: np.ndarray | None) -> float:
     """Return R², or pinball D² for the quantiles at `levels`."""
-    y, weight = _read(y, weight, shard)
+    y, weight = _read(info, shard)
     if y.shape != (predicted.shape if levels is None else predicted.shape[:1]):
         raise ValueError(
             f"score compares y with the predictions, but their shapes are {y.shape} and {predicted.shape}: "
@@ -54,12 +54,12 @@ def explained(y: Any, predicted: np.ndarray, weight: Any, shard: Shard, levels: 
     return float(np.mean([d2(own, alpha=level) for own, level in zip(predicted.T, levels, strict=True)]))
 
 
-def _read(y: Any, weight: Any, shard: Shard) -> tuple[np.ndarray, np.ndarray | None]:
-    y = read_target(y, shard.n_rows, "y", warn=False)
+def _read(info: MetaInfo, shard: Shard) -> tuple[np.ndarray, np.ndarray | None]:
+    y = read_target(info.y, shard.n_rows, "y", warn=False)
     y = y.astype(np.float32) if y.dtype == np.float16 else y
-    if weight is None:
+    if info.weight is None:
         return y, None
-    weight = read_weight(weight, shard.n_rows, "sample_weight")
+    weight = read_weight(info.weight, shard.n_rows, "sample_weight")
     check_some_positive(weight, shard.comm)
     return y, weight.astype(np.float64, copy=False)
 

@@ -29,6 +29,9 @@ def fit_many(
     base_margin: Any = None,
     *,
     groups: Any = None,
+    qid: Any = None,
+    eval_qid: Any = None,
+    position: Any = None,
 ) -> list[Estimator]:
     """Return a fitted copy of `estimator` for each dict of parameters in `candidates`, in their order.
 
@@ -41,7 +44,8 @@ def fit_many(
     check_template(estimator)
     eval_entries(eval_set)
     arguments = {"y": y, "sample_weight": sample_weight, "eval_set": eval_set, "base_margin": base_margin}
-    arguments |= {} if groups is None else {"groups": groups}  # a subclass's `fit` may take none
+    ranked = ranking_arguments(estimator, qid=qid, eval_qid=eval_qid, position=position)
+    arguments |= ranked | ({} if groups is None else {"groups": groups})  # a subclass's `fit` may take none
     listed, cache, copies, fits = _listed(candidates), TableCache(), [], []
     uses = Counter(id(callback) for candidate in listed for callback in _callbacks_in(candidate))
     for position, candidate in enumerate(listed):
@@ -57,6 +61,16 @@ def fit_many(
 def check_template(estimator: Any) -> None:
     if not isinstance(estimator, TallyEstimator):
         raise TypeError(f"estimator must be one of tallyboost's, such as TallyRegressor(), not {estimator!r}")
+
+
+def ranking_arguments(estimator: TallyEstimator, **arguments: Any) -> dict[str, Any]:
+    """Return those that are given, which only a ranker takes."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if given and not isinstance(estimator, params.RankerParameters):
+        raise TypeError(
+            f"{' and '.join(given)} can only go to a TallyRanker: to keep rows together, pass groups"
+        )
+    return given
 
 
 def _listed(candidates: Any) -> list[Mapping[str, Any]]:

@@ -22,9 +22,9 @@ from tallyboost.prediction.scoring import is_opaque
 from tallyboost.search.cache import TableCache
 from tallyboost.search.candidate import Candidate
 from tallyboost.search.folds import folds_of, indexable, row_bytes, take_rows
-from tallyboost.search.many import check_template
+from tallyboost.search.many import check_template, ranking_arguments
 from tallyboost.search.scheduler import fit_all, keeping_fitted, naming
-from tallyboost.training.holdout import has_classes
+from tallyboost.training.holdout import strata_of
 from tallyboost.utils.arrays import Array, to_host
 
 _TAKING_MARGINS = (
@@ -62,6 +62,8 @@ def cross_validate(
     sample_weight: Any = None,
     *,
     base_margin: Any = None,
+    qid: Any = None,
+    position: Any = None,
     scoring: str | Callable[..., float] | None = None,
 ) -> CrossValidation:
     """Fit a copy of `estimator` on each fold's training rows, and score it on the others.
@@ -69,7 +71,8 @@ def cross_validate(
     `cv` is a scikit-learn splitter, pairs of training and held-out row numbers, or a number of folds, which
     are stratified for classes and not shuffled. No fold may divide one of `groups`, which each fit is given
     too. `scoring` is one of scikit-learn's scorers, or its name; None means the estimator's `score`.
-    `sample_weight` and `base_margin` go to the fits, the scores and the predictions alike.
+    `sample_weight` and `base_margin` go to the fits, the scores and the predictions alike. A ranker's
+    `qid` serves as the groups unless those are given, and goes to a `scoring` function of your own.
 
     A fold's fit sees nothing of its held-out rows: early stopping sets some training rows aside.
     Together the folds keep to `n_jobs` and `memory_limit`. An error has `estimators`, as in `fit_many`.
@@ -81,16 +84,23 @@ def cross_validate(
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise TypeError(f"scoring must be one of scikit-learn's scorers, its name, or None, not {scoring!r}")
     scorer = None if scoring is None else sklearn.metrics.check_scoring(estimator, scoring)
-    whole = RawExamples(X, MetaInfo(y, sample_weight, base_margin)).read()
+    ranked = ranking_arguments(estimator, qid=qid, position=position)
+    whole = RawExamples(X, MetaInfo(y, sample_weight, base_margin, **ranked)).read()
     prepared, attributes = encode_targets(estimator, whole)
     groups = None if groups is None else group_labels(groups, whole.shard.n_rows, "groups")
     labels = prepared.target if is_opaque(whole.target) else whole.target
-    folds = folds_of(cv, X, labels, groups, has_classes(estimator, prepared))
-    X, y = indexable(X, "X"), y if isinstance(y, np.ndarray) and y.dtype.kind in "US" else whole.target
+    named = {name: column for name, column in ranked.items() if isinstance(column, str)}
+    qid = None if qid is None or "qid" in named else group_labels(qid, whole.shard.n_rows, "qid")
+    together = next((each for each in (groups, qid, whole.info.qid) if each is not None), None)
+    strata = strata_of(estimator, prepared)
+    folds = folds_of(
+        cv, X, labels if strata is None or labels.ndim == 1 else strata, together, strata is not None
+    )
+    X, y = indexable(X, "X"), y if isinstance(y, np.ndarray) and y.dtype.kind in "USV" else whole.target
 
     def read(rows: np.ndarray, groups: np.ndarray | None = None) -> tuple[Any, dict[str, Any]]:
-        info = whole.info | MetaInfo(y=y, groups=groups)
-        return take_rows(X, rows), info.take(rows).arguments()
+        info = whole.info | MetaInfo(y=y, groups=groups, qid=qid)
+        return take_rows(X, rows), info.take(rows).arguments() | named
 
     estimators, fits = [_copy_for(estimator, number) for number in range(len(folds))], []
     for number, (train, _) in enumerate(folds):
@@ -104,7 +114,9 @@ def cross_validate(
             with naming(fold.name):
                 table, vectors = read(test)
                 fitted = _with_margin(fold.estimator, vectors.pop("base_margin", None))
-                y_test = vectors.pop("y")
+                y_test, _ = vectors.pop("y"), vectors.pop("position", None)
+                if isinstance(scoring, str):
+                    vectors.pop("qid", None)
                 if scorer is None:
                     scores.append(fitted.score(table, y_test, **vectors))
                 else:

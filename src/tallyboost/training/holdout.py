@@ -10,7 +10,8 @@ from tallyboost.data.examples import Examples
 from tallyboost.exact import hashing
 from tallyboost.exact.selection import RadixSelect
 from tallyboost.exact.weights import Weights, editable
-from tallyboost.params import ClassifierParameters, Parameters
+from tallyboost.losses.survival import UPPER
+from tallyboost.params import ClassifierParameters, Parameters, SurvivalParameters
 from tallyboost.utils.arrays import row_ranges
 
 _TILE_ROWS = 1 << 14
@@ -27,7 +28,7 @@ def split(
     Held-out rows stay in the training table with weight 0, which saves copying the others.
     All workers take part.
     """
-    classes = examples.info.y if has_classes(params, examples) else None
+    classes = strata_of(params, examples)
     weights = Weights.of(examples.info.weight, examples.shard)
     held_out = held_out_rows(params, weights, classes, examples.info.groups, by_class)
     remaining = editable(examples.info.weight, examples.shard.n_rows)
@@ -63,7 +64,7 @@ def folds_of(
     A lone fold is the one that early stopping would hold out. Several have even shares of each class, unless
     the user has given groups.
     """
-    classes, groups = examples.info.y if has_classes(params, examples) else None, examples.info.groups
+    classes, groups = strata_of(params, examples), examples.info.groups
     by_class, of_rows = groups is None or has_copies, np.full(examples.shard.n_rows, n_folds, np.uint8)
     if has_copies and groups is not None:
         groups = _without_common_rows(groups, weights, _Classes(weights, classes))
@@ -90,6 +91,13 @@ def folds_of(
     of_rows = np.append(filled_first, n_folds).astype(np.uint8)[of_rows]
     values = np.float32(1) if weights.values is None else weights.values
     return Folds(of_rows, [Weights.of(values * (of_rows != fold), weights.shard) for fold in range(n_folds)])
+
+
+def strata_of(params: Parameters, examples: Examples) -> np.ndarray | None:
+    """Return what each fold needs its share of: a classifier's classes, or a survival model's events."""
+    if isinstance(params, SurvivalParameters):
+        return (examples.target[:, UPPER] < np.inf).view(np.int8)
+    return examples.target if has_classes(params, examples) else None
 
 
 def has_classes(params: Parameters, examples: Examples) -> bool:

@@ -54,6 +54,7 @@ class Plan:
     """True if the training set's groups are copies of rows, and not the user's."""
     folds: Folds | None = None
     """The rows that a recipe's boosters hold out, once `choose_recipe` has drawn them."""
+    is_probe: bool = False
 
 
 def memory_limit(backend: Backend, params: Parameters) -> int | None:
@@ -105,7 +106,7 @@ def replanned(plan: Plan, recipe: Recipe | None) -> Plan:
 def _memory_by_shape(backend: Backend, problem: Problem, limit: int | None) -> Budget:
     params, train = problem.params, problem.sets.train
     resources = backend.device, backend.threads.size, train.shard.comm.size
-    n_columns, shapes = train.layout[1], shapes_of(problem.sets, params, backend)
+    n_columns, shapes = train.layout[1], shapes_of(problem.sets, params, problem.loss, backend)
     spec = FitSpec(params, problem.loss, problem.metrics, *resources, n_columns, problem.n_targets, *shapes)
     return choose_budget(
         with_recipe(spec, problem.recipe) if problem.recipe else spec, limit, train.shard.comm
@@ -165,7 +166,7 @@ def _revised_memory(backend: Backend, plan: Plan, limit: int | None) -> Budget:
     has_unusual_targets = (
         targets.has_missing_y or (targets.coverage < 1).any() or targets.traits.has_long_tail
     )
-    shape, evals = shapes_of(plan.problem.sets, spec.params, backend, schema)
+    shape, evals = shapes_of(plan.problem.sets, spec.params, spec.loss, backend, schema)
     shape = replace(shape, has_weights=targets.weights.values is not None)
     if plan.masks and shape.bins != "made":
         shape = replace(shape, bins="made", copies_file=shape.bins == "mapped")

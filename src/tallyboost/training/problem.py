@@ -86,6 +86,8 @@ def make_problem(
         raise ValueError(
             "monotone_constraints cannot hold for more than two classes, whose probabilities sum to 1"
         )
+    if train.info.groups is None:
+        train = train.with_info(groups=train.info.qid)
     if checkpoint and checkpoint.version_1_schema:
         train = train.with_info(groups=None)  # `cross_validate` did not pass them on then
         params = resolved(params, subsample=1.0)

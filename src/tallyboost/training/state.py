@@ -30,7 +30,7 @@ class OutOfFold:
     raw: np.ndarray
     """float64 `(rows, outputs)`, with the base score and any margin."""
     y: np.ndarray
-    """The first column of the targets."""
+    """The first column of the targets, or both bounds of a time, as `(rows, columns)`."""
     weight: np.ndarray
 
 
@@ -76,6 +76,8 @@ class TrainingState:
     term_weights: TermWeights = field(default_factory=dict)
     """A GAM's terms so far, with their cells' weights. This dict too is replaced as a whole."""
     calibration_rows: CalibrationRows | None = None
+    position_bias: np.ndarray | None = None
+    """What each position adds to a ranker's training scores, as the mean over its boosters."""
     tree_scale: float = 1.0
     """The factor on all trees' weights that calibrates the model's probabilities."""
     base_shift: np.ndarray | float = 0.0

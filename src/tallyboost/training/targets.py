@@ -13,6 +13,7 @@ from tallyboost.data.inputs.vectors import check_margin_outputs
 from tallyboost.exact.column_statistics import Columns, is_unknown
 from tallyboost.exact.weights import Weights, check_some_positive, editable
 from tallyboost.losses.objective import Objective, Traits
+from tallyboost.losses.queries import Queries
 from tallyboost.losses.regression import SquaredError
 from tallyboost.losses.statistics import check_range
 from tallyboost.training.memory.spec import FitSpec
@@ -43,6 +44,7 @@ def footprint(spec: FitSpec) -> Footprint:
     further = nbytes(np.float32, spec.train.n_rows, spec.n_members - 1)  # each booster has its own upload
     targets += spec.device.copy_bytes(further * n_columns)
     vectors += spec.device.copy_bytes(further)
+    targets += host_bytes(sum(rows.n_rows for rows in spec.sets) * spec.loss.table_bytes)
     longest = max(rows.n_rows for rows in spec.sets)
     preparing = temporary_bytes(longest, spec.n_targets) + spec.train.mapped_bytes
     return Footprint({"targets": targets, "labels and weights": vectors}, host_bytes(preparing))
@@ -64,7 +66,7 @@ class Targets:
         self.y = examples.target[:, None] if examples.target.ndim == 1 else examples.target
         """The targets as given, `(rows, columns)`, or a classifier's class numbers."""
         self.given_weights, self.margin = examples.info.weight, examples.info.margin
-        self.prefix = examples.prefix
+        self.qid, self.position, self.prefix = examples.info.qid, examples.info.position, examples.prefix
         n_rows, n_columns = self.y.shape
         self.loss = loss
         self.weights = examples.weights()
@@ -72,8 +74,8 @@ class Targets:
         check_margin_outputs(self.margin, self.n_outputs, f"{self.prefix}base_margin")
         if base_score is None:
             base_score = loss.given_base_score(self.y, self.given_weights, self.weights.shard.comm.size)
-        table = np.broadcast_to(self.y, (n_rows, loss.n_target_columns(n_columns)))
-        y = Columns.of(table, self.weights, Tiling(threads, temporary_bytes(n_rows, n_columns)))
+        tiling = Tiling(threads, temporary_bytes(n_rows, n_columns))
+        y = Columns.of(loss.target_table(self.y), self.weights, tiling)
         self.has_missing_y = y.has_missing_y
         """True if any worker has a NaN target."""
         self._check_domain(y)
@@ -94,11 +96,16 @@ class Targets:
     def rows(self, backend: Backend, bins: Array, scores: Array | None = None) -> Rows:
         if scores is None:
             scores = backend.zeros((self.n_outputs, len(self.y)), np.float32)
-            if self.margin is not None and not self.loss.link.is_linear:
+            if self.margin is not None and not self.loss.fits_residuals:
                 self._write_margin(backend, self.margin, scores)
         values = None if self.weights.values is None else backend.asarray(self.weights.values)
         target, base_score = backend.asarray(self.target), backend.asarray(self.base_score)
         return Rows(bins, target, scores, base_score, self.weights, values, self.has_missing_y)
+
+    def queries(self) -> Queries:
+        """List a ranker's rows that have weight. All workers take part."""
+        assert self.qid is not None
+        return Queries.of(self.qid, self.y[:, 0], self.weights)
 
     def weighted(self, weights: Weights) -> "Targets":
         """Return the same targets and base score, for a booster that gives some rows no weight."""

@@ -22,6 +22,7 @@ from tallyboost.training.tree.features import Features
 from tallyboost.training.variants.calibration_rows import CalibrationRows
 from tallyboost.training.variants.dart import Dart, at_birth
 from tallyboost.training.variants.gam import TermSelector, lead_in
+from tallyboost.training.variants.position_bias import PositionBias
 from tallyboost.utils.tiles import Tiling
 
 
@@ -70,6 +71,8 @@ def _initial_state(backend: Backend, plan: Plan, bins: Bins) -> TrainingState:
             state.history[state.watched_set] = {metric: [] for metric in problem.metrics}
     if problem.loss.is_distribution and (unseen := _calibrating_set(problem, state)) in evals:
         state.calibration_rows = CalibrationRows.of(backend, *evals[unseen])
+    if problem.loss.task == "survival" and not plan.is_probe:
+        state.calibration_rows = CalibrationRows.by_event(backend, bins.train, plan.targets)
     return state
 
 
@@ -100,6 +103,8 @@ def _resumed_booster(
         booster.hooks.append(Dart(backend, state.dropout, state.rounds, rows, booster.eval_rows))
     if bins.cell_weights:
         booster.hooks.append(TermSelector(booster, params, bins.cell_weights, rounds[: state.n_initial]))
+    if plan.targets.position is not None:
+        booster.hooks.append(PositionBias(booster, plan.targets.position))
     if checkpoint:
         booster.hooks.append(UserCodeCheck(booster, plan.problem, saved))
     if (recipe := plan.problem.recipe) and not params.early_stopping_rounds:

@@ -10,6 +10,8 @@ MAX_LONE_CLASSES = 10_000
 """The most classes where they average fewer than two rows each, as an id's values do."""
 MAX_CATEGORIES = 50_000_000
 """The most levels in one column."""
+MAX_POSITIONS = 10_000
+"""The most places at which a ranker's rows were shown."""
 MAX_MODEL_BYTES = 64 << 30
 
 

@@ -1,6 +1,7 @@
 """The CPU back end."""
 
 import mmap
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -9,16 +10,18 @@ from numpy.typing import DTypeLike
 from tallyboost.backends.cpu import usual_kernels
 from tallyboost.backends.cpu.buffers import CpuBuffers, CpuDevice
 from tallyboost.backends.cpu.ingest import CpuIngest
-from tallyboost.backends.cpu.kernels import metrics, predict, sampling
+from tallyboost.backends.cpu.kernels import metrics, predict, ranking, sampling, survival
 from tallyboost.backends.cpu.kernels.predict_simd import SimdForest, simd_forest
-from tallyboost.backends.cpu.passes import CpuLossKernels, CpuPairKernels
+from tallyboost.backends.cpu.passes import CpuLossKernels, CpuPairKernels, CpuRiskKernels
 from tallyboost.backends.cpu.runtime.launch import Launch, kernel_weights
 from tallyboost.backends.cpu.runtime.launcher import Launcher, python_tasks
 from tallyboost.backends.cpu.tree_kernels import CpuTreeKernels
 from tallyboost.backends.device import nbytes
 from tallyboost.backends.protocol import Backend, Compared, Forest
-from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.backends.workspace import RankedLists, RiskSets, Rows, Workspace
+from tallyboost.exact.formulas import Formula
 from tallyboost.losses.objective import Link, Objective
+from tallyboost.losses.ranking import Ranking
 from tallyboost.metrics.sums import Reads, Sum
 from tallyboost.model.ensemble import Model
 from tallyboost.utils import host_memory, paging
@@ -81,6 +84,32 @@ class CpuBackend(Backend):
 
     def loss_kernels(self, loss: Objective, arguments: Array, rows: Rows) -> CpuLossKernels:
         return CpuLossKernels(self._launcher, loss, arguments, rows)
+
+    def ranking_gradients(self, lists: RankedLists, scores: Array, gradient: Array, hessian: Array) -> None:
+        listed, arrays = (lists.spans, lists.rows, lists.gains), (scores, gradient, hessian)
+        if lists.method == Ranking.LISTWISE:
+            launch, row_cost = ranking.list_gradients(*listed, *arrays), 10
+        else:
+            discounts = lists.discounts, lists.tail_discounts
+            launch, row_cost = ranking.pair_gradients(lists.method, *listed, *discounts, *arrays), 50
+        self._launcher.run(
+            launch, range(len(lists.spans)), row_cost * len(lists.rows) / max(len(lists.spans), 1)
+        )
+
+    def risk_kernels(self, sets: RiskSets) -> CpuRiskKernels:
+        return CpuRiskKernels(self._launcher, sets)
+
+    def map_bounds(
+        self,
+        formula: Formula,
+        scores: Array,
+        bounds: Array,
+        offset: float,
+        scale: float,
+        outs: Sequence[Array],
+    ) -> None:
+        inputs = (survival.loop_over(formula), scores, bounds, np.array([offset, scale]))
+        self._launcher.run(survival.map_bounds(*inputs, *outs), range(len(scores)), 20)
 
     def pair_kernels(self, work: Workspace, rows: Rows) -> CpuPairKernels:
         return CpuPairKernels(self._launcher, work, rows)

@@ -7,12 +7,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tallyboost.backends.cpu.buffers import max_partial_bytes, max_tasks
-from tallyboost.backends.cpu.kernels import gradients, losses, row_sampling
+from tallyboost.backends.cpu.kernels import gradients, losses, row_sampling, survival
 from tallyboost.backends.cpu.kernels.leaves import count_residuals, sum_by_leaf
 from tallyboost.backends.cpu.runtime.launch import Launch, Parallel, kernel_weights
 from tallyboost.backends.cpu.runtime.launcher import Launcher
-from tallyboost.backends.layout import N_SIZES
-from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.backends.layout import N_SIZES, TIME_CHUNK
+from tallyboost.backends.workspace import RiskSets, Rows, Workspace
 from tallyboost.losses.objective import Objective
 from tallyboost.utils.arrays import Array, read_only
 
@@ -83,6 +83,34 @@ def _total(stretches: np.ndarray) -> np.ndarray:
     for stretch in stretches[1:]:
         stretches[0] += stretch
     return stretches[0]
+
+
+class CpuRiskKernels:
+    def __init__(self, launcher: Launcher, own: RiskSets) -> None:
+        self._run, self._own = launcher.run, own
+        self._sum_risks = survival.sum_risks(own.sets, own.risks, own.largest, own.scale, own.sums)
+        self._scans = (
+            survival.scan_risks(own.largest, own.sums, own.scale, own.at_risk, own.offsets),
+            survival.scan_hazards(own.events, own.at_risk, own.hazards, own.offsets),
+        )
+
+    def find_risks(self, scores: Array, top: float) -> None:
+        own = self._own
+        arrays = (kernel_weights(own.weights), own.order, own.sets, own.risks, own.largest)
+        self._run(survival.find_risks(scores, top, *arrays), range(len(own.order)), 6)
+
+    def sum_risks(self) -> None:
+        self._run(self._sum_risks, range(len(self._own.order)), 2)
+
+    def accumulate(self) -> None:
+        for is_backward, scan in zip((False, True), self._scans, strict=True):
+            self._run(scan, range(self._own.offsets.shape[1]), 2 * TIME_CHUNK)
+            survival.scan_chunks(self._own.offsets, is_backward)
+
+    def write_gradients(self, scores: Array, top: float, gradient: Array, hessian: Array) -> None:
+        own = self._own
+        arrays = (own.row_sets, own.has_event, own.hazards, own.offsets, gradient, hessian)
+        self._run(survival.cox_gradients(scores, top, *arrays), range(len(scores)), 6)
 
 
 class CpuPairKernels:

@@ -46,7 +46,8 @@ class CpuTreeKernels:
 
         table, slots = (work.status, work.nodes), (work.slot_owners, work.builds)
         self._start = bound(select.start_tree, self._key, *table, *slots)
-        draws = (work.parts, self._key, kernel_weights(rows.weight_values), work.sample, work.gradient_pairs)
+        keys = (self._key, self._key[:0] if rows.sample_keys is None else rows.sample_keys)
+        draws = (work.parts, *keys, kernel_weights(rows.weight_values), work.sample, work.gradient_pairs)
         order = (own.segment_rows, own.row_order, own.ranges)
         self._sample = partition.sample_rows(work.device_settings, *draws, *order, self._n_root_rows)
         split_on = (self._bins, False) if columns is None else (read_only(columns), True)

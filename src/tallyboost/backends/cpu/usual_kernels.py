@@ -62,7 +62,7 @@ def usual_kernels() -> list[tuple[Any, tuple[Any, ...]]]:
         (partition.partition, (*table, bins, False, 0, *order, u4(2), i8(1))),
         (metrics.sum_over_scores, (0, f4(2), f8(1), f4(2), False, f8(1), f4(1), f8(1), i8(2))),
         (partition.add_grown, (u4(1), f4(1), f4(2), i4(1), bins, *order, f4(1))),
-        (partition.sample_rows, (settings, i8(2), u8(1), f4(1), sample, pairs, 0, *order, i8(1))),
+        (partition.sample_rows, (settings, i8(2), u8(1), u8(1), f4(1), sample, pairs, 0, *order, i8(1))),
         (gradients.sum_magnitudes, (pairs, f4(1), i8(2), i8(2))),
         (launcher.go_through_steps, (i8(1), steps, 0, 0, 0)),
         (launcher.poll_for_tasks, (i8(1), 0)),

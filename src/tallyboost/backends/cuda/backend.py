@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tallyboost.backends.cuda import devices, header
-from tallyboost.backends.cuda.buffers import BLOCK, PLAIN_SHARED_BYTES, CudaBuffers, CudaDevice
+from tallyboost.backends.cuda.buffers import BLOCK, PLAIN_SHARED_BYTES, WARP, CudaBuffers, CudaDevice
 from tallyboost.backends.cuda.ingest import CudaIngest
 from tallyboost.backends.cuda.launch import CudaClock, Launcher, stacked
-from tallyboost.backends.cuda.passes import CudaLossKernels, CudaPairKernels
+from tallyboost.backends.cuda.passes import CudaLossKernels, CudaPairKernels, CudaRiskKernels
 from tallyboost.backends.cuda.tree_kernels import CudaTreeKernels
 from tallyboost.backends.protocol import Backend, Compared, Forest
-from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.backends.workspace import RankedLists, RiskSets, Rows, Workspace
+from tallyboost.exact.formulas import Formula
 from tallyboost.losses.objective import Link, Objective
+from tallyboost.losses.ranking import Ranking
 from tallyboost.metrics.sums import Sum
 from tallyboost.model.ensemble import Model, Tree, join_trees
 from tallyboost.utils.arrays import Array, beside, copy_to_gpu, on_device, on_gpu, to_host, wait_for
@@ -147,6 +149,31 @@ class CudaBackend(Backend):
 
     def loss_kernels(self, loss: Objective, arguments: Array, rows: Rows) -> CudaLossKernels:
         return CudaLossKernels(self._launcher, self.asarray, loss, arguments, rows)
+
+    def ranking_gradients(self, lists: RankedLists, scores: Array, gradient: Array, hessian: Array) -> None:
+        listed = (len(lists.spans), lists.spans, lists.rows, lists.gains)
+        grid, arrays = -(-len(lists.spans) // (BLOCK // WARP)), (scores, len(gradient), gradient, hessian)
+        if lists.method == Ranking.LISTWISE:
+            self._launcher.run("ranking.list_gradients", grid, *listed, *arrays)
+        else:
+            discounts = lists.discounts, lists.tail_discounts
+            self._launcher.run("ranking.pair_gradients", grid, lists.method, *listed, *discounts, *arrays)
+
+    def risk_kernels(self, sets: RiskSets) -> CudaRiskKernels:
+        return CudaRiskKernels(self._launcher, sets)
+
+    def map_bounds(
+        self,
+        formula: Formula,
+        scores: Array,
+        bounds: Array,
+        offset: float,
+        scale: float,
+        outs: Sequence[Array],
+    ) -> None:
+        inputs = (header.BOUNDS_FORMULAS.index(formula), len(scores), scores, bounds)
+        numbers = np.float64(offset), np.float64(scale)
+        self._launcher.run("survival.map_bounds", -(-len(scores) // BLOCK), *inputs, *numbers, *outs)
 
     def pair_kernels(self, work: Workspace, rows: Rows) -> CudaPairKernels:
         return CudaPairKernels(self._launcher, work, rows)

@@ -8,20 +8,25 @@ from tallyboost.backends import layout
 from tallyboost.backends.cuda import buffers
 from tallyboost.backends.tracing import to_c
 from tallyboost.exact import fixed_point, formulas, hashing
+from tallyboost.losses import ranking
 from tallyboost.losses.log_loss import Softmax
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.losses.regression import REGRESSION_LOSSES
+from tallyboost.losses.survival import FAILURE_TIME_LOSSES
 from tallyboost.metrics.builtin import every_formula
 from tallyboost.metrics.sums import Reads
 from tallyboost.model import ensemble, schema
 
-_MODULES = (fixed_point, hashing, layout, buffers, ensemble, schema)
+_MODULES = (fixed_point, hashing, layout, buffers, ensemble, schema, ranking)
 _TYPES = {"i4": "int", "u4": "u32", "i8": "i64", "u8": "u64", "f4": "float", "f8": "double"}
 
 # Kernels know a formula by its position in one of these.
 _LOSSES = (*REGRESSION_LOSSES.values(), Softmax(3), Objective())
 LOSS_FORMULAS = list(dict.fromkeys(loss.derivatives for loss in _LOSSES))
 METRIC_FORMULAS = every_formula()
+BOUNDS_FORMULAS: list[formulas.Formula] = [
+    formula for loss in FAILURE_TIME_LOSSES for formula in (loss.risk_derivatives, loss.loss_and_slope)
+]
 
 
 def generate() -> str:
@@ -30,7 +35,7 @@ def generate() -> str:
     lines = ["#pragma once", "using u8 = unsigned char;", "using u32 = unsigned;"]
     lines += ["using i64 = long long;", "using u64 = unsigned long long;"]
     lines += [_declare(name, value) for name, value in named.items() if name.isupper() and name[0] != "_"]
-    for enum in (Link, Reads):
+    for enum in (Link, Reads, ranking.Ranking):
         lines += [_declare(f"{enum.__name__.upper()}_{member.name}", member.value) for member in enum]
     return "\n".join(lines) + "\n"
 
@@ -53,6 +58,9 @@ def generate_formulas() -> str:
         + function("double class_log_loss(", 3, to_c(Softmax.log_loss))
         + function("GradientPair loss_formula(int formula, ", 5, switch(LOSS_FORMULAS))
         + function("double metric_formula(int formula, ", 3, switch(METRIC_FORMULAS))
+        + function("GradientPair bounds_formula(int formula, ", 4, switch(BOUNDS_FORMULAS))
+        + function("GradientPair pair_derivatives(", 5, to_c(ranking.pair_derivatives))
+        + function("double damping(", 1, to_c(ranking.damping))
     )
 
 

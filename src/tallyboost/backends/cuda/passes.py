@@ -9,7 +9,7 @@ from tallyboost.backends.cuda.buffers import BLOCK, GRADIENT_ROWS
 from tallyboost.backends.cuda.header import LOSS_FORMULAS
 from tallyboost.backends.cuda.launch import Launcher, stacked
 from tallyboost.backends.layout import N_SIZES
-from tallyboost.backends.workspace import Rows, Workspace
+from tallyboost.backends.workspace import RiskSets, Rows, Workspace
 from tallyboost.losses.objective import Objective
 from tallyboost.utils.arrays import Array
 
@@ -60,6 +60,42 @@ class CudaLossKernels:
         """Return a grid whose blocks are as long as pays for their flush, unless that leaves the GPU idle."""
         to_fill = -(-self._launcher.blocks(self._n_rows, _TILE) // len(outputs))
         return len(outputs), max(to_fill, self._launcher.blocks(self._n_rows, _TILE * _TILES_PER_FLUSH))
+
+
+class CudaRiskKernels:
+    def __init__(self, launcher: Launcher, own: RiskSets) -> None:
+        self._launcher, self._own, n_chunks = launcher, own, own.offsets.shape[1]
+        self._grid, scale = -(-len(own.order) // BLOCK), np.float64(own.scale)
+        summed = (len(own.order), own.sets, own.risks, own.largest, scale, own.sums)
+        self.sum_risks = launcher.bind("survival.sum_risks", self._grid, *summed)
+        chunks, scanned = (-(-n_chunks // BLOCK), len(own.sums), n_chunks), (n_chunks, own.offsets)
+        self._scans = (
+            launcher.bind(
+                "survival.scan_risks", *chunks, own.largest, own.sums, scale, own.at_risk, own.offsets
+            ),
+            launcher.bind("survival.scan_chunks", 1, *scanned, False, block=1),
+            launcher.bind(
+                "survival.scan_hazards", *chunks, own.events, own.at_risk, own.hazards, own.offsets
+            ),
+            launcher.bind("survival.scan_chunks", 1, *scanned, True, block=1),
+        )
+
+    def find_risks(self, scores: Array, top: float) -> None:
+        own = self._own
+        arrays = (own.weights, own.order, own.sets, own.risks, own.largest)
+        self._launcher.run(
+            "survival.find_risks", self._grid, len(own.order), scores, np.float64(top), *arrays
+        )
+
+    def accumulate(self) -> None:
+        for scan in self._scans:
+            scan()
+
+    def write_gradients(self, scores: Array, top: float, gradient: Array, hessian: Array) -> None:
+        own = self._own
+        inputs = (len(scores), own.offsets.shape[1], scores, np.float64(top), own.row_sets, own.has_event)
+        arrays = (own.hazards, own.offsets, gradient, hessian)
+        self._launcher.run("survival.cox_gradients", -(-len(scores) // BLOCK), *inputs, *arrays)
 
 
 class CudaPairKernels:

@@ -19,7 +19,8 @@ _HISTOGRAM_BYTES = 2 * BINS * WARP * 4
 
 class CudaTreeKernels:
     def __init__(self, launcher: Launcher, work: Workspace, rows: Rows, own: CudaBuffers) -> None:
-        self._launcher, self._work, self._buffers, self._weights = launcher, work, own, rows.weight_values
+        self._launcher, self._work, self._buffers = launcher, work, own
+        self._by_row = rows.sample_keys, rows.weight_values
         (n_rows, width), (_, n_pairs, n_features, *_) = rows.bins.shape, work.pool.shape
         wave_size = int(work.settings.wave_size)
         self._row_blocks = launcher.blocks(n_rows, BLOCK * PARTITION_ROWS)
@@ -74,7 +75,7 @@ class CudaTreeKernels:
         work, own, bind, self._wave = self._work, self._buffers, self._launcher.bind, -1
         state = (work.status, work.nodes, work.slot_owners, work.builds, own.ranges)
         bind("select.start_tree", 1, work.device_settings, key, *state, block=WARP)()
-        inputs = (work.device_settings, work.parts, key, self._weights, work.sample, work.gradient_pairs)
+        inputs = (work.device_settings, work.parts, key, *self._by_row, work.sample, work.gradient_pairs)
         bind("partition.sample_rows", self._row_blocks, *inputs, own.row_order, own.ranges)()
 
     def run_waves(self) -> bool:

@@ -270,11 +270,12 @@ def _read_batches(make_batches: MakeBatches, warn: bool) -> Iterator[tuple[str, 
         raise TypeError(f"make_batches must return an iterator of batches, not {type(batches).__name__}")
     for batch in batches:
         name = f"batch {next(numbers)}"
-        if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        if not isinstance(batch, tuple | list) or len(batch) not in (2, 3, 4):
             given = f"{len(batch)} items" if isinstance(batch, tuple | list) else type(batch).__name__
-            raise TypeError(f"{name} must be (X, y) or (X, y, weight), but got {given}")
-        yield name, *read_part(batch[0], MetaInfo(*batch[1:]), name, "", warn)
-        del batch
+            raise TypeError(f"{name} must be (X, y), (X, y, weight) or (X, y, weight, qid), but got {given}")
+        info = MetaInfo(**dict(zip(("y", "weight", "qid"), batch[1:], strict=False)))
+        yield name, *read_part(batch[0], info, name, "", warn)
+        del batch, info
 
 
 def _scan(

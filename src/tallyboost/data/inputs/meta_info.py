@@ -1,4 +1,4 @@
-"""What belongs to each row besides its features: its target, weight, base margin and group."""
+"""What belongs to each row besides its features: its target, weight, base margin, group and query."""
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost.data.inputs.vectors import read_groups, read_margin, read_target, read_weight
+from tallyboost.data.inputs.table import Table, some_names
+from tallyboost.data.inputs.vectors import read_groups, read_margin, read_position, read_target, read_weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +26,42 @@ class MetaInfo:
     """The margin is `(rows, outputs)`."""
     groups: np.ndarray | None = field(default=None, metadata={"arg": "groups", "read": read_groups})
     """A group is a uint64 hash of its label, and so is the same on all workers."""
+    qid: np.ndarray | None = field(default=None, metadata={"arg": "qid", "read": read_groups})
+    """A query is hashed as a group is. Until it is read, it may be the name of a column, as may the next."""
+    position: np.ndarray | None = field(default=None, metadata={"arg": "position", "read": read_position})
 
     def read(self, n_rows: int, prefix: str = "", suffix: str = "", warn: bool = True) -> "MetaInfo":
         """Return checked arrays on the host. Errors name an argument between `prefix` and `suffix`."""
         readers = _READERS if warn else _READERS | {"y": partial(read_target, warn=False)}
         names = {name: prefix + argument + suffix for name, argument in ARGUMENTS.items()}
-        return self.map_items(lambda name, data: readers[name](data, n_rows, names[name]))
+
+        def read(name: str, data: Any) -> np.ndarray:
+            if name == "weight" and self.qid is not None and np.shape(data)[:1] not in ((), (n_rows,)):
+                return _spread_over_queries(data, read("qid", self.qid), names[name])
+            return readers[name](data, n_rows, names[name])
+
+        return self.map_items(read)
+
+    def taken_from(self, table: Table, name: str) -> tuple[Table, "MetaInfo"]:
+        """Move the columns that fields name out of the table called `name`, and into those fields."""
+        named = {
+            field: column for field in ("qid", "position") if isinstance(column := getattr(self, field), str)
+        }
+        for argument, column in named.items():
+            if column not in (table.names or ()):
+                found = f"has {some_names(table.names)}" if table.names else "has no column names"
+                raise ValueError(f"{argument} names the column {column!r}, but {name} {found}")
+        if not (named and table.names):
+            return table, self
+        columns: dict[str, Any] = {
+            field: table.column(table.names.index(own)) for field, own in named.items()
+        }
+        if not (others := tuple(column for column in table.names if column not in named.values())):
+            raise ValueError(f"{name} has no features beside {some_names(list(named.values()))}")
+        return table.aligned(others, len(others), name, ""), replace(self, **columns)
+
+    def without_names(self) -> "MetaInfo":
+        return self.map(lambda data: None if isinstance(data, str) else data)
 
     def arrays(self) -> dict[str, Any]:
         """Return the fields that are present, by name."""
@@ -76,6 +107,16 @@ class MetaInfo:
             return np.concatenate(arrays)
 
         return parts[0].map_items(join)
+
+
+def _spread_over_queries(weight: Any, qid: np.ndarray, name: str) -> np.ndarray:
+    """Give each row the weight of its query. Those come in the order of their first rows."""
+    _, firsts, queries = np.unique(qid, return_index=True, return_inverse=True)
+    if (n_given := np.shape(weight)[0]) != len(firsts):
+        raise ValueError(
+            f"{name} has length {n_given:,}, but X has {len(qid):,} rows in {len(firsts):,} queries"
+        )
+    return read_weight(weight, n_given, name)[firsts.argsort().argsort()][queries]
 
 
 ARGUMENTS: dict[str, str] = {each.name: each.metadata["arg"] for each in fields(MetaInfo)}

@@ -68,6 +68,9 @@ def read_part(X: Any, info: MetaInfo, name: str, prefix: str, warn: bool = True)
     """Check one partition or batch, which may be empty. Errors name it."""
     is_empty_list = isinstance(X, list | tuple) and not X  # which cannot say that it is 2-D
     table = open_table(np.empty((0, 0)) if is_empty_list else X, f"{prefix}X in {name}")
+    table, info = (
+        info.taken_from(table, f"{prefix}X in {name}") if table.n_rows else (table, info.without_names())
+    )
     return replace(table, place=f" in {name}"), info.read(table.n_rows, prefix, f" in {name}", warn)
 
 

@@ -28,6 +28,9 @@ from tallyboost.data.inputs.columns import (
     from_array,
     is_missing,
     narrowed,
+    numbers_of,
+    typed,
+    with_arrays,
 )
 from tallyboost.data.inputs.frames import factorized_text, library_of
 from tallyboost.data.inputs.table import host_array
@@ -45,7 +48,14 @@ Factorize: TypeAlias = Callable[[slice], tuple[np.ndarray, Any]]
 
 
 def read_target(y: Any, n_rows: int, name: str, warn: bool = True) -> np.ndarray:
-    """Return `y` as a 1-D array of numbers or labels, none missing or infinite, or as a table of numbers."""
+    """Return `y` as a 1-D array of numbers or labels, none missing or infinite, or as a table of numbers.
+
+    Events and times become the bounds of each time.
+    """
+    if getattr(getattr(y, "dtype", None), "names", None):
+        y = _bounds_of_events(y, name)
+    elif isinstance(y, tuple) and len(y) == 2 != n_rows and np.ndim(y[0]):
+        y = np.column_stack([_read_vector(column, n_rows, name) for column in y])
     array = _shared_text(y)
     if array is None:
         if sparse.issparse(y) and y.ndim == 2:  # before it is made dense
@@ -70,8 +80,27 @@ def read_target(y: Any, n_rows: int, name: str, warn: bool = True) -> np.ndarray
     return array
 
 
+def _read_vector(column: Any, n_rows: int, name: str) -> np.ndarray:
+    _check_shape(array := _on_host(column, name), n_rows, name)
+    return array
+
+
+def _bounds_of_events(y: np.ndarray, name: str) -> np.ndarray:
+    """Read scikit-survival's structured array, whose event may also be 0 or 1, or come after its time."""
+    columns = sorted((y[field] for field in y.dtype.names or ()), key=lambda column: column.dtype.kind != "b")
+    if len(columns) != 2 or y.ndim != 1 or any(column.dtype.kind not in "biuf" for column in columns):
+        raise ValueError(
+            f"{name} has the fields {y.dtype}, but needs two: whether the event came, and the time"
+        )
+    event, time = columns[0], columns[1].astype(np.float64)
+    _refuse((event != 0) & (event != 1), f"{name}'s first field", "something other than True or False")
+    return np.column_stack([time, np.where(event, time, np.inf)])
+
+
 def is_copy(vector: Array, given: Any) -> bool:
     """Say whether reading `given` as `vector` took memory. If not, its first row reads as a view too."""
+    if isinstance(given, str | tuple):
+        return True
     if isinstance(given, np.ndarray):
         return not np.may_share_memory(vector, given)
     if library_of(given) == "pandas":
@@ -243,6 +272,9 @@ def read_groups(groups: Any, n_rows: int, name: str) -> np.ndarray:
 
     Equal values have equal hashes in any container. Two groups that share a hash would only stay together.
     """
+    if isinstance(groups, Values):  # a column of the table
+        values = _complete(groups, name)
+        return _hashes(values) if n_rows else np.empty(0, np.uint64)
     hashes, tiles = np.empty(n_rows, np.uint64), row_ranges(n_rows, _TILE_ROWS)
     if (factorize := _text_factorizer(groups)) and len(groups) == n_rows:  # no string is made for each row
         for rows in tiles:
@@ -255,6 +287,32 @@ def read_groups(groups: Any, n_rows: int, name: str) -> np.ndarray:
     for rows in tiles:
         hashes[rows] = _hashes(from_array(labels[rows]))
     return hashes
+
+
+def read_position(position: Any, n_rows: int, name: str) -> np.ndarray:
+    """Return the int32 place at which each row was shown."""
+    if isinstance(position, Values):
+        if not isinstance(values := _complete(position, name), Numbers):
+            raise ValueError(f"{name} must hold whole numbers, such as 1 for the first place")
+        position = values.values
+    places = as_numbers(_read_vector(position, n_rows, name), name)
+    is_faulty = (places < 0) | (places >= limits.MAX_POSITIONS) | (places % 1 != 0)
+    _refuse(is_faulty, name, f"something other than a whole number from 0 to {limits.MAX_POSITIONS - 1:,}")
+    return places.astype(np.int32)
+
+
+def _complete(column: Values, name: str) -> Values:
+    """Return a column on the host, unless it has a missing value."""
+    values = with_arrays(typed(column), to_host)
+    if isinstance(values, Categories):
+        is_missing = values.codes < 0
+    else:
+        numbers = numbers_of(values)
+        is_missing = (numbers.values != numbers.values) | (
+            False if numbers.missing is None else numbers.missing
+        )
+    _refuse(is_missing, name, "NaN or a missing value")
+    return values
 
 
 def group_labels(groups: Any, n_rows: int, name: str) -> np.ndarray:

@@ -85,10 +85,11 @@ class FoldScores(RoundHook):
         """Return the rows of all workers with their scores in the best round."""
         targets = self._targets
         raw = to_host(self._best).T + targets.base_score
-        if targets.margin is not None and targets.loss.link.is_linear:  # else it is in the scores
+        if targets.margin is not None and targets.loss.fits_residuals:
             raw += targets.margin
         weights = np.ones(len(raw), np.float32) if targets.weights.values is None else targets.weights.values
-        own = self._shard.numbers(self._held), raw, targets.y[:, 0].astype(np.float64), weights
+        n_columns = 2 if targets.loss.task == "survival" else 1
+        own = self._shard.numbers(self._held), raw, targets.y[:, :n_columns].astype(np.float64), weights
         numbers, *others = map(np.concatenate, zip(*self._shard.comm.all_gather(own), strict=True))
         order = np.argsort(numbers, kind="stable")
         return OutOfFold(self._shard.total_rows, numbers[order], *(array[order] for array in others))

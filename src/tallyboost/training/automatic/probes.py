@@ -123,7 +123,7 @@ class _Prober:
         is_users = problem.loss.runs_user_code and not problem.loss.is_distribution
         metrics = problem.metrics if is_users else resolve(None, problem.loss, True, True)
         problem = replace(problem, sets=replace(problem.sets, evals={}), metrics=metrics, checkpoint=None)
-        self._plan = replace(plan, problem=problem, eval_targets={})
+        self._plan = replace(plan, problem=problem, eval_targets={}, is_probe=True)
 
     def refine(self) -> Recipe:
         best = plain = self._run(())

@@ -166,7 +166,7 @@ class Recipe:
 
 def has_few_targets(loss: Objective, n_targets: int) -> bool:
     """Say whether this is a regression of several targets, but few enough for a tree each."""
-    return 1 < n_targets <= FEW_OUTPUTS and loss.link.has_scale
+    return 1 < n_targets <= FEW_OUTPUTS and loss.link.has_scale and not loss.task
 
 
 def obstacle(

@@ -12,6 +12,7 @@ from tallyboost.exact.communicator import Communicator
 from tallyboost.losses.objective import Link
 from tallyboost.metrics.builtin import CurveArea
 from tallyboost.metrics.curves import Curve, Side
+from tallyboost.metrics.order import sortable
 from tallyboost.metrics.truth import Truth
 from tallyboost.training.evaluation import ranges
 from tallyboost.training.memory.spec import FitSpec, SetShape
@@ -118,9 +119,7 @@ class CurveAreas:
         return sides
 
     def _score_keys(self, output: int, part: slice) -> Array:
-        """Return integers in the order of the scores, as CuPy's float comparisons flush tiny values to 0."""
-        bits = self._rows.scores[output, part].view(np.int32)
-        return (bits & 0x7FFFFFFF) * (bits >> 31 | 1)  # the size times the sign, so that -0.0 equals 0.0
+        return sortable(self._rows.scores[output, part])
 
     def _logistic_keys(self, output: int, part: slice) -> Array:
         return self._linked(Link.LOGISTIC, self._raw(output, part)).view(np.int64)

@@ -16,7 +16,7 @@ from tallyboost.losses.statistics import ANY_NUMBER
 from tallyboost.metrics.builtin import Counted, CurveArea, Mean, ScoringRule, sums_of
 from tallyboost.metrics.custom import Metric, Metrics
 from tallyboost.metrics.truth import Truth
-from tallyboost.training.evaluation import auc, metric_sums, ranges, user_view
+from tallyboost.training.evaluation import auc, metric_sums, orderings, ranges, user_view
 from tallyboost.training.memory.spec import FitSpec, SetShape
 from tallyboost.training.targets import Targets
 from tallyboost.utils import phases
@@ -45,7 +45,11 @@ def footprint(spec: FitSpec, rows: SetShape, n_threads: int) -> Footprint:
         of_rules = Footprint({"metrics": kept}, terms + user_view.range_bytes(spec, rows, n_threads))
         return in_turn(of_means, of_rules)
     sums = sums_of(spec.metrics.values(), spec.loss.n_classes, spec.n_outputs)
-    built_in = (metric_sums.footprint(spec, rows, sums), auc.footprint(spec, rows))
+    built_in = (
+        metric_sums.footprint(spec, rows, sums),
+        auc.footprint(spec, rows),
+        orderings.footprint(spec, rows),
+    )
     return in_turn(*built_in, _user_footprint(spec, rows))
 
 
@@ -84,6 +88,7 @@ class Evaluator:
         self._sums = metric_sums.MetricSums(backend, sums, rows, truth, targets.margin)
         areas = {name: metric for name, metric in metrics.items() if isinstance(metric, CurveArea)}
         self._areas = auc.CurveAreas(backend, areas, rows, truth) if areas else None
+        self._orderings = orderings.Orderings(backend, metrics, targets, rows)
         by_user = {name: metric for name, metric in metrics.items() if isinstance(metric, Metric)}
         self._user_metrics = _UserMetrics(backend, by_user, targets, rows) if by_user else None
         self._warned: set[str] = set()
@@ -105,6 +110,7 @@ class Evaluator:
                     self._warn_of_infinity(name)
         if self._areas:
             values |= self._areas.measure()
+        values |= self._orderings.measure(self._scores)
         if self._user_metrics:
             values |= self._user_metrics.measure(self._scores, f"on {self._name!r} in round {iteration}")
         return {name: values[name] for name in self._metrics}

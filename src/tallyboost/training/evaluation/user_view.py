@@ -22,7 +22,7 @@ _TINY, _HUGE = float(np.finfo(np.float32).smallest_normal), 1e33
 
 def resident_bytes(spec: FitSpec, rows: SetShape) -> int:
     """Return what a view holds besides `y` and `weight`, which take 8 bytes a cell once asked for."""
-    holds_margin = rows.has_margin and spec.loss.link.is_linear
+    holds_margin = rows.has_margin and spec.loss.fits_residuals
     return ranges.SMALL_ARRAYS + nbytes(np.float64, spec.n_outputs, 1 + rows.n_rows * holds_margin)
 
 
@@ -43,7 +43,7 @@ class UserView:
         self.y_type = np.int64 if targets.n_classes else np.float64
         self._given_y, self._given_weights = targets.y, targets.given_weights
         self._base_score = backend.asarray(targets.base_score)[:, None]
-        self._given_margin = targets.margin if self._link.is_linear else None  # else it is in the scores
+        self._given_margin = targets.margin if targets.loss.fits_residuals else None
         self.typical_row = list(map(backend.asarray, targets.typical_row))
 
     @property

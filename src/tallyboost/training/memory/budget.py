@@ -17,7 +17,7 @@ from tallyboost.training.memory import shapes
 from tallyboost.training.memory.spec import FitSpec
 from tallyboost.training.tree import builder
 from tallyboost.training.tree.settings import Schedule, settings_for
-from tallyboost.training.variants import calibration_rows, interactions
+from tallyboost.training.variants import calibration_rows, interactions, position_bias
 from tallyboost.utils import sizes
 
 _MAX_SCRATCH = 256 << 20  # more makes binning no faster
@@ -84,6 +84,7 @@ def budget_of(spec: FitSpec, schedule: Schedule, limit: int | None, spent: int =
         *(evaluator.footprint(spec, rows, n_threads) for rows in measured),
         interactions.footprint(spec),
         calibration_rows.footprint(spec),
+        position_bias.footprint(spec, n_threads),
     )
 
     # A tree is finished in pieces, but each node takes some memory, and they are often far fewer than they

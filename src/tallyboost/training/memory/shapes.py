@@ -8,6 +8,7 @@ from tallyboost.backends.device import Footprint, nbytes
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.scratch import min_scratch
 from tallyboost.data.examples import Examples
+from tallyboost.losses.objective import Objective
 from tallyboost.model.schema import BINS, Schema, row_width
 from tallyboost.params import Parameters
 from tallyboost.training import holdout
@@ -20,9 +21,9 @@ _CUTS_BYTES = nbytes(np.float64, BINS) + 512  # a column's cuts, and their objec
 
 
 def shapes_of(
-    sets: Sets, params: Parameters, backend: Backend, schema: Schema | None = None
+    sets: Sets, params: Parameters, loss: Objective, backend: Backend, schema: Schema | None = None
 ) -> tuple[SetShape, dict[str, SetShape]]:
-    """Return the training set's shape, and each eval set's."""
+    """Return the training set's shape, and each eval set's. All workers take part."""
 
     def shape_of(examples: Examples, n_derived_weights: int = 0) -> SetShape:
         shard, info, origin = examples.shard, examples.info, origin_of_bins(examples, backend, schema)
@@ -39,6 +40,8 @@ def shapes_of(
             origin == "made" and paging.is_mapped(examples.binned and examples.binned.bins),
             vector_bytes=made.nbytes + n_derived_weights * info.only({"weight"}).nbytes,
             mapped_bytes=sum(array.nbytes for array in info.arrays().values() if paging.is_mapped(array)),
+            n_borrowed_rows=loss.n_borrowed_rows(info.qid, shard),
+            has_positions=info.position is not None,
         )
 
     def eval_shape(examples: Examples) -> SetShape:

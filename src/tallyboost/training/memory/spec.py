@@ -50,6 +50,9 @@ class SetShape:
     """The bytes of labels, weights and margins that are on the host for this fit's sake."""
     mapped_bytes: int = 0
     """The bytes of labels, weights and margins that the fit reads from a Dataset's file."""
+    n_borrowed_rows: int = 0
+    """The rows of other workers that the loss keeps an entry for."""
+    has_positions: bool = False
 
 
 @dataclass(frozen=True)

@@ -137,9 +137,11 @@ def of_data(
         for name, vector in vectors.items():
             digests[prefix + name] = None if vector is None else digest(vector, shard, tiling)
         digests[f"{prefix}X"] = digest(bins.view(np.uint32), shard, tiling, are_words=True)
-    if groups is not None:
-        words = groups.astype("<u8", copy=False).view("<u4").reshape(-1, 2)
-        digests["groups"] = digest(words, sets[""][1].weights.shard, tiling, are_words=True)
+        keys = {"qid": targets.qid, "position": targets.position, "groups": None if prefix else groups}
+        for name, vector in keys.items():
+            if vector is not None:
+                words = vector.astype("<u8", copy=False).view("<u4").reshape(-1, 2)
+                digests[prefix + name] = digest(words, shard, tiling, are_words=True)
     return digests
 
 

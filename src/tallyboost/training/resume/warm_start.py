@@ -168,8 +168,9 @@ class Residuals:
         """Return None if there are no such rounds, or if only a user's loss knows what they predict.
 
         Classes need none either: their shares say which way a level's scores must go, wherever they start.
+        Nor do scores that only order the rows have residuals.
         """
-        if not (initial and initial.n_inherited) or not targets.loss.link.has_scale:
+        if not (initial and initial.n_inherited) or not targets.loss.link.has_scale or targets.loss.task:
             return None
         return cls(initial, targets) if targets.loss.matches_outputs(targets.y.shape[1]) else None
 

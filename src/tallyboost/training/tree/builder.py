@@ -22,7 +22,8 @@ from tallyboost.training.tree import features, gradients, grower, leaves, row_sa
 from tallyboost.training.tree.features import Features, TreeFeatures
 from tallyboost.training.tree.gradients import Gradients
 from tallyboost.training.tree.grower import Grower, GrownTree
-from tallyboost.training.tree.leaves import LeafFitter, LeafSums
+from tallyboost.training.tree.leaf_sums import LeafSums
+from tallyboost.training.tree.leaves import LeafFitter
 from tallyboost.training.tree.node_values import make_monotone
 from tallyboost.training.tree.settings import Schedule, max_tree_leaves, settings_for
 from tallyboost.training.tree.sketch import Projection, Sketch
@@ -79,8 +80,7 @@ class TreeBuilder:
         self._is_monotone = is_monotone(params)
         self._key = hashing.draws_key(params.random_state or 0, hashing.Purpose.TREES)
         self._largest_move = np.inf if params.max_delta_step else spec.loss.largest_move(targets.traits)
-        # The rows that count, each as often as its weight if weights are repeats.
-        self._n_addends = int(weights.total) if weights.max_repeats else weights.n_positive
+        self._n_addends = weights.n_addends
         self._squares = LeafSums(targets.n_outputs, self._n_addends, self._comm, squared=True)
 
         # The defaults of the penalties follow from the first gradients.
@@ -111,6 +111,8 @@ class TreeBuilder:
         self._projection: tuple[Sketch, Projection] | None = None
         if self._features.bins is not rows.bins:
             rows = replace(rows, bins=self._features.bins, by_column=None)
+        if spec.loss.task == "ranking" and settings.row_threshold < hashing.threshold(1):
+            rows = replace(rows, sample_keys=backend.held_copy(np.array(self._gradients.targets.qid)))
         self._grower = Grower(backend, work, rows, self._comm)
 
     @phases.timed("schedule", "trees")
@@ -168,6 +170,11 @@ class TreeBuilder:
     def add_grown(self, forest: Forest) -> bool:
         """Add the round just grown to the training scores, if there is a quicker way than walking it."""
         return len(self._sketches) == 1 and self._grower.add_grown(forest, self._last_entries, self._rows)
+
+    def kernels_at(self, iteration: int) -> LossKernels:
+        """Return the kernels that read this round's derivatives."""
+        self._refresh(iteration)
+        return self._gradients.kernels
 
     def user_derivatives(self, iteration: int, afresh: bool) -> tuple[Array, Array]:
         """Return what a user's loss gives for this round. Only `afresh` calls it a second time."""

@@ -1,6 +1,7 @@
 """The gradients and Hessians at some scores, from a loss's formula or from its gradient source."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,19 +9,30 @@ import numpy as np
 from tallyboost.backends.device import Footprint, nbytes
 from tallyboost.backends.protocol import Backend, LossKernels
 from tallyboost.backends.workspace import Rows
+from tallyboost.losses.objective import GradientSource
 from tallyboost.training.evaluation import ranges, user_view
 from tallyboost.training.memory.spec import FitSpec
 from tallyboost.training.targets import Targets
+from tallyboost.training.variants.ranking import QueryGradients
+from tallyboost.training.variants.survival import LIKELIHOODS
 from tallyboost.utils.arrays import Array, to_host
+
+_SOURCES: dict[str, Callable[[Backend, Targets, Rows], GradientSource]] = {
+    "queries": QueryGradients,
+    **LIKELIHOODS,
+}
 
 
 def footprint(spec: FitSpec, n_threads: int) -> Footprint:
     """Return what one `Gradients` of the training set takes."""
     device, rows = spec.device, spec.train
     row = spec.loss.row_bytes(spec.n_targets, rows.has_weights, not device.is_host)
-    resident = 3 * ranges.ROUNDING + nbytes(np.float64, spec.n_outputs, 4) + rows.n_rows * row.resident
+    n_rows = rows.n_rows + rows.n_borrowed_rows
+    resident = 3 * ranges.ROUNDING + nbytes(np.float64, spec.n_outputs, 4) + n_rows * row.resident
     if spec.loss.has_formula:
         return Footprint({"loss": resident})
+    if spec.loss.kernels:
+        return Footprint({"loss": resident + ranges.SMALL_ARRAYS}, n_rows * row.temporary)
     cell = nbytes(np.float32) + device.copy_bytes(nbytes(np.float32))  # it may come as float64 from the host
     writing = ranges.max_bytes(device, rows.n_rows, (spec.n_outputs, spec.n_targets), cell)
     at_once = row.temporary and rows.n_rows * row.temporary + writing
@@ -36,8 +48,11 @@ class Gradients:
 
     def __init__(self, backend: Backend, targets: Targets, rows: Rows) -> None:
         self._backend, self.targets, self.loss = backend, targets, (loss := targets.loss)
-        view = None if loss.has_formula else user_view.UserView(backend, targets, rows)
-        self._source = view and loss.gradient_source(view)
+        self._source: GradientSource | None = None
+        if loss.kernels:
+            self._source = _SOURCES[loss.kernels](backend, targets, rows)
+        elif not loss.has_formula:
+            self._source = loss.gradient_source(user_view.UserView(backend, targets, rows))
         self._arguments = backend.asarray(loss.kernel_arguments(targets.base_score, targets.traits))
         self._bind(rows)
 
@@ -53,9 +68,10 @@ class Gradients:
 
     def refresh(self, iteration: int) -> None:
         """Bring the derivatives up to date with the scores. All workers take part."""
+        where = f"the loss {self.loss.name!r} in round {iteration}"
         if self._source:
-            where = f"the loss {self.loss.name!r} in round {iteration}"
             self._source(self.rows.scores, *self.given, where)
+        if self._source and not self.loss.kernels:
             is_nonzero = np.array(self._check(where) if self.rows.scores.size else (0, 0), np.int64)
             self.rows.weights.shard.comm.all_reduce(is_nonzero, operation="max")
             if is_nonzero[0] and not is_nonzero[1]:

@@ -11,15 +11,14 @@ import numpy as np
 from tallyboost.backends.device import Footprint, nbytes
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.backends.protocol import Backend, LossKernels
-from tallyboost.exact.communicator import Communicator
-from tallyboost.exact.fixed_point import addend_scales
 from tallyboost.exact.formulas import newton_step
 from tallyboost.model.ensemble import Tree
 from tallyboost.params import Parameters
 from tallyboost.training.memory.spec import FitSpec
 from tallyboost.training.tree.gradients import Gradients
-from tallyboost.training.tree.node_values import PIECE_VALUES, average_upward, output_groups, overflow
-from tallyboost.utils.arrays import Array, all_to_host, row_ranges, to_host
+from tallyboost.training.tree.leaf_sums import LeafSums
+from tallyboost.training.tree.node_values import PIECE_VALUES, average_upward, output_groups
+from tallyboost.utils.arrays import Array, row_ranges, to_host
 from tallyboost.utils.caching import cached_property
 
 LARGEST_VALUE = float(np.finfo(np.float32).max)
@@ -57,35 +56,6 @@ def footprint(spec: FitSpec, n_nodes: int, n_threads: int) -> Footprint:
     brackets = nbytes(np.float32, 3, n_values, spec.params.leaf_steps > 1)
     on_host = device.host_bytes(n_nodes * _AVERAGING_BYTES + brackets)
     return Footprint({"tree": 2 * one_output + on_host}, piece)
-
-
-class LeafSums:
-    """Exact sums of Hessians and gradients, or of squared gradients, over each leaf's rows."""
-
-    def __init__(self, n_outputs: int, n_addends: int, comm: Communicator, squared: bool = False) -> None:
-        self._scales = np.ones((n_outputs, 2))
-        self._n_addends, self._comm, self._squared = n_addends, comm, squared
-
-    def __call__(self, kernels: LossKernels, outputs: np.ndarray, leaves: Array, n_nodes: int) -> np.ndarray:
-        """Return the sums as `(2, nodes, outputs)`, by `GRADIENT` and `HESSIAN`.
-
-        An output's scale depends on its largest term alone. The last call's is nearly always right, and
-        where it was not, that output is summed again.
-        """
-        result, pending = np.empty((len(outputs), n_nodes, 2)), np.arange(len(outputs))
-        while len(pending):
-            guess = self._scales[outputs[pending]]
-            largest, sums = kernels.sum_by_leaf(outputs[pending], leaves, n_nodes, guess, self._squared)
-            self._comm.all_reduce(largest, operation="max")
-            self._comm.all_reduce(sums)
-            largest, sums = all_to_host(largest, sums)
-            largest = largest.view(np.float64)
-            if not np.isfinite(largest).all():
-                raise overflow()
-            self._scales[outputs[pending]] = scales = addend_scales(largest, self._n_addends)
-            result[pending] = sums / guess[:, None]
-            pending = pending[(scales != guess).any(axis=1)]
-        return np.ascontiguousarray(result.transpose(2, 1, 0))
 
 
 class LeafFitter:

@@ -49,11 +49,12 @@ def adapts(spec: FitSpec) -> bool:
     """Say whether some trees may get automatic samples.
 
     A limit on a leaf's size would hold only as an estimate. Leaf values that are refitted on all rows fall
-    short of the sample's, which slows learning by more than it saves.
+    short of the sample's, which slows learning by more than it saves. And such a sample would split queries.
     """
     params, (least, most) = spec.params, share_limits(spec, spec.train.total_rows)
     limits_leaves = params.min_samples_leaf > 1 or params.min_child_weight is not None
-    return is_auto(params.subsample) and least <= most and not (limits_leaves or leaves.reads_rows(spec))
+    is_barred = limits_leaves or leaves.reads_rows(spec) or spec.loss.task == "ranking"
+    return is_auto(params.subsample) and least <= most and not is_barred
 
 
 def allowed_noise(before: Tree | None, learning_rate: float) -> float:

@@ -1,6 +1,7 @@
-"""A bounded sample of held-out rows, with which any round's model can be calibrated after the fit."""
+"""A bounded sample of rows, with which any round's model gets its intervals or its curves after the fit."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.distributions.calibration import Calibration
 from tallyboost.distributions.family import Family
 from tallyboost.exact import hashing
+from tallyboost.exact.weights import Weights
+from tallyboost.losses.survival import UPPER
 from tallyboost.model.ensemble import Model, rounds_of
 from tallyboost.model.schema import row_width
 from tallyboost.training.memory.spec import FitSpec
@@ -27,8 +30,12 @@ def footprint(spec: FitSpec) -> Footprint:
     """Return what the sample takes: on the host, where its pieces are joined, or on its way to a GPU."""
     unseen = [rows.total_rows for rows in spec.evals.values() if not rows.shares_scores]
     n_rows, device = min(max(unseen, default=0), MAX_ROWS) * spec.loss.is_distribution, spec.device
+    if spec.loss.task == "survival":
+        n_rows = min(spec.train.total_rows, 2 * MAX_ROWS)
     bins = n_rows * row_width(spec.n_stored_features)
-    kept = bins + nbytes(np.float64, n_rows, 3 + spec.n_outputs)  # its number, y, weight and margin
+    kept = bins + nbytes(
+        np.float64, n_rows, 2 + spec.n_targets + spec.n_outputs
+    )  # its number, y, weight and margin
     sent = bins + nbytes(np.int64, n_rows) + nbytes(np.float32, n_rows, spec.n_outputs)
     temporary = device.host_bytes(max(2 * kept, n_rows * _CALIBRATING_BYTES)) + device.copy_bytes(sent)
     return Footprint({"calibration rows": device.host_bytes(kept)}, temporary)
@@ -36,7 +43,7 @@ def footprint(spec: FitSpec) -> Footprint:
 
 @dataclass(frozen=True, eq=False)
 class CalibrationRows:
-    """A sample of an eval set's rows, which is on the host and the same on every worker."""
+    """A sample of a set's rows, which is on the host and the same on every worker."""
 
     bins: np.ndarray
     y: np.ndarray
@@ -56,7 +63,7 @@ class CalibrationRows:
                 rows = weights.positive(np.arange(tile.start, tile.stop), tile)[found - ranks.start]
                 pieces[ranks.start] = (
                     to_host(bins[backend.asarray(rows)]),
-                    targets.y[rows, 0].astype(np.float64),
+                    targets.y[rows].astype(np.float64),
                     np.ones(len(rows)) if weights.values is None else weights.values[rows].astype(np.float64),
                     np.zeros((len(rows), targets.n_outputs)) if margin is None else margin[rows],
                 )
@@ -66,12 +73,27 @@ class CalibrationRows:
         }
         return cls(*map(np.concatenate, zip(*(pieces[rank] for rank in sorted(pieces)), strict=True)))
 
-    def calibrate(self, backend: Backend, model: Model, family: Family) -> Calibration:
+    @classmethod
+    def by_event(cls, backend: Backend, bins: Array, targets: Targets) -> "CalibrationRows":
+        """Sample the events and the censored rows apart, as either may be rare. All workers take part."""
+        weights, has_event, samples = targets.weights, targets.y[:, UPPER] < np.inf, []
+        values = np.float32(1) if weights.values is None else weights.values
+        for side, total in enumerate(weights.group_totals(has_event, 2).tolist()):
+            if total:
+                own = cls.of(
+                    backend, bins, targets.weighted(Weights.of(values * (has_event == side), weights.shard))
+                )
+                samples.append(
+                    vars(replace(own, weight=own.weight * (total / math.fsum(own.weight)))).values()
+                )
+        return cls(*map(np.concatenate, zip(*samples, strict=True)))
+
+    def raw_scores(self, backend: Backend, model: Model) -> np.ndarray:
+        """Return float64 `(outputs, rows)`."""
         bins, scores = backend.asarray(self.bins), backend.zeros(self.margin.shape[::-1], np.float32)
         for trees in rounds_of(model):
             backend.add_trees(backend.forest_of(trees), bins, scores)
-        raw = to_host(scores) + model.base_score[:, None] + self.margin.T
-        return calibration_of(family, raw, self.y, self.weight)
+        return to_host(scores) + model.base_score[:, None] + self.margin.T
 
 
 def calibration_of(family: Family, raw: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Calibration:

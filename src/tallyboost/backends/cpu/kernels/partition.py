@@ -27,6 +27,7 @@ def sample_rows(
     device_settings: np.ndarray,
     parts: np.ndarray,
     keys: np.ndarray,
+    sample_keys: np.ndarray,
     weights: np.ndarray,
     samples: np.ndarray,
     pairs: np.ndarray,
@@ -57,7 +58,8 @@ def sample_rows(
                 for row in range(np.uint64(first), np.uint64(min(part_end, stop))):
                     out[count] = row
                     counts = len(weights) == 0 or weights[row] > 0
-                    count += np.uint64(counts & (draw(row_key, number) <= threshold))
+                    own = sample_keys[row] if len(sample_keys) else number
+                    count += np.uint64(counts & (draw(row_key, own) <= threshold))
                     number += np.uint64(1)
                 first = part_end
         ranges[0, segment, 0], ranges[0, segment, 1] = start, start + np.int64(count)

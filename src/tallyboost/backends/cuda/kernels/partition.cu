@@ -44,10 +44,11 @@ __device__ __forceinline__ void scatter(const u32 (&rows)[PARTITION_ROWS], const
   __syncwarp();  // the next tile overwrites this warp's starts
 }
 
-// Gives the root the rows of positive weight that this round samples.
+// Gives the root the rows of positive weight that this round samples. `sample_keys` may be null.
 extern "C" __global__ void __launch_bounds__(BLOCK)
-sample_rows(const Settings* settings, const i64* __restrict__ parts, u64 key, const float* __restrict__ weights,
-            const Sample* sample, const int2* __restrict__ pairs, u32* row_order, Range* root) {
+sample_rows(const Settings* settings, const i64* __restrict__ parts, u64 key, const u64* __restrict__ sample_keys,
+            const float* __restrict__ weights, const Sample* sample, const int2* __restrict__ pairs, u32* row_order,
+            Range* root) {
   const int n_rows = settings->n_rows;
   const u64 threshold = settings->row_threshold, row_key = draw(key, ROW_KEY);
   const bool is_drawn = sample->slope;  // and the other rows have no Hessian
@@ -63,7 +64,8 @@ sample_rows(const Settings* settings, const i64* __restrict__ parts, u64 key, co
     for (int i = 0; i < PARTITION_ROWS; ++i) {
       u32 row = rows[i] = first + position_in_tile(i);
       bool counts = row < n_rows && (!weights || weights[row] > 0);
-      counts = counts && (is_drawn ? pairs[row].x > 0 : draw(row_key, row_number(*settings, parts, row)) <= threshold);
+      auto number = [&] { return sample_keys ? sample_keys[row] : row_number(*settings, parts, row); };
+      counts = counts && (is_drawn ? pairs[row].x > 0 : draw(row_key, number()) <= threshold);
       sides[i] = counts ? LEFT : NEITHER;
     }
     scatter(rows, sides, root, nullptr, row_order);
