@@ -61,11 +61,13 @@ def parts(rehearsal: bool) -> dict[str, list[Step]]:
         "fingerprints": [
             fingerprint("dense", 1),
             *(fingerprint(workload, 0.1) for workload in ("binary", "outputs", "weights", "deep", "predict")),
+            *(fingerprint(workload, 0.1) for workload in ("ranking", "survival")),
         ],
         "speed": list(map(timed, ["dense", "binary", "sampled", "small", "search", "predict"])),
         "huge": [fingerprint("leafwise", 0.05), pytest("batches", "cuda and huge", "--huge")],
         "leafwise": [timed("leafwise", "--cap=xgboost=100")],
         "outputs": [timed("outputs", "--cap=xgboost=2", "--cap=xgboost-vector-leaf=2"), timed("binning")],
         "shapes": list(map(timed, ["growth", "sampling", "weights", "wide", "shallow", "deep"])),
+        "orderings": list(map(timed, ["ranking", "survival"])),
         "scaling": [timed("scaling", device="cpu")],
     }

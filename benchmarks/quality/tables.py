@@ -24,6 +24,7 @@ class Table:
     y: np.ndarray  # floats or class indices; `(rows, outputs)` for several outputs or labels
     margin: np.ndarray | None = None  # the logarithm of the exposure, for counts
     has_prose: bool = False
+    qid: np.ndarray | None = None  # each row's query, numbered from 0
 
     def take(self, rows: np.ndarray) -> "Rows":
         return Rows(self.X.iloc[rows], self.y[rows], None if self.margin is None else self.margin[rows])
@@ -46,20 +47,21 @@ class Split(NamedTuple):
         return self.task in (*CLASS_TASKS, "multilabel")
 
 
-def load_tables(folder: str | Path) -> dict[str, Table]:
+def load_tables(folder: str | Path, tasks: tuple[str, ...] = TASKS) -> dict[str, Table]:
     """The tables that `folder/datasets.json` lists, each read from `<name>.parquet`."""
     folder = Path(folder)
     entries = json.loads((folder / "datasets.json").read_text())
-    return {name: _load(folder, name, entry) for name, entry in entries.items() if entry["task"] in TASKS}
+    return {name: _load(folder, name, entry) for name, entry in entries.items() if entry["task"] in tasks}
 
 
 def _load(folder: Path, name: str, entry: dict[str, Any]) -> Table:
     task, targets = entry["task"], entry["target"]
     X = pd.read_parquet(folder / f"{name}.parquet")
     margin = np.log(X.pop(entry["exposure"]).to_numpy(float)) if "exposure" in entry else None
+    qid = X.pop(entry["group"]).factorize()[0] if task == "ranking" else None
     target = X[targets if len(targets) > 1 else targets[0]]
     y = target.factorize(sort=True)[0] if task in CLASS_TASKS else target.to_numpy(float)
-    return Table(name, task, X.drop(columns=targets), y, margin, "text" in entry)
+    return Table(name, task, X.drop(columns=targets), y, margin, "text" in entry, qid)
 
 
 def split_table(table: Table, seed: int) -> Split:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.scoring import QUERY_ROWS
 from benchmarks.speed.data import Rows
 from benchmarks.speed.gpu import upload
 from benchmarks.speed.workload import MAX_BIN, THREADS, Workload
@@ -22,6 +23,10 @@ class Job:
     evals: list[Rows]  # one or none
     threads: int
     weight: np.ndarray | None = None  # of the training rows
+
+    @property
+    def qid(self) -> np.ndarray | None:
+        return np.arange(len(self.train.y)) // QUERY_ROWS if self.workload.task == "ranking" else None
 
 
 Predict = Callable[[np.ndarray], np.ndarray]  # rows to values, or to probabilities
@@ -37,7 +42,8 @@ def tallyboost_estimator(job: Job) -> Any:
     import tallyboost as tb
 
     workload = job.workload
-    return (tb.TallyClassifier if workload.task == "binary" else tb.TallyRegressor)(
+    kinds = {"binary": tb.TallyClassifier, "ranking": tb.TallyRanker, "survival": tb.TallySurvival}
+    return kinds.get(workload.task, tb.TallyRegressor)(
         n_estimators=workload.our_rounds or workload.rounds,
         learning_rate=workload.learning_rate,
         max_depth=workload.max_depth,
@@ -56,7 +62,10 @@ def fit_tallyboost(job: Job, **overrides: Any) -> Predict:
 
 
 def _fit_estimator(model: Any, job: Job) -> Predict:
-    model.fit(*job.train, sample_weight=job.weight, eval_set=[tuple(rows) for rows in job.evals] or None)
+    (X, y), ranked = job.train, {} if job.qid is None else {"qid": job.qid}
+    if job.workload.task == "survival":
+        y = np.rec.fromarrays([y > 0, abs(y)])
+    model.fit(X, y, sample_weight=job.weight, eval_set=[tuple(rows) for rows in job.evals] or None, **ranked)
     return model.predict_proba if job.workload.task == "binary" else model.predict
 
 
@@ -86,13 +95,16 @@ def bin_xgboost(job: Job, rows: Rows | None = None, reference: Any = None) -> An
     rows, weight = (rows, None) if rows else (job.train, job.weight)
     if job.workload.device == "cuda":
         rows = upload(rows)  # given host arrays, XGBoost would bin them on the CPU
-    return xgboost.QuantileDMatrix(*rows, weight=weight, max_bin=MAX_BIN, ref=reference, nthread=job.threads)
+    return xgboost.QuantileDMatrix(
+        *rows, weight=weight, qid=job.qid, max_bin=MAX_BIN, ref=reference, nthread=job.threads
+    )
 
 
 def xgboost_parameters(job: Job) -> dict[str, Any]:
     workload = job.workload
+    objectives = {"binary": "binary:logistic", "ranking": "rank:ndcg", "survival": "survival:cox"}
     return {
-        "objective": "binary:logistic" if workload.task == "binary" else "reg:squarederror",
+        "objective": objectives.get(workload.task, "reg:squarederror"),
         "tree_method": "hist",
         "learning_rate": workload.learning_rate,
         "max_depth": workload.max_depth or 0,
@@ -117,7 +129,7 @@ def fit_xgboost(job: Job, **overrides: Any) -> Predict:
 def lightgbm_parameters(job: Job, quantized: bool = False) -> dict[str, Any]:
     workload = job.workload
     return {
-        "objective": workload.task,
+        "objective": "lambdarank" if workload.task == "ranking" else workload.task,
         "learning_rate": workload.learning_rate,
         "max_depth": workload.max_depth or -1,
         "num_leaves": workload.max_leaves or 2**workload.max_depth,
@@ -134,7 +146,8 @@ def fit_lightgbm(job: Job, quantized: bool = False, **overrides: Any) -> Predict
     workload, parameters = job.workload, lightgbm_parameters(job, quantized) | overrides
     if workload.outputs > 1:
         return _fit_lightgbm_per_output(job, parameters)
-    train = lightgbm.Dataset(*job.train, weight=job.weight)
+    sizes = None if job.qid is None else np.bincount(job.qid)
+    train = lightgbm.Dataset(*job.train, weight=job.weight, group=sizes)
     evals = [train.create_valid(*rows) for rows in job.evals]
     # Keeping the booster skips a round trip through text.
     return lightgbm.train(parameters, train, workload.rounds, evals, keep_training_booster=True).predict

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.scoring import QUERY_ROWS
+
 CHUNK_ROWS = 4096  # few enough to stay in cache, many enough that threads seldom wait for the GIL
 USEFUL_SHARE = 0.6
 MISSING_RATE = 0.1
@@ -12,6 +14,8 @@ NOISE = 0.5  # the signal's deviation is 1
 LATENT_SIGNALS = 10  # shared by all outputs
 LATENT_DECAY = 0.8  # each one's strength over that of the one before
 OWN_SHARE = 0.05  # of an output's signal variance, which it shares with no other
+QUERY_COLUMNS = 3  # of a ranking table, which are the same in all of a query's rows
+GRADE_SHARES = (0.5, 0.75, 0.9, 0.97)  # of the rows that are below each grade from 1
 
 
 class Rows(NamedTuple):
@@ -98,7 +102,7 @@ class ManyOutputsProjection(Projection):
 
 
 def generate(task: str, n_rows: int, n_columns: int, seed: int, threads: int = 1, n_outputs: int = 1) -> Rows:
-    """A float32 table for `"regression"` or `"binary"`, the same for any number of threads.
+    """A float32 table for "regression", "binary", "ranking" or "survival", the same on any threads.
 
     A fifth of the columns have under 20 distinct values, a fifth are skewed, and a tenth have missing cells.
     `y` is `(rows,)` for one output, and else `(rows, outputs)`.
@@ -116,4 +120,23 @@ def generate(task: str, n_rows: int, n_columns: int, seed: int, threads: int = 1
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(fill, starts, chunk_rngs))
+    if task == "ranking":
+        _grade(rows, np.setdiff1d(range(n_columns), projection.useful)[:QUERY_COLUMNS], projection_rng)
+    elif task == "survival":
+        _censor(rows.y, projection_rng)
     return rows
+
+
+def _grade(rows: Rows, columns: np.ndarray, rng: np.random.Generator) -> None:
+    """Give each query a level, which orders nothing: half shows in `columns`. Then cut `y` into grades."""
+    own = rng.standard_normal((-(-len(rows.y) // QUERY_ROWS), len(columns) + 1), dtype=np.float32)
+    own = own.repeat(QUERY_ROWS, axis=0)[: len(rows.y)]
+    rows.X[:, columns] = own[:, 1:]
+    values = rows.y + own[:, 0] + np.sin(2 * own[:, 1:]).sum(axis=1)
+    rows.y[:] = np.digitize(values, np.quantile(values, GRADE_SHARES))
+
+
+def _censor(y: np.ndarray, rng: np.random.Generator) -> None:
+    """Make `y` the log hazard of a time, and negate the times of the third or so that are censored."""
+    times, ends = rng.exponential(np.exp(-y)), rng.exponential(2.5, len(y))
+    y[:] = np.where(times < ends, times, -ends)

@@ -21,6 +21,9 @@ _BINARY = {"task": "binary", "max_depth": 6, "eval_set": True}
 _LEAFWISE = {"max_leaves": 128, "learning_rate": 0.08, "eval_set": True, "eval_metric": "r2"}
 _OUTPUTS = {"max_depth": 6, "our_rounds": 125}
 
+_RANKING = {"task": "ranking", "max_depth": 6, "rounds": 200}
+_SURVIVAL = {"task": "survival", "max_depth": 6, "rounds": 100}
+
 _CPU_PEERS = ("xgboost", "lightgbm", "catboost")
 _CPU = ("tallyboost", *_CPU_PEERS, "lightgbm-quantized")
 _CPU_SAMPLING = ("tallyboost", *_CPU_PEERS, "xgboost-sampled", "lightgbm-goss")
@@ -109,6 +112,10 @@ WORKLOADS = (
     *_small("cpu", contenders=_CPU, targets=(Speedup(1.2, _CPU_PEERS),)),
     Workload("search", "cpu", 200_000, 50, rounds=100,
              contenders=_CPU, targets=(Speedup(3, _CPU_PEERS), LossGap())),
+    Workload("ranking", "cpu", 400_000, 60, **_RANKING,
+             contenders=_CPU[:3], targets=(Speedup(2, _CPU_PEERS[:2]), LossGap(peers=_CPU_PEERS[:2]))),
+    Workload("survival", "cpu", 1_000_000, 50, **_SURVIVAL,
+             contenders=_CPU[:2], targets=(Speedup(2, ("xgboost",)), LossGap(peers=("xgboost",)))),
     Workload("binning", "cpu", 1_000_000, 96,
              contenders=_BINNERS, targets=(Speedup(5, ("xgboost",)),)),
     Workload("predict", "cpu", 1_000_000, 96, model=_SERVED,
@@ -151,6 +158,10 @@ WORKLOADS = (
     *_small("cuda", contenders=("tallyboost", *_DEVICES), targets=(Speedup(0.9, _DEVICES),)),
     Workload("search", "cuda", 200_000, 50, rounds=100,
              contenders=("tallyboost", "xgboost"), targets=(Speedup(3, ("xgboost",)), LossGap())),
+    Workload("ranking", "cuda", 400_000, 60, **_RANKING,
+             contenders=_CUDA[:2], targets=(Speedup(2, ("xgboost",)), LossGap(peers=("xgboost",)))),
+    Workload("survival", "cuda", 1_000_000, 50, **_SURVIVAL,
+             contenders=_CUDA[:2], targets=(LossGap(peers=("xgboost",)),)),
     Workload("binning", "cuda", 10_000_000, 250,
              contenders=_BINNERS, targets=(Speedup(2, ("xgboost",)),)),
     Workload("binning", "cuda", 10_000_000, 250, case="from CuPy", cupy_input=True,

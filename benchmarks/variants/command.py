@@ -1,6 +1,7 @@
 """`python -m benchmarks variants`.
 
-Each comparison is a module with its default `TABLES`, its `CONTENDERS`, and a function `compare`.
+Each comparison is a module with its default `TABLES`, its `CONTENDERS`, and a function `compare`. It may have
+`TASKS` of its own, and make a table called "generated".
 """
 
 import argparse
@@ -11,16 +12,19 @@ import joblib
 
 from benchmarks.options import Add, add_contender_options, chosen, contenders, positive
 
-COMPARISONS = ("distribution", "gam")
+COMPARISONS = ("distribution", "gam", "ranking", "survival")
 
 
 def variants(options: argparse.Namespace) -> None:
     """Compare a variant model with its best-known peer, on real tables."""
-    from benchmarks.quality.tables import load_tables  # it needs pandas, and `run` does not
+    from benchmarks.quality.tables import TASKS, load_tables  # it needs pandas, and `run` does not
 
     if options.pairs and options.variant != "gam":
         raise SystemExit("--pairs is for the gam comparison.")
-    comparison, tables = import_module(f"benchmarks.variants.{options.variant}"), load_tables(options.folder)
+    comparison = import_module(f"benchmarks.variants.{options.variant}")
+    tables = load_tables(options.folder, getattr(comparison, "TASKS", TASKS))
+    if hasattr(comparison, "generated") and "generated" in (options.tables or comparison.TABLES):
+        tables["generated"] = comparison.generated(options.seed)
     named = [tables[name] for name in chosen("table", options.tables or list(comparison.TABLES), tables)]
     names, own = contenders(options, comparison.CONTENDERS), {"pairs": options.pairs} if options.pairs else {}
     print(comparison.compare(named, names, options.threads, options.seed, **own))
