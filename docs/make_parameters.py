@@ -15,6 +15,14 @@ VARIANTS = {
 
 `TallyDistributionRegressor` takes the regressor's parameters except `loss`, with these changes.
 """,
+    params.RankerParameters: """## Ranking
+
+`TallyRanker` takes the regressor's parameters, with these changes.
+""",
+    params.SurvivalParameters: """## Survival
+
+`TallySurvival` takes the regressor's parameters, with this change.
+""",
     params.GAMParameters: """## GAMs
 
 `TallyGAMRegressor` and `TallyGAMClassifier` take the ordinary estimators' parameters, with these changes.

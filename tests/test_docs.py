@@ -39,6 +39,8 @@ def with_tables():
     churn.drop(columns="left").to_csv("new.csv", index=False)
     pd.DataFrame({"x": X[:, 0], "price": X[:, 1]}).to_parquet("big.parquet")
     pd.DataFrame({"x": X[:, 0], "sport": X[:, 0] > 0, "politics": X[:, 0] > 1}).to_csv("posts.csv")
+    pd.DataFrame({"x": X[:, 0], "grade": X[:, 0] > 0, "query": np.arange(200) % 9}).to_csv("results.csv")
+    pd.DataFrame({"x": X[:, 0], "days": 400 * np.exp(X[:, 0]), "died": X[:, 1] > 0}).to_csv("patients.csv")
     return {}
 
 

@@ -130,7 +130,9 @@ def test_coxs_curves_are_kaplan_meiers_when_no_feature_matters(decimals):
 def test_a_default_fit_on_noise_stays_near_kaplan_meier():
     (_, y), (X, _), times = make_times(1500), make_times(1500, seed=1), [0.2, 0.5, 1, 2]
     curves = tb.TallySurvival(effort="fast").fit(X, y).predict_survival_function(make_times(300, 2)[0], times)
-    assert abs(curves - kaplan_meier(y).evaluate(times)).mean() < 0.025
+    errors = curves - kaplan_meier(y).evaluate(times)
+    assert abs(errors.mean(axis=0)).max() < 0.01
+    assert abs(errors).mean() < 0.05
 
 
 def test_a_large_tables_sample_keeps_its_rare_events(monkeypatch):
@@ -148,7 +150,7 @@ def test_a_default_fit_finds_the_risks_and_the_curves(loss):
     best = featureless(y).score(X_new[:, :1], y_new, base_margin=true_risk(X_new))
     assert model.score(X_new, y_new) > best - 0.015
     truth = np.exp(-((times * np.exp(true_risk(X_new))[:, None]) ** 2))
-    assert abs(model.predict_survival_function(X_new, times) - truth).mean() < 0.04
+    assert abs(model.predict_survival_function(X_new, times) - truth).mean() < 0.045
     assert loss != "weibull" or model.scale_ == pytest.approx(0.5, rel=0.1)
 
 

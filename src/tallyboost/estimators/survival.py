@@ -53,12 +53,20 @@ class TallySurvival(params.SurvivalParameters, TallyEstimator):
         return SURVIVAL_LOSSES[self.loss]
 
     def _keep(self, state: TrainingState) -> None:
-        sample = state.calibration_rows
-        assert sample is not None
-        with choose_backend(None, state.attributes["device_"], self.n_jobs) as backend:
-            risks = sample.raw_scores(backend, state.unpruned_model())[0]
-        self._curves: Curves = fit_curves(self._loss_for(1), risks, sample.y, sample.weight)
+        self._curves: Curves = fit_curves(self._loss_for(1), *self._scored_rows(state))
         super()._keep(state)
+
+    def _scored_rows(self, state: TrainingState) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return risks, bounds and weights: of the folds, unless those are the last rows or only a few.
+
+        The risks of training rows are too good, so their curves fall too steeply.
+        """
+        held, sample = state.out_of_fold, state.calibration_rows
+        assert sample is not None
+        if held and len(held.y) >= len(sample.y) and not self.time_ordered:
+            return held.raw[:, 0], held.y, held.weight
+        with choose_backend(None, state.attributes["device_"], self.n_jobs) as backend:
+            return sample.raw_scores(backend, state.unpruned_model())[0], sample.y, sample.weight
 
     @property
     def scale_(self) -> float:
