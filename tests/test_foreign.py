@@ -5,8 +5,8 @@ import pytest
 import tallyboost as tb
 from tallyboost.params import aliases
 
-OURS = {*tb.TallyRegressor().get_params(), *tb.TallyClassifier().get_params()}
-OURS |= inspect.signature(tb.TallyRegressor.fit).parameters.keys()
+OURS = {*tb.TallyRegressor().get_params(), *tb.TallyClassifier().get_params(), *tb.TallyRanker().get_params()}
+OURS |= inspect.signature(tb.TallyRanker.fit).parameters.keys()
 
 
 @pytest.mark.parametrize("kind", [tb.TallyRegressor, tb.TallyClassifier])

@@ -34,11 +34,14 @@ def test_a_ranker_is_that_of_the_frame(succeeds, form, suffix):
     )
 
 
-@pytest.mark.parametrize("flags", ["--target t --event died", "--target t --event flag", "--targets t,end"])
+@pytest.mark.parametrize(
+    "flags", ["--target t --event died", "--target t --event flag", "--targets t,end", "--targets t,upper"]
+)
 def test_a_survival_model_is_that_of_the_frame(succeeds, flags):
     X, y = make_times()
     times = y["f1"].round(2)
     others = {"died": y["f0"] * 1, "flag": y["f0"], "end": np.where(y["f0"], times, np.nan)}
+    others["upper"] = np.where(y["f0"], times, np.inf)
     frame_of(X, t=times, **{name: own for name, own in others.items() if name in flags}).to_csv(
         "rows.csv", index=False
     )
@@ -63,6 +66,7 @@ def test_a_survival_model_is_that_of_the_frame(succeeds, flags):
         ("--target y --qid gaps", "needs a query in every row"),
         ("--target x0 --qid q", "needs a relevance of at least 0"),
         ("--target y --loss cox", "survival needs two columns"),
+        ("--targets q,y --loss cox", "or else is for --event"),
         ("--target y --event q", "needs 1 for an event or 0 for a censored row"),
         ("--target x0 --event q", "needs a number of at least 0"),
     ],
@@ -71,6 +75,10 @@ def test_mistakes_are_named(fails, flags, message):
     X, y, qid = make_queries()
     frame_of(X, y=y, q=qid, gaps=np.where(qid == 3, np.nan, qid)).to_csv("rows.csv", index=False)
     assert message in fails(f"train rows.csv {flags} {SMALL}")
+
+
+def test_another_librarys_loss_is_answered_with_ours(fails):
+    assert "another library's name: use cox" in fails("train rows.csv --target y --loss survival:cox", 2)
 
 
 def test_times_need_a_survival_model(fails):

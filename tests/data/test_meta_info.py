@@ -14,7 +14,7 @@ X, VALUES = np.eye(6), np.arange(6.0)
 
 
 def test_each_field_is_an_argument_of_fit():
-    assert set(ARGUMENTS.values()) <= set(inspect.signature(tb.TallyRegressor.fit).parameters)
+    assert set(ARGUMENTS.values()) <= set(inspect.signature(tb.TallyRanker.fit).parameters)
 
 
 @pytest.mark.parametrize(("name", "argument"), ARGUMENTS.items())
@@ -22,7 +22,8 @@ def test_each_field_is_checked_sliced_joined_and_counted(name, argument):
     with pytest.raises(ValueError, match=f"the set's {argument} in batch 1 has"):
         MetaInfo(**{name: [1, 2]}).read(6, "the set's ", " in batch 1")
     info = MetaInfo(**{name: VALUES}).read(6)
-    assert (list(info.arguments()), info.nbytes, info.without_rows().nbytes) == ([argument], 48, 0)
+    n_bytes = 24 if name == "position" else 48
+    assert (list(info.arguments()), info.nbytes, info.without_rows().nbytes) == ([argument], n_bytes, 0)
     swapped = MetaInfo.concatenate([info.take(slice(2, 6)), info.take(np.array([0, 1]))])
     assert_equal(swapped.arrays(), {name: np.roll(getattr(info, name), -2, axis=0)})
 

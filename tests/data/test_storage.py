@@ -70,6 +70,15 @@ def test_format_1_is_read_and_written_as_documented(path):
     assert path.read_bytes() == (FIXTURES / "v1.bins").read_bytes()
 
 
+def test_format_2_holds_the_queries(path):
+    stored = tb.Dataset.open(FIXTURES / "v2.bins")
+    made = tb.Dataset(X.assign(q=ROW // 8), ROW % 3, max_bin=8, qid="q", reference=stored)
+    made.save(path)
+    assert path.read_bytes() == (FIXTURES / "v2.bins").read_bytes()
+    first, second = (tb.TallyRanker(n_estimators=2, max_bin=8).fit(own).model_ for own in (stored, made))
+    assert (first.fingerprint(), stored.qid_column) == (second.fingerprint(), "q")
+
+
 @pytest.mark.parametrize("name", ["v1.bins", "v1.pickle"])
 def test_old_files_and_pickles_train_as_their_rows_do_on_the_same_cuts(name):
     path = FIXTURES / name
@@ -126,7 +135,7 @@ def test_saving_over_the_open_file(path, expected):
         (b"", "is truncated"),
         (b"a,b\n1,2\n" * 9, "is not a tallyboost dataset file"),
         (b"\x89TALLY\r\n" + bytes(99), "is not a tallyboost dataset file"),
-        (storage.MAGIC + struct.pack("<IQQ", 2, 0, 0), "needs a newer tallyboost"),
+        (storage.MAGIC + struct.pack("<IQQ", 3, 0, 0), "needs a newer tallyboost"),
         (storage.MAGIC + struct.pack("<IQQ", 1, 2**63, 2**63), "is truncated"),
     ],
 )

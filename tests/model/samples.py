@@ -72,6 +72,9 @@ def _cases():
         "gam": (tb.TallyGAMRegressor(interactions=[("a[0]", "größe")]), y),
         "gam_of_classes": (tb.TallyGAMClassifier(), y.astype(int) % 3),
         "distribution": (tb.TallyDistributionRegressor(distribution="student_t", early_stopping_rounds=3), y),
+        "ranker": (tb.TallyRanker(), y // 4),
+        "cox": (tb.TallySurvival(), times := np.rec.fromarrays([np.arange(400) % 5 > 0, y.round()])),
+        "weibull": (tb.TallySurvival(loss="weibull"), times),
     }
 
 
@@ -90,6 +93,8 @@ def fit(name):
     if name == "warm":  # its first trees have other cuts and levels
         earlier = X.assign(**{"a[0]": X["a[0]"] + 0.05, "many": X["many"].str.replace("id3", "id9")})
         model.fit(earlier, y).set_params(n_estimators=5)
+    if name == "ranker":
+        return model.fit(X.assign(q=np.arange(400) // 10), y, qid="q", position=1 + np.arange(400) % 10)
     return model.fit(X, y, eval_set=[(X, y)] if name in ("regressor", "classifier") else None)
 
 
@@ -100,6 +105,10 @@ def answers(estimator):
     found = {method: getattr(estimator, method)(X).tolist() for method in methods}
     if hasattr(estimator, "predict_interval"):  # SciPy's last bits may change
         found["predict_interval"] = np.round(estimator.predict_interval(X), 5).tolist()
+    if hasattr(estimator, "predict_survival_function"):
+        found["predict_survival_function"] = estimator.predict_survival_function(X, [8, 11]).tolist()
+    if hasattr(estimator, "position_bias_"):
+        found["position_bias_"] = np.nan_to_num(estimator.position_bias_, nan=1).tolist()
     if hasattr(estimator, "shape_function"):
         shape = estimator.shape_function((estimator.interactions_ or ["a[0]"])[0])
         found["shape_function"] = shape.filter(regex="score|weight").round(5).to_numpy().tolist()

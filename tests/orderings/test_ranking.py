@@ -309,3 +309,54 @@ def test_bad_input_is_refused_by_its_cause(arguments, message):
 def test_other_libraries_names_and_misplaced_arguments_get_advice(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("name_of", [lambda q: 2**100 + q, lambda q: 2.0**70 * q, lambda q: (q // 5, q % 5)])
+def test_huge_and_compound_ids_stay_apart_in_an_array_and_in_a_column(name_of):
+    X, y, qid = make_queries()
+    ids, frame = pd.Series(map(name_of, qid.tolist())), pd.DataFrame(X).add_prefix("x")
+    sets = (
+        tb.Dataset(X, y, qid=ids),
+        tb.Dataset(X, y, qid=list(ids)),
+        tb.Dataset(frame.assign(q=ids), y, qid="q"),
+    )
+    hashes = [own.as_examples().info.qid for own in sets]
+    assert len(set(hashes[0])) == len(set(qid))
+    assert np.array_equal(hashes[1:], hashes[:2])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_hold_out_has_a_relevant_row_however_few_queries_do(seed):
+    X, qid = make_queries(2000)[0], np.arange(2000) // 10
+    y = (X[:, 0] > 0) & (qid < 3)
+    assert ranker(early_stopping_rounds=3, random_state=seed).fit(X, y, qid=qid).best_score_ > 0.8
+
+
+def test_tiny_labels_have_linear_gains():
+    X, y, qid = make_queries()
+    model, linear = ranker().fit(X, y * 1e-18, qid=qid), ranker(ndcg_exp_gain=False).fit(X, y, qid=qid)
+    assert model.score(X, y * 1e-18, qid=qid) == pytest.approx(linear.score(X, y, qid=qid))
+
+
+def test_eval_sets_leave_the_bias_out_and_the_bias_is_the_kept_rounds():
+    (X, y, qid), position = make_queries(), 1 + np.arange(600) % 4
+    clicks = y * (position < 3)
+    model = ranker().fit(X, clicks, eval_set=[(X, clicks)], qid=qid, eval_qid=[qid], position=position)
+    assert model.best_score_ == pytest.approx(model.score(X, clicks, qid=qid))
+    assert np.isnan(model.position_bias_).tolist() == [True, False, False, False, False]
+
+    sets = {"eval_set": [(X[::-1], y)], "qid": qid, "eval_qid": [qid], "position": position}
+    stopped = ranker(n_estimators=50, early_stopping_rounds=5).fit(X, clicks, **sets)
+    plain = ranker(n_estimators=stopped.n_estimators_).fit(X, clicks, **sets)
+    assert stopped.n_estimators_ < 45
+    np.testing.assert_array_equal(stopped.position_bias_, plain.position_bias_)
+
+
+def test_a_datasets_queries_serve_weights_and_eval_sets():
+    X, y, qid = make_queries()
+    frame, weight = pd.DataFrame(X).add_prefix("x").assign(q=qid), 1.0 + np.arange(len(set(qid))) % 3
+    rows = weight[pd.factorize(qid)[0]]
+    dataset = tb.Dataset(frame, y, qid="q")
+    assert fingerprint(dataset, sample_weight=weight) == fingerprint(dataset, sample_weight=rows)
+    model = ranker().fit(dataset, eval_set=[(frame[:300], y[:300])])
+    assert model.best_score_ == pytest.approx(model.score(frame[:300], y[:300]))

@@ -198,7 +198,7 @@ def test_targets_may_come_in_any_form():
     X, y = make_times()
     bounds, expected = bounds_of(y), survival().fit(X, y).model_.fingerprint()
     reordered, numbered = np.rec.fromarrays([y["f1"], y["f0"]]), np.rec.fromarrays([y["f0"] * 1, y["f1"]])
-    for form in (bounds, bounds.tolist(), tuple(bounds.T), pd.DataFrame(bounds), reordered, numbered):
+    for form in (bounds, bounds.tolist(), pd.DataFrame(bounds), reordered, numbered):
         assert survival().fit(X, form).model_.fingerprint() == expected
     assert survival().fit(tb.Dataset(X, y)).model_.fingerprint() == expected
 
@@ -247,6 +247,7 @@ def with_row(lower, upper):
         ("weibull", with_row(0, 0), "an event at time 0 in row 7"),
         ("cox", np.rec.fromarrays([Y["f0"] & False, Y["f1"]]), "y has no events"),
         ("weibull", np.column_stack([Y["f0"], Y["f1"] + 1]), "a column of times and one of events"),
+        ("weibull", np.column_stack([Y["f0"] + 1, Y["f1"] + 2]), "a column of times and one of events"),
         ("cox", pd.DataFrame({"days": Y["f1"], "died": Y["f0"]}), "a column of times and one of events"),
         ("cox", np.rec.fromarrays([Y["f1"], Y["f0"] * 1]), "first field contains something other than True"),
         (
@@ -285,3 +286,29 @@ def test_the_plot_draws_each_rows_curve():
     assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["_a", "$b$"]
     with pytest.raises(ValueError, match="at most 20 curves"):
         tb.plot_survival_curves(model, X)
+
+
+def test_few_distinct_intervals_are_no_times_and_events():
+    bounds = np.where(X[:, :1] > 0, [0, 1], [1, 3])
+    assert survival(loss="weibull").fit(X, bounds).score(X, bounds) > 0.9
+
+
+def test_a_row_without_weight_does_not_move_the_others_risks():
+    (X, y), weight = make_times(), np.arange(600) > 0
+    plain, moved = (survival().fit(X, y, weight, base_margin=own * ~weight).predict(X) for own in (0, 500))
+    assert np.array_equal(plain, moved)
+
+
+def test_a_hold_out_without_events_is_refused():
+    (X, y), groups = make_times(), np.arange(600) % 20
+    y = np.rec.fromarrays([y["f0"] & (groups == 3), y["f1"]])
+    with pytest.raises(ValueError, match="could spare no event: pass an eval_set"):
+        survival(early_stopping_rounds=2).fit(X, y, groups=groups)
+
+
+def test_a_small_tables_curves_come_from_held_out_rows():
+    (X, y), (unseen, truth) = make_times(40), make_times(2000, seed=1)
+    curves = tb.TallySurvival().fit(X, y).predict_survival_function(unseen, [0.5])[:, 0]
+    is_known = truth["f0"] | (truth["f1"] > 0.5)
+    errors = ((curves - (truth["f1"] > 0.5)) ** 2)[is_known]
+    assert errors.mean() < 0.8 * (truth["f1"] > 0.5)[is_known].var()

@@ -24,6 +24,7 @@ IMPLEMENTATIONS = {
     protocol.Ingest: ingest.CpuIngest,
     protocol.LossKernels: passes.CpuLossKernels,
     protocol.PairKernels: passes.CpuPairKernels,
+    protocol.RiskKernels: passes.CpuRiskKernels,
     protocol.TreeKernels: tree_kernels.CpuTreeKernels,
 }
 
@@ -63,6 +64,7 @@ def test_every_step_of_a_back_end_belongs_to_a_phase(monkeypatch):
     assert "pair search" in profiler.report()["phases"]
     tb.TallyDistributionRegressor(n_estimators=2, callbacks=[profiler]).fit(X, y, eval_set=EVAL_SET)
     assert {"gradients", "evaluation"} <= profiler.report()["phases"].keys()
+    tb.TallySurvival(n_estimators=2, callbacks=[profiler]).fit(X, np.c_[abs(y), abs(y)])
 
     assert {name for name, own in found.items() if "unaccounted" in own} == set()
     kernels = {name for own in IMPLEMENTATIONS if own is not protocol.Backend for name in methods_of(own)}

@@ -14,6 +14,7 @@ from tallyboost.estimators.ranker import TallyRanker
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.estimators.survival import TallySurvival
 from tallyboost.params import aliases
+from tallyboost.params.objectives import estimator_for
 
 ESTIMATORS: dict[str, Any] = {
     "regression": TallyRegressor,
@@ -135,6 +136,8 @@ def _parse(declarations: list[Field[Any]], text: str) -> Any:
         with suppress(ValueError):
             if rule.accepts(value := rule.parse(text)):
                 return value
+    if declarations[0].name == "loss" and (ours := re.findall("'(.+?)'", estimator_for(text) or "")):
+        raise argparse.ArgumentTypeError(f"{text!r} is another library's name: use {' or '.join(ours)}")
     choices = (choice for declaration in declarations for choice in _expected(declaration).split(" or "))
     expected = " or ".join(dict.fromkeys(choices))
     raise argparse.ArgumentTypeError(f"{text!r} is not valid: it must be {expected}")

@@ -73,6 +73,7 @@ def _bounds(targets: Sequence[FileColumn], y: np.ndarray, has_events: bool) -> n
     refuse_first(targets, y < 0, "a number of at least 0")
     if not has_events:
         refuse_first(targets[:1], np.isnan(y).all(axis=1), "a bound, as the upper one is empty too")
+        refuse_first(targets[1:], y[:, 1] < y[:, 0], "at least the lower bound, or else is for --event")
         return np.where(np.isnan(y), [0, np.inf], y)
     times, events = y.T
     refuse_first(targets[:1], np.isnan(times), "a time in every row")

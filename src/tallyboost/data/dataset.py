@@ -144,6 +144,11 @@ class Dataset:
         """The numbers of rows and columns."""
         return len(self), len(self.binned.schema.columns)
 
+    @property
+    def qid_column(self) -> str | None:
+        """The name of the column that the queries came from, if they did."""
+        return self._examples.qid_column
+
     @classmethod
     def _of(cls, examples: Examples) -> Self:
         dataset = object.__new__(cls)

@@ -37,12 +37,17 @@ class RawExamples:
 
     @property
     def qid_column(self) -> str | None:
-        return self.info.qid if isinstance(self.info.qid, str) else None
+        if isinstance(self.info.qid, str):
+            return self.info.qid
+        return getattr(self.X, "qid_column", None) if self._is_read else None
+
+    @property
+    def _is_read(self) -> bool:
+        return hasattr(type(self.X), "as_examples") or isinstance(self.X, Examples)
 
     def or_queries_in(self, column: Any) -> "RawExamples":
         """Take a table's queries from the column of this name, unless they are given."""
-        is_read = hasattr(type(self.X), "as_examples") or isinstance(self.X, Examples)
-        return self if is_read else replace(self, info=MetaInfo(qid=column) | self.info)
+        return self if self._is_read else replace(self, info=MetaInfo(qid=column) | self.info)
 
     def read(self) -> "Examples":
         """Check the arguments. If `X` is `Examples` or a `Dataset`, `info` overrides the fields it holds."""
@@ -50,12 +55,12 @@ class RawExamples:
         if not isinstance(held, Examples):
             table, info = self.info.taken_from(as_table(self.X, f"{self.prefix}X"), f"{self.prefix}X")
             held = replace(Examples.of_table(table, MetaInfo()), qid_column=self.qid_column)
-        elif (info := self.info).without_names().arrays().keys() != info.arrays().keys():
+        elif (info := self.info).named_columns():
             raise TypeError(
                 f"{self.prefix}X is a Dataset, whose columns are features already: name the qid column when "
                 "you make it, or pass arrays"
             )
-        info = info.read(held.table.n_rows, self.prefix)
+        info = info.read(held.table.n_rows, self.prefix, queries=held.info.qid)
         copies = {name for name, array in info.arrays().items() if is_copy(array, getattr(self.info, name))}
         return replace(held, info=held.info | info, prefix=self.prefix, copies=frozenset(copies))
 

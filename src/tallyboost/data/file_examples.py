@@ -114,7 +114,8 @@ def read_examples(
                 y = _only_target(targets[0], kind, batch[0], first_row, batches)
             elif targets:
                 y = np.column_stack([_floats(column) for column in batch[: len(targets)]])
-                refuse_first(targets, np.isinf(y), "a finite number, or nothing", first_row)
+                is_open = (y == np.inf) & [False, True] if len(targets) == 2 else False  # a censored time
+                refuse_first(targets, np.isinf(y) ^ is_open, "a finite number, or nothing", first_row)
             if weight:
                 own_weights = _floats(batch[len(targets)])
                 faulty = ~np.isfinite(own_weights) | (own_weights < 0)

@@ -37,6 +37,10 @@ class DaskDataset(Dataset):
         assert self.binned_shards.empty.binned is not None
         return self.binned_shards.empty.binned
 
+    @property
+    def qid_column(self) -> str | None:
+        return self.binned_shards.empty.qid_column
+
     def as_examples(self) -> NoReturn:
         _refuse("be used by a call that works in one process")
 

@@ -95,11 +95,14 @@ class TallyRanker(params.RankerParameters, TallyEstimator):
 
     @property
     def position_bias_(self) -> np.ndarray:
-        """What being shown at each `position` adds to a row's score, less the most that any adds."""
+        """What being shown at each `position` adds to a row's score, less the most that any adds.
+
+        It is NaN for a position that no row had.
+        """
         check_is_fitted(self)
         if self._position_bias is None:
             raise AttributeError("position_bias_ is set only by a fit that was given each row's position")
-        return self._position_bias - self._position_bias.max()
+        return self._position_bias - np.nanmax(self._position_bias)
 
     def predict(self, X: Any, base_margin: Any = None) -> Array:
         """Return float64 `(rows,)`. Within a query, a higher score ranks first."""
@@ -131,11 +134,12 @@ class TallyRanker(params.RankerParameters, TallyEstimator):
         return self._score("values", partial(_measure, chosen), X, info)
 
     def describe_variant(self) -> dict[str, Any]:
+        biases = self._position_bias
         return {
             "task": "ranking",
             "exponential_gain": self.ndcg_exp_gain_,
             "qid": self._qid_column,
-            "position_bias": None if self._position_bias is None else self._position_bias.tolist(),
+            "position_bias": None if biases is None else np.ma.masked_invalid(biases).tolist(),
         }
 
     def restore_variant(self, stored: dict[str, Any]) -> None:

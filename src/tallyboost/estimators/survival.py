@@ -1,5 +1,6 @@
 """Survival analysis."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -27,6 +28,7 @@ from tallyboost.utils.arrays import Array, beside, row_ranges, taken_to, to_host
 from tallyboost.utils.lazy import is_lazy
 
 _TILE_CELLS = 1 << 14
+_MANY_TIMES = 5
 _FORMS = (
     "scikit-survival's structured array, which np.rec.fromarrays([has_event, time]) makes, or two columns of "
     "lower and upper bounds, with infinity for a censored row"
@@ -63,10 +65,16 @@ class TallySurvival(params.SurvivalParameters, TallyEstimator):
         """
         held, sample = state.out_of_fold, state.calibration_rows
         assert sample is not None
-        if held and len(held.y) >= len(sample.y) and not self.time_ordered:
-            return held.raw[:, 0], held.y, held.weight
         with choose_backend(None, state.attributes["device_"], self.n_jobs) as backend:
-            return sample.raw_scores(backend, state.unpruned_model())[0], sample.y, sample.weight
+            trained = sample.raw_scores(backend, state.unpruned_model())[0]
+        if not held or len(held.y) < len(sample.y) or self.time_ordered:
+            return trained, sample.y, sample.weight
+        risks = held.raw[:, 0]
+        if (
+            self.loss == "cox"
+        ):  # nothing fixes the level of its risks, which drifts in the rounds after the stop
+            risks = risks + (_mean(trained, sample.weight) - _mean(risks, held.weight))
+        return risks, held.y, held.weight
 
     @property
     def scale_(self) -> float:
@@ -125,6 +133,10 @@ class TallySurvival(params.SurvivalParameters, TallyEstimator):
         return tags
 
 
+def _mean(values: np.ndarray, weight: np.ndarray) -> float:
+    return math.fsum(values * weight) / math.fsum(weight)
+
+
 def _concordance(info: MetaInfo, risks: np.ndarray, shard: Shard) -> float:
     info = info.read(shard.n_rows, warn=False)
     weights = Weights.of(info.weight, shard)
@@ -140,9 +152,7 @@ def _check_bounds(y: np.ndarray, weights: Weights, name: str, loss: SurvivalLoss
         raise ValueError(f"{name} has shape {y.shape}, but must be {_FORMS}")
     shard, lower, upper = weights.shard, y[:, LOWER], y[:, UPPER]
     has_event = upper < np.inf
-    traits = [has_event.all(), *(((own == 0) | (own == 1)).all() for own in (lower, upper))]
-    is_uncensored, *are_flags = np.all(shard.comm.all_gather(traits), axis=0)
-    if is_uncensored and sum(are_flags) == 1:
+    if all(shard.comm.all_gather(has_event.all())) and _are_times_and_events(y, shard):
         raise ValueError(f"{name} seems to have a column of times and one of events, but must be {_FORMS}")
     faults = {
         "a missing time": np.isnan(lower) | np.isnan(upper),
@@ -167,6 +177,13 @@ def _check_bounds(y: np.ndarray, weights: Weights, name: str, loss: SurvivalLoss
             f"{name} has an interval in row {row}, but Cox's loss takes only exact and right-censored times: "
             "use loss='weibull', 'lognormal' or 'loglogistic'"
         )
+
+
+def _are_times_and_events(y: np.ndarray, shard: Shard) -> bool:
+    """Say whether one column has many values, and the other is a status: of 0 and 1, or R's 1 and 2."""
+    gathered = shard.comm.all_gather([np.unique(column)[:_MANY_TIMES].tolist() for column in y.T])
+    few, many = sorted((set[float]().union(*column) for column in zip(*gathered, strict=True)), key=len)
+    return few in ({0, 1}, {1}, {1, 2}) and len(many) >= _MANY_TIMES
 
 
 def _read_times(given: Any) -> np.ndarray:

@@ -144,7 +144,7 @@ def plot_survival_curves(
     times = np.linspace(0, estimator.last_time_ if until is None else until, _TIME_STEPS)
     curves = to_host(estimator.predict_survival_function(X, times, base_margin))
 
-    ax = drawing.axes_or_new(ax, 6.4, 4)
+    ax = drawing.axes_or_new(ax, 6.4, max(4, 0.26 * n_rows))  # tall enough for the legend
     lines = [ax.plot(times, curve, "-" if row < 10 else "--")[0] for row, curve in enumerate(curves)]
     ax.set(xlabel="Time", ylabel="Chance of no event yet", ylim=(0, 1.02))
     ax.margins(x=0)

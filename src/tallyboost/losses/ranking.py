@@ -23,6 +23,7 @@ from tallyboost.losses.statistics import NON_NEGATIVE, check_range
 TOP_ROWS = 32
 LARGEST_GRADE = 31
 """Larger labels are amounts, such as seconds watched, so by default their gains are not exponential."""
+_NEARLY_LINEAR = 1e-7
 
 
 class Ranking(IntEnum):
@@ -93,6 +94,7 @@ def relative_gains(queries: Queries, is_exponential: bool) -> np.ndarray:
     if not is_exponential:
         return _over(labels, tops)
     gains = portable.exp((labels - tops) / portable.LOG2_E) - portable.exp(-tops / portable.LOG2_E)
+    gains = np.where(tops < _NEARLY_LINEAR, labels, gains)  # where that difference cancels
     return _over(gains, queries.spread(queries.reduce(np.maximum, gains)))
 
 

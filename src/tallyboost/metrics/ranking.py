@@ -56,8 +56,8 @@ class RankedQueries:
         keys = self._numbers - sortable(self._shared.appended_to(scores)[self._rows])
         order = namespace(keys).argsort(keys)
         keys = keys[order]
-        comm = self._shared.comm
-        return {name: total_share(each.terms(keys, order), comm) for name, each in self._sums.items()}
+        terms = {name: each.terms(keys, order) for name, each in self._sums.items()}
+        return {name: min(total_share(own, self._shared.comm), 1.0) for name, own in terms.items()}
 
 
 class _RankSum:

@@ -48,7 +48,7 @@ def _checked(pair: Any, name: str, n_rows: int, groups: np.ndarray | None) -> Fo
     if groups is not None and (split := set(groups[train].tolist()) & set(groups[test].tolist())):
         raise ValueError(
             f"cv's {name} both trains on and holds out rows of the group {split.pop()!r}: "
-            "give cv as a number or as a splitter such as GroupKFold, or leave groups out"
+            "give cv as a number or as a splitter such as GroupKFold, which keeps groups and queries whole"
         )
     return train, test
 

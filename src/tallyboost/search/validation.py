@@ -92,7 +92,7 @@ def cross_validate(
     named = {name: column for name, column in ranked.items() if isinstance(column, str)}
     qid = None if qid is None or "qid" in named else group_labels(qid, whole.shard.n_rows, "qid")
     together = next((each for each in (groups, qid, whole.info.qid) if each is not None), None)
-    strata = strata_of(estimator, prepared)
+    strata = None if whole.info.qid is not None else strata_of(estimator, prepared)
     folds = folds_of(
         cv, X, labels if strata is None or labels.ndim == 1 else strata, together, strata is not None
     )

@@ -11,7 +11,7 @@ from tallyboost.exact import hashing
 from tallyboost.exact.selection import RadixSelect
 from tallyboost.exact.weights import Weights, editable
 from tallyboost.losses.survival import UPPER
-from tallyboost.params import ClassifierParameters, Parameters, SurvivalParameters
+from tallyboost.params import ClassifierParameters, Parameters, RankerParameters, SurvivalParameters
 from tallyboost.utils.arrays import row_ranges
 
 _TILE_ROWS = 1 << 14
@@ -37,7 +37,18 @@ def split(
         few = f"{weights.n_positive} sample(s) are too few"
         reason = few if examples.info.groups is None else "no group can be spared from training"
         raise ValueError(f"early_stopping_rounds needs rows to hold out, and {reason}: pass an eval_set")
+    if lack := _lack(params, examples, held_out):
+        raise ValueError(f"early_stopping_rounds holds rows out, but could spare no {lack}: pass an eval_set")
     return examples.with_info(weight=remaining), validation, held_out
+
+
+def _lack(params: Parameters, examples: Examples, held_out: np.ndarray) -> str | None:
+    """Name what a measure of order needs, if these rows have none of it. All workers take part."""
+    if not isinstance(params, RankerParameters | SurvivalParameters):
+        return None
+    if any(examples.shard.comm.all_gather(np.asarray(strata_of(params, examples))[held_out].any())):
+        return None
+    return "relevant row" if isinstance(params, RankerParameters) else "event"
 
 
 def subset(examples: Examples, rows: np.ndarray) -> Examples:
@@ -87,6 +98,8 @@ def folds_of(
     weights.shard.comm.all_reduce(counts)
     if not 0 < counts.max() <= max(_LARGEST_FOLD, (1 + params.validation_fraction) / 2) * weights.n_positive:
         return None
+    if _lack(params, examples, of_rows < n_folds):
+        return None
     filled_first = np.argsort(np.argsort(counts == 0, kind="stable"))  # few groups leave some folds empty
     of_rows = np.append(filled_first, n_folds).astype(np.uint8)[of_rows]
     values = np.float32(1) if weights.values is None else weights.values
@@ -94,7 +107,9 @@ def folds_of(
 
 
 def strata_of(params: Parameters, examples: Examples) -> np.ndarray | None:
-    """Return what each fold needs its share of: a classifier's classes, or a survival model's events."""
+    """Return what each fold needs its share of: classes, relevant rows, or events."""
+    if isinstance(params, RankerParameters):
+        return (examples.target > 0).view(np.int8)
     if isinstance(params, SurvivalParameters):
         return (examples.target[:, UPPER] < np.inf).view(np.int8)
     return examples.target if has_classes(params, examples) else None

@@ -113,4 +113,4 @@ class Sets:
     def is_training_set(self, examples: Examples) -> bool:
         """Say whether an eval set can share the training set's bins and scores."""
         same = examples.table is self.train.table and examples.info.margin is self.train.info.margin
-        return same and self.held_out is None and not self.is_automatic
+        return same and self.held_out is None and not self.is_automatic and self.train.info.position is None

@@ -103,8 +103,6 @@ def _resumed_booster(
         booster.hooks.append(Dart(backend, state.dropout, state.rounds, rows, booster.eval_rows))
     if bins.cell_weights:
         booster.hooks.append(TermSelector(booster, params, bins.cell_weights, rounds[: state.n_initial]))
-    if plan.targets.position is not None:
-        booster.hooks.append(PositionBias(booster, plan.targets.position))
     if checkpoint:
         booster.hooks.append(UserCodeCheck(booster, plan.problem, saved))
     if (recipe := plan.problem.recipe) and not params.early_stopping_rounds:
@@ -117,6 +115,8 @@ def _resumed_booster(
     else:
         booster.hooks.extend(stopping_rules(params, state, lead_in(params), len(booster.members)))
     booster.hooks.extend([folds] if folds else [])
+    if plan.targets.position is not None:  # it comes after the hook that chooses the best round
+        booster.hooks.append(PositionBias(booster, plan.targets.position))
 
     for iteration, trees in enumerate(rounds):
         booster.replay_round(trees, values_at(saved.history, iteration) if saved else None)

@@ -30,23 +30,27 @@ class MetaInfo:
     """A query is hashed as a group is. Until it is read, it may be the name of a column, as may the next."""
     position: np.ndarray | None = field(default=None, metadata={"arg": "position", "read": read_position})
 
-    def read(self, n_rows: int, prefix: str = "", suffix: str = "", warn: bool = True) -> "MetaInfo":
-        """Return checked arrays on the host. Errors name an argument between `prefix` and `suffix`."""
+    def read(
+        self, n_rows: int, prefix: str = "", suffix: str = "", warn: bool = True, queries: Any = None
+    ) -> "MetaInfo":
+        """Return checked arrays on the host. Errors name an argument between `prefix` and `suffix`.
+
+        Weights may be given for each query: of `qid`, or else of the `queries` that the rows already have.
+        """
+        queries = queries if self.qid is None else self.qid
         readers = _READERS if warn else _READERS | {"y": partial(read_target, warn=False)}
         names = {name: prefix + argument + suffix for name, argument in ARGUMENTS.items()}
 
         def read(name: str, data: Any) -> np.ndarray:
-            if name == "weight" and self.qid is not None and np.shape(data)[:1] not in ((), (n_rows,)):
-                return _spread_over_queries(data, read("qid", self.qid), names[name])
+            if name == "weight" and queries is not None and np.shape(data)[:1] not in ((), (n_rows,)):
+                return _spread_over_queries(data, read("qid", queries), names[name])
             return readers[name](data, n_rows, names[name])
 
         return self.map_items(read)
 
     def taken_from(self, table: Table, name: str) -> tuple[Table, "MetaInfo"]:
         """Move the columns that fields name out of the table called `name`, and into those fields."""
-        named = {
-            field: column for field in ("qid", "position") if isinstance(column := getattr(self, field), str)
-        }
+        named = self.named_columns()
         for argument, column in named.items():
             if column not in (table.names or ()):
                 found = f"has {some_names(table.names)}" if table.names else "has no column names"
@@ -59,6 +63,9 @@ class MetaInfo:
         if not (others := tuple(column for column in table.names if column not in named.values())):
             raise ValueError(f"{name} has no features beside {some_names(list(named.values()))}")
         return table.aligned(others, len(others), name, ""), replace(self, **columns)
+
+    def named_columns(self) -> dict[str, str]:
+        return {name: own for name in ("qid", "position") if isinstance(own := getattr(self, name), str)}
 
     def without_names(self) -> "MetaInfo":
         return self.map(lambda data: None if isinstance(data, str) else data)

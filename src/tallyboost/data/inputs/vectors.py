@@ -54,8 +54,6 @@ def read_target(y: Any, n_rows: int, name: str, warn: bool = True) -> np.ndarray
     """
     if getattr(getattr(y, "dtype", None), "names", None):
         y = _bounds_of_events(y, name)
-    elif isinstance(y, tuple) and len(y) == 2 != n_rows and np.ndim(y[0]):
-        y = np.column_stack([_read_vector(column, n_rows, name) for column in y])
     array = _shared_text(y)
     if array is None:
         if sparse.issparse(y) and y.ndim == 2:  # before it is made dense
@@ -80,13 +78,8 @@ def read_target(y: Any, n_rows: int, name: str, warn: bool = True) -> np.ndarray
     return array
 
 
-def _read_vector(column: Any, n_rows: int, name: str) -> np.ndarray:
-    _check_shape(array := _on_host(column, name), n_rows, name)
-    return array
-
-
 def _bounds_of_events(y: np.ndarray, name: str) -> np.ndarray:
-    """Read scikit-survival's structured array, whose event may also be 0 or 1, or come after its time."""
+    """Read scikit-survival's structured array, whose event is its field of booleans, or else the first."""
     columns = sorted((y[field] for field in y.dtype.names or ()), key=lambda column: column.dtype.kind != "b")
     if len(columns) != 2 or y.ndim != 1 or any(column.dtype.kind not in "biuf" for column in columns):
         raise ValueError(
@@ -292,10 +285,11 @@ def read_groups(groups: Any, n_rows: int, name: str) -> np.ndarray:
 def read_position(position: Any, n_rows: int, name: str) -> np.ndarray:
     """Return the int32 place at which each row was shown."""
     if isinstance(position, Values):
-        if not isinstance(values := _complete(position, name), Numbers):
+        if not isinstance(values := _complete(typed(position), name), Numbers):
             raise ValueError(f"{name} must hold whole numbers, such as 1 for the first place")
         position = values.values
-    places = as_numbers(_read_vector(position, n_rows, name), name)
+    _check_shape(places := _on_host(position, name), n_rows, name)
+    places = as_numbers(places, name)
     is_faulty = (places < 0) | (places >= limits.MAX_POSITIONS) | (places % 1 != 0)
     _refuse(is_faulty, name, f"something other than a whole number from 0 to {limits.MAX_POSITIONS - 1:,}")
     return places.astype(np.int32)
@@ -303,7 +297,7 @@ def read_position(position: Any, n_rows: int, name: str) -> np.ndarray:
 
 def _complete(column: Values, name: str) -> Values:
     """Return a column on the host, unless it has a missing value."""
-    values = with_arrays(typed(column), to_host)
+    values = with_arrays(column, to_host)
     if isinstance(values, Categories):
         is_missing = values.codes < 0
     else:
@@ -319,6 +313,9 @@ def group_labels(groups: Any, n_rows: int, name: str) -> np.ndarray:
     """Return the groups' own values, checked."""
     if isinstance(groups, str):
         raise TypeError(f"{name} must have one label for each row: pass the column itself, not {groups!r}")
+    if isinstance(first := next(iter(groups), None) if np.iterable(groups) else None, tuple) and first[1:]:
+        _check_shape(labels := np.fromiter(groups, object), n_rows, name)  # keys of several columns
+        return labels
     if math.prod((shape := getattr(groups, "shape", ()))[1:]) > 1:
         raise ValueError(f"{name} must have one label for each row, but has shape {shape}")
     labels = read_target(groups, n_rows, name, warn=False)
@@ -337,7 +334,8 @@ def _hashes(values: Values) -> np.ndarray:
         key = hashing.draw(kind, values.seconds().astype(np.uint64))
         return hashing.draw(key, values.nanoseconds().astype(np.uint64))
     if isinstance(values, Numbers):
-        if (numbers := values.values).dtype.kind != "f" or not (numbers % 1).any():
+        numbers = values.values
+        if numbers.dtype.kind != "f" or ((numbers % 1 == 0) & (abs(numbers) < 2.0**63)).all():
             return hashing.draw(_NUMBER_KEY, numbers.astype(np.int64).view(np.uint64))
         values = values.as_categories()
     return _hashes_of_levels(values.levels)[values.codes]

@@ -98,6 +98,7 @@ _REJOINED_SHARE, _MIN_REJOINED = 0.3, 10
 _CATCH_UP = 3.0
 """In time order, the rejoined rounds' rates add up to this at least, which learns 95% of a recent change."""
 _MIN_TREE_FEATURES = 8
+_FEWEST_TIMES = 15
 _DEEP_ROWS = 8_000  # fewer cannot fill the leaves of deeper trees
 
 
@@ -169,6 +170,11 @@ def has_few_targets(loss: Objective, n_targets: int) -> bool:
     return 1 < n_targets <= FEW_OUTPUTS and loss.link.has_scale and not loss.task
 
 
+def _fewest_rows(loss: Objective) -> int:
+    """Return the fewest rows that get folds. Survival curves need held-out risks, however few."""
+    return _FEWEST_TIMES if loss.task == "survival" else AUTO_MIN_ROWS
+
+
 def obstacle(
     params: Parameters, loss: Objective, n_rows: int, has_unseen_set: bool, is_warm: bool
 ) -> str | None:
@@ -179,7 +185,7 @@ def obstacle(
         return "a loss of your own needs an eval_metric to stop by"
     if is_warm and not has_unseen_set:
         return "a warm start needs an eval set to stop by, as its model may have seen any training row"
-    if n_rows < AUTO_MIN_ROWS and not has_unseen_set:
+    if n_rows < _fewest_rows(loss) and not has_unseen_set:
         return f"{n_rows} rows are too few to validate on"
     return None
 
@@ -191,7 +197,7 @@ def first_recipe(
     (n_rows, n_columns, n_targets), effort = shape, EFFORTS[params.effort]
     n_outputs = loss.n_outputs(n_targets)
     size = n_rows * max((n_columns + n_outputs) / CELLS_PER_ROW, 1)
-    n_bags, why = _bags(params, effort, n_rows, size, is_warm)
+    n_bags, why = _bags(params, loss, effort, n_rows, size, is_warm)
     is_probed = n_rows >= AUTO_MIN_ROWS and size <= 2 * effort.bagged_rows and not is_warm
     if n_bags == 1 and has_unseen_set and not is_probed:
         fraction = 0.0
@@ -228,7 +234,9 @@ def kinds_of(n_bags: int) -> tuple[TreeKind, ...]:
     return (LONE_KIND,) if n_bags == 1 else tuple(KINDS[number % len(KINDS)] for number in range(n_bags))
 
 
-def _bags(params: Parameters, effort: Effort, n_rows: int, size: float, is_warm: bool) -> tuple[int, str]:
+def _bags(
+    params: Parameters, loss: Objective, effort: Effort, n_rows: int, size: float, is_warm: bool
+) -> tuple[int, str]:
     if not is_auto(params.n_bags):
         if is_warm and params.n_bags > 1:
             raise ValueError(f"warm_start goes on with one booster, so n_bags={params.n_bags} cannot hold")
@@ -236,7 +244,7 @@ def _bags(params: Parameters, effort: Effort, n_rows: int, size: float, is_warm:
     alone = {
         "a warm start goes on with one booster": is_warm,
         "rows in time order allow only one fold, of the last ones": params.time_ordered,
-        f"{n_rows} rows are too few for folds": n_rows < AUTO_MIN_ROWS,
+        f"{n_rows} rows are too few for folds": n_rows < _fewest_rows(loss),
         "a table so large gains little from more": size > effort.bagged_rows,
     }
     if why := next((reason for reason, holds in alone.items() if holds), None):

@@ -43,6 +43,9 @@ class PositionBias(RoundHook):
         self._positions, comm = booster.backend.asarray(positions), weights.shard.comm
         n_positions = 1 + max(comm.all_gather(int(positions.max(initial=0))))
         self._biases = np.zeros((len(booster.members), n_positions))
+        counts = np.bincount(positions, minlength=n_positions)
+        comm.all_reduce(counts)
+        self._is_seen = counts > 0
 
     def before_trees(self, round_: Round) -> None:
         member = self._booster.member(round_.iteration)
@@ -57,4 +60,7 @@ class PositionBias(RoundHook):
         scores = booster.member(iteration).rows.scores
         scores += booster.backend.asarray(self._step).take(self._positions)
         self._biases[iteration % len(self._biases)] += self._step
-        booster.state.position_bias = self._biases.mean(axis=0)
+
+    def after_round(self, round_: Round) -> None:
+        if (state := self._booster.state).best_iteration in (None, round_.iteration):
+            state.position_bias = np.where(self._is_seen, self._biases.mean(axis=0), np.nan)

@@ -80,8 +80,10 @@ class PartialLikelihood:
         return self._backend.xp.flatnonzero(self._sets.has_event)
 
     def _accumulate(self, scores: Array) -> float:
-        """Sum the risk sets and their hazards, and return the highest score, which the risks are less."""
-        top = max(self._comm.all_gather(float(scores.max()) if len(scores) else -np.inf))
+        """Sum the risk sets and their hazards. Return the highest score with weight, as their origin."""
+        weights = self._sets.weights
+        counted = scores if weights is None else self._backend.xp.where(weights > 0, scores, -np.inf)
+        top = max(self._comm.all_gather(float(counted.max()) if len(scores) else -np.inf))
         self._kernels.find_risks(scores, top)
         self._comm.all_reduce(self._sets.largest, operation="max")
         self._kernels.sum_risks()

@@ -17,6 +17,7 @@ from tallyboost.backends.cpu.runtime.formulas import (
     inlined,
     larger,
     nearest_integer,
+    smaller,
 )
 from tallyboost.backends.cpu.runtime.intrinsics import float64_bits, float64_from_bits
 from tallyboost.backends.cpu.runtime.jit import helper, inline, kernel
@@ -31,7 +32,7 @@ _INVERTING = 0x7FE << 52
 
 @inline
 def _risk(score: float, top: float) -> float:
-    return exp(larger(score - top, LEAST_LOG_RISK))
+    return exp(smaller(larger(score - top, LEAST_LOG_RISK), 0.0))
 
 
 @helper

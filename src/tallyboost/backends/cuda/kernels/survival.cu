@@ -7,7 +7,9 @@
 constexpr i64 EXPONENT = 0x7ffll << 52, INVERTING = 0x7fell << 52;
 
 __device__ i64 thread_number() { return (i64)blockIdx.x * BLOCK + threadIdx.x; }
-__device__ double risk_of(double score, double top) { return portable_exp(larger(score - top, LEAST_LOG_RISK)); }
+__device__ double risk_of(double score, double top) {
+    return portable_exp(smaller(larger(score - top, LEAST_LOG_RISK), 0.0));
+}
 
 // Says whether this lane has something to write. If the warp has one set, its first lane takes all values.
 template <class Combine>
