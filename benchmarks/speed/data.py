@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize, sparse
 
 from benchmarks.scoring import QUERY_ROWS
 
@@ -14,6 +15,7 @@ NOISE = 0.5  # the signal's deviation is 1
 LATENT_SIGNALS = 10  # shared by all outputs
 LATENT_DECAY = 0.8  # each one's strength over that of the one before
 OWN_SHARE = 0.05  # of an output's signal variance, which it shares with no other
+SPARSE_USEFUL_SHARE, SPARSE_PAIRS = 0.1, 20
 QUERY_COLUMNS = 3  # of a ranking table, which are the same in all of a query's rows
 GRADE_SHARES = (0.5, 0.75, 0.9, 0.97)  # of the rows that are below each grade from 1
 
@@ -125,6 +127,24 @@ def generate(task: str, n_rows: int, n_columns: int, seed: int, threads: int = 1
     elif task == "survival":
         _censor(rows.y, projection_rng)
     return rows
+
+
+def generate_sparse(n_rows: int, n_columns: int, row_entries: int, seed: int) -> Rows:
+    """A float32 CSR table for regression, like weighted words: a column's frequency falls as its rank.
+
+    The columns are in random order. A tenth of them matter, and the commonest few in pairs too.
+    """
+    rng, shares = np.random.default_rng(seed), 1 / np.arange(1, n_columns + 1)
+    scale = optimize.brentq(lambda scale: -np.expm1(-scale * shares).sum() - row_entries, 0, n_columns)
+    starts = np.append(0, rng.poisson(scale * shares.sum(), n_rows).cumsum())
+    ranks = rng.choice(n_columns, starts[-1], p=shares / shares.sum())
+    X = sparse.csr_matrix((rng.random(len(ranks), np.float32), ranks, starts), (n_rows, n_columns))
+    X.sum_duplicates()
+    effects = rng.standard_normal(n_columns) * (rng.random(n_columns) < SPARSE_USEFUL_SHARE)
+    common = X[:, : 2 * SPARSE_PAIRS].toarray() > 0.5
+    signal = X.sqrt() @ effects + (common[:, ::2] & common[:, 1::2]) @ rng.standard_normal(SPARSE_PAIRS)
+    y = (signal - signal.mean()) / signal.std() + rng.normal(0, NOISE, n_rows)
+    return Rows(X[:, rng.permutation(n_columns)].sorted_indices(), y.astype(np.float32))
 
 
 def _grade(rows: Rows, columns: np.ndarray, rng: np.random.Generator) -> None:

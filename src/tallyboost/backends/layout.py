@@ -45,6 +45,10 @@ LEAST_LOG_RISK = -200.0
 """A Cox score that is further below the highest counts as if it were there, so that no sum overflows."""
 TIME_CHUNK = 256
 
+BIN_BITS = 8
+CELL_GROUP = 64
+"""In a histogram of sparse bins, the cells of each so many features start at a multiple of this."""
+
 UNLISTED_CAPACITY = 1024
 SEARCH_BYTES = 24 * UNLISTED_CAPACITY
 """The values that `find_unlisted` keeps for a column, and the bytes that one thread needs for that."""
@@ -70,6 +74,8 @@ SETTINGS = _record(
     n_parts=np.int32,  # the runs of consecutive rows that it holds
     n_features=np.int32,  # of one tree
     block_features=np.int32,  # of one histogram; if that is fewer, none outlasts its wave
+    n_cells=np.int32,  # of a histogram of sparse bins; 0 for dense ones
+    n_stored=np.int32,  # the features of sparse bins, which hold those of all trees
     n_sketch_outputs=np.int32,
     n_pairs=np.int32,  # one for each sketch output, then perhaps one that counts rows
     is_monotone=np.int32,
@@ -84,8 +90,14 @@ SETTINGS = _record(
     node_capacity=np.int32,
 )
 
-FEATURE = _record(n_bins=np.int32, is_category=np.int32, direction=np.int32)
-"""A feature's record. `direction` is 1 or -1 where predictions must rise or fall with it."""
+FEATURE = _record(
+    n_bins=np.int32,
+    is_category=np.int32,
+    direction=np.int32,  # 1 or -1 where predictions must rise or fall with it
+    stored=np.int32,  # its number in sparse bins, which the rest is for too
+    default_bin=np.int32,
+    first_cell=np.int32,  # in a histogram
+)
 
 SKETCH_OUTPUT = _record(
     gain_weight=np.float64,

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from tallyboost.backends import layout
 from tallyboost.backends.device import Device, Meter
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.backends.workspace import RankedLists, RiskSets, Rows, Workspace
 from tallyboost.exact.communicator import Shard
 from tallyboost.exact.formulas import Formula
@@ -307,6 +308,10 @@ class Backend(ABC):
     def held_copy(self, array: np.ndarray) -> Array:
         """Return a host array on this device, and count it as one of the fit's buffers."""
         return self.meter.add(self.asarray(array))
+
+    def held_bins(self, bins: Array) -> Array:
+        """Return dense or sparse bins from the host on this device, and count them likewise."""
+        return bins.moved(self.held_copy) if isinstance(bins, SparseBins) else self.held_copy(bins)
 
     @abstractmethod
     def fetch(self, array: Array, dtype: np.dtype) -> np.ndarray:

@@ -19,7 +19,7 @@ class Rows:
     """A training or eval set, on the training device."""
 
     bins: Array
-    """The uint8 bins, `(rows, padded features)`."""
+    """The uint8 bins, `(rows, padded features)`, or `SparseBins`."""
     target: Array
     """The float32 targets, `(outputs, rows)`, with NaN where unknown. Class numbers are `(1, rows)`.
 
@@ -122,7 +122,10 @@ class Workspace:
         )
         self.frontier = zeros((max_waiting + 1,), np.int32)
 
-        self.pool = zeros((settings.n_slots, settings.n_pairs, settings.block_features, BINS, 2), np.int64)
+        # The `first_cell` of each feature of sparse bins, or NONE if the tree does without it.
+        self.first_cells = zeros((settings.n_stored,), np.int32)
+        cells = (settings.n_cells,) if settings.n_cells else (settings.block_features, BINS)
+        self.pool = zeros((settings.n_slots, settings.n_pairs, *cells, 2), np.int64)
         self.slot_owners = zeros((settings.n_slots,), np.int32)
 
         self.new_node_rows = zeros((n_new,), np.int64)

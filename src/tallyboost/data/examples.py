@@ -9,16 +9,19 @@ import numpy as np
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.batches import CHUNK_BYTES, Batches, MakeBatches
 from tallyboost.data.binning.binner import BinnedTable, Binner
+from tallyboost.data.binning.scratch import ScratchBudget
+from tallyboost.data.binning.sparse_binner import is_mostly_zeros, sparse_binner
 from tallyboost.data.files.options import Conventions
 from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.data.inputs.parts import Parts
+from tallyboost.data.inputs.sparse_rows import SparseRows
 from tallyboost.data.inputs.table import Table, as_table, open_table
 from tallyboost.data.inputs.vectors import is_copy
 from tallyboost.exact.communicator import Communicator, Shard
 from tallyboost.exact.weights import Weights
 from tallyboost.model.schema import Schema, row_width
 from tallyboost.utils import paging, sizes
-from tallyboost.utils.arrays import Array, row_ranges, to_host
+from tallyboost.utils.arrays import Array, row_ranges, to_host, weighted_ranges
 
 _MAX_TILE_BYTES = 32 << 20
 
@@ -146,6 +149,38 @@ class Examples:
     def binned(self) -> BinnedTable | None:
         return self.table if isinstance(self.table, BinnedTable) else None
 
+    @property
+    def sparse_matrices(self) -> list[tuple[int, SparseRows]] | None:
+        """Each of this worker's matrices with its first row, if the table consists of sparse ones."""
+        if not isinstance(self.table, Table | Parts):
+            return None
+        tables = list(self.table.tables())
+        found = [
+            (first, own)
+            for first, table in tables
+            if isinstance(own := table.matrix, SparseRows) and own.is_exact
+        ]
+        return found if len(found) == len(tables) else None
+
+    def count_nonzeros(self) -> tuple[int, int] | None:
+        """Return this worker's and all workers', if sparse bins would pay. All workers take part."""
+        matrices = self.sparse_matrices
+        own = None if matrices is None else sum(int(matrix.starts[-1]) for _, matrix in matrices)
+        counts = [count for count in self.shard.comm.all_gather(own) if count is not None]
+        if own is None or len(counts) < self.shard.comm.size:
+            return None
+        return (
+            (own, sum(counts))
+            if is_mostly_zeros(self.shard.total_rows, self.layout[1], sum(counts))
+            else None
+        )
+
+    def sparse_bins(self, schema: Schema, backend: Backend, scratch: int, rows: slice | None = None) -> Array:
+        """Return the features of `sparse_matrices`. Only a lone matrix can give some `rows`."""
+        scratch = ScratchBudget.for_sparse(scratch, self.layout[1], backend.on_gpu)
+        pieces = [(matrix, rows or slice(0, matrix.shape[0])) for _, matrix in self.sparse_matrices or ()]
+        return backend.held_bins(sparse_binner(schema).bin(pieces, scratch))
+
     def with_notations(self, schema: Schema) -> Schema:
         """Add those of the files that the rows came from, so that a frame's text will be read alike."""
         if not (found := self.conventions) or not (found.day_first or found.decimal):
@@ -223,6 +258,16 @@ class Examples:
                     binner.write(table, rows, backend, bins, codes, scratch // 2)
                 yield slice(first + rows.start, first + rows.stop), bins, codes
             del table  # before the source makes the next batch
+
+    def sparse_tiles(
+        self, schema: Schema, backend: Backend, scratch: int
+    ) -> Iterator[tuple[slice, Array, Codes]]:
+        """Yield what `tiles` does, with `SparseBins` on the host."""
+        scratch = ScratchBudget.for_sparse(scratch, self.layout[1], backend.on_gpu)
+        for first, matrix in self.sparse_matrices or ():
+            for rows in weighted_ranges(matrix.starts, scratch // 32, max(scratch // 256, 1)):
+                bins = sparse_binner(schema).bin([(matrix, rows)], scratch // 2)
+                yield slice(first + rows.start, first + rows.stop), bins, {}
 
     def _beside_kept_columns(self, backend: Backend, scratch: int) -> int:
         """Return what is left of `scratch` beside the columns that tables keep, or drop those."""

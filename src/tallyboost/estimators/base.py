@@ -152,15 +152,24 @@ class TallyEstimator(FittedModelMixin, BaseEstimator, metaclass=ABCMeta):
         return self.model_ if self.warm_start and self.__sklearn_is_fitted__() else None
 
     def plan_memory(
-        self, n_rows: int, n_features: int, n_outputs: int = 1, eval_rows: Sequence[int] = ()
+        self,
+        n_rows: int,
+        n_features: int,
+        n_outputs: int = 1,
+        eval_rows: Sequence[int] = (),
+        *,
+        n_nonzeros: int | None = None,
     ) -> MemoryPlan:
         """Return what a fit on unweighted arrays of numbers would allocate, with no data and no GPU.
 
         `n_outputs` is the columns of y. `eval_rows` has the size of each eval set.
+        With `n_nonzeros`, the sets are sparse matrices, of which the training set has so many entries.
         The plan keeps to `memory_limit` if there is one, and raises a MemoryError if it cannot.
         """
         params.check_for_fit(self)
-        return plan_without_data(self, self._loss_for, n_rows, n_features, n_outputs, eval_rows)
+        return plan_without_data(
+            self, self._loss_for, n_rows, n_features, n_outputs, eval_rows, n_nonzeros=n_nonzeros
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the estimator, less any code of yours, to a file that `tallyboost.load` reads anywhere."""

@@ -39,14 +39,18 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
         eval_rows: Sequence[int] = (),
         *,
         multilabel: bool = False,
+        n_nonzeros: int | None = None,
     ) -> MemoryPlan:
         """Return what a fit on unweighted arrays of numbers would allocate, with no data and no GPU.
 
         `n_outputs` is the classes, or with `multilabel` the columns of y. `eval_rows` has the size of each
         eval set. The plan keeps to `memory_limit` if there is one, and raises a MemoryError if it cannot.
+        With `n_nonzeros`, the sets are sparse matrices, of which the training set has so many entries.
         """
         params.check_for_fit(self)
-        return plan_without_data(self, self._loss_for, n_rows, n_features, n_outputs, eval_rows, multilabel)
+        return plan_without_data(
+            self, self._loss_for, n_rows, n_features, n_outputs, eval_rows, multilabel, n_nonzeros
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

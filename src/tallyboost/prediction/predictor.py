@@ -11,7 +11,8 @@ import numpy as np
 from tallyboost.backends import DeviceError, backend_of, open_backend
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.binner import BinnedTable, Binner
-from tallyboost.data.binning.scratch import min_scratch
+from tallyboost.data.binning.scratch import min_scratch, min_sparse_scratch
+from tallyboost.data.binning.sparse_binner import has_plain_numbers
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples, RawExamples
 from tallyboost.data.inputs.records import as_rows
@@ -63,6 +64,8 @@ class Predictor:
 class Prediction:
     """One run of a model over new rows, which can stop after any tree and go on from there."""
 
+    _takes_sparse = True
+
     def __init__(
         self,
         predictor: Predictor,
@@ -82,6 +85,9 @@ class Prediction:
         examples.check_bins(model.schema)
         binned = examples.binned
         self._own_bins = binned.bins if binned and binned.has_features_of(model.schema) else None
+        self._is_sparse = (
+            self._takes_sparse and has_plain_numbers(model.schema) and bool(examples.count_nonzeros())
+        )
         self.backend = backend = choose_backend(examples.gpu_array, predictor.device, predictor.n_jobs)
         self._transform, self.empty = OutputTransform(model), predictor.empty(output)
         stay_on_gpu |= examples.gpu_array is not None and not binned
@@ -132,6 +138,8 @@ class Prediction:
             paging.release(own)
             return bins
         schema = self.predictor.model.schema
+        if self._is_sparse:
+            return self._examples.sparse_bins(schema, self.backend, self._scratch, rows)
         bins = self.backend.zeros((rows.stop - rows.start, row_width(schema.n_features)), np.uint8)
         if isinstance(table := self._examples.table, Table):
             self._binner.write(table, rows, self.backend, bins, {}, self._scratch)
@@ -164,6 +172,9 @@ class Prediction:
         if not on_gpu and examples.binned and paging.is_mapped(examples.binned.bins):
             fixed += 2 * paging.FOLIO_BYTES
 
+        if self._is_sparse:
+            return self._sparse_needs(fixed + width, is_staged)
+
         def least(n_rows: int) -> int:
             """Return the least scratch for a chunk. Binning is over by the time that the trees are added."""
             binning = min_scratch(n_rows, 0, n_columns, on_gpu) if self._own_bins is None else 0
@@ -172,6 +183,18 @@ class Prediction:
         row_bytes = width + self._transform.row_bytes(self._output) + self.empty.itemsize
         kept_row_bytes = (4 * model.n_outputs, width) if is_staged else (0, 0)
         return MemoryNeeds(self.n_rows, on_gpu, fixed, row_bytes, least, kept_row_bytes)
+
+    def _sparse_needs(self, fixed: int, is_staged: bool) -> MemoryNeeds:
+        """Each thread spreads a row out, and a chunk has room for rows that are all the longest."""
+        model, on_gpu, n_columns = self.predictor.model, self.backend.on_gpu, self._examples.layout[1]
+        longest = max(own.longest_row for _, own in self._examples.sparse_matrices or ()) + len(
+            model.schema.encodings
+        )
+        fixed += self.backend.device.host_bytes(self.backend.threads.size * n_columns + 8 * self.n_rows)
+        width, scratch = 4 * longest + 8, min_sparse_scratch(0, n_columns, longest, on_gpu)
+        row_bytes = width + self._transform.row_bytes(self._output) + self.empty.itemsize
+        kept_row_bytes = (4 * model.n_outputs, width) if is_staged else (0, 0)
+        return MemoryNeeds(self.n_rows, on_gpu, fixed, row_bytes, lambda _: scratch, kept_row_bytes)
 
     def _free_bytes(self) -> int:
         """Return the memory that is free beside the result, which is outside the limit."""

@@ -75,7 +75,7 @@ class Candidate:
         self.own_bytes += memory.total - self._bins_bytes
         self.bins = self._cache.bins_for(plan, self.resources)
         width = row_width(plan.schema.n_features + memory.spec.n_encodings)
-        has_use = not (memory.schedule.page_bytes or backend.on_gpu)
+        has_use = not (memory.schedule.page_bytes or backend.on_gpu or memory.spec.is_sparse)
         self.bins.admit(len(plan.targets.y) * width, ((self.limit or 0) - memory.total) * has_use)
 
     def fit(self) -> None:

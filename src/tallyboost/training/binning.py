@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from tallyboost.backends.protocol import Backend
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.data.binning.scratch import ScratchBudget
 from tallyboost.data.encoding.masking import Masking
 from tallyboost.data.examples import Examples
@@ -14,6 +15,7 @@ from tallyboost.model.schema import MISSING_BIN, Schema, row_width
 from tallyboost.params import is_additive
 from tallyboost.training.early_stopping import is_training_set
 from tallyboost.training.encoding import FeatureWriter, encoding_options
+from tallyboost.training.memory.spec import SetShape
 from tallyboost.training.plan import Plan
 from tallyboost.training.sets import has_size_of, origin_of_bins
 from tallyboost.training.variants.interactions import CellWeights
@@ -24,7 +26,7 @@ from tallyboost.utils.caching import Cache, uncached
 
 @dataclass(frozen=True)
 class Bins:
-    """Every set's features, as uint8 `(rows, padded features)` on the training device."""
+    """Every set's features, as uint8 `(rows, padded features)` or `SparseBins`, on the training device."""
 
     schema: Schema
     """The plan's schema with this fit's target means."""
@@ -59,7 +61,9 @@ def bin_sets(backend: Backend, plan: Plan, cache: Cache = uncached) -> Bins:
             elif sets.is_training_set(examples):
                 evals[name] = train
             else:
-                evals[name] = cache(("eval", name), partial(writer.plain_set, examples, schema))
+                evals[name] = cache(
+                    ("eval", name), partial(writer.plain_set, examples, schema, memory.spec.evals[name])
+                )
         sets.release(backend, memory.total)
     return Bins(schema, n_retired, members, evals, cell_weights)
 
@@ -71,9 +75,12 @@ def has_unseen_set(backend: Backend, plan: Plan) -> bool:
         return True
     with backend.scheduled(memory.schedule.n_threads, memory.schedule.page_bytes) as backend:
         writer, columns = _BinWriter(backend, plan, memory.binning_scratch), range(len(schema.columns))
-        train = (writer.plain_set(sets.train, schema), plan.targets) if sets.evals else None
+        train = (
+            (writer.plain_set(sets.train, schema, memory.spec.train), plan.targets) if sets.evals else None
+        )
         others = (
-            (writer.plain_set(sets.evals[name], schema), own) for name, own in plan.eval_targets.items()
+            (writer.plain_set(sets.evals[name], schema, memory.spec.evals[name]), own)
+            for name, own in plan.eval_targets.items()
         )
         return any(train and not is_training_set(train, other, columns) for other in others)
 
@@ -81,7 +88,7 @@ def has_unseen_set(backend: Backend, plan: Plan) -> bool:
 def inputs_of_bins(plan: Plan) -> object:
     """Return all that the bins depend on, besides the table and the columns' cuts and levels."""
     if not (plan.memory.spec.n_encodings or plan.masks):
-        return plan.schema.encodings
+        return plan.schema.encodings, [rows.n_nonzeros is None for rows in plan.memory.spec.sets]
     targets, groups = plan.targets, plan.problem.sets.train.info.groups
     rows = (targets.for_encoding, targets.weights.values, targets.weights.max_repeats, groups)
     inherited = plan.residuals and (plan.residuals.model, targets.margin)
@@ -101,8 +108,15 @@ class _BinWriter:
         backend, plan, schema, train = self.backend, self.plan, self.plan.schema, self.plan.problem.sets.train
         spec, target = plan.memory.spec, plan.targets.for_encoding
         if not ((n_new := spec.n_encodings + spec.n_crosses) or plan.masks):
-            return schema, len(schema.encodings), [self.plain_set(train, schema)] * spec.n_members
+            return schema, len(schema.encodings), [self.plain_set(train, schema, spec.train)] * spec.n_members
         max_bytes = ScratchBudget.of(self.scratch, 0, backend.on_gpu).host
+        if (
+            spec.is_sparse
+        ):  # it has no categories, so all new features are crosses, which follow from the schema
+            bins = train.sparse_bins(schema, backend, self.scratch)
+            schema, n_retired = FeatureWriter(backend, plan, bins, target, max_bytes, []).write({}, None)
+            del bins
+            return schema, n_retired, [train.sparse_bins(schema, backend, self.scratch)] * spec.n_members
         bins = backend.new_bins((train.shard.n_rows, row_width(schema.n_features + n_new)))
         codes = train.write_bins(schema, backend, bins, self.scratch)
         if plan.residuals and codes:
@@ -128,8 +142,10 @@ class _BinWriter:
                     bins[rows, feature] = xp.where(is_masked, np.uint8(missing), bins[rows, feature])
             paging.release(bins[rows])
 
-    def plain_set(self, examples: Examples, schema: Schema) -> Array:
+    def plain_set(self, examples: Examples, schema: Schema, shape: SetShape) -> Array:
         """Return the features that `schema` gives, as prediction would."""
+        if shape.n_nonzeros is not None:
+            return examples.sparse_bins(schema, self.backend, self.scratch)
         if examples.binned and origin_of_bins(examples, self.backend, schema) != "made":
             return examples.binned.bins
         bins = self.backend.new_bins((examples.shard.n_rows, row_width(schema.n_features)))
@@ -138,6 +154,8 @@ class _BinWriter:
 
     def rows_of(self, bins: Array, rows: np.ndarray) -> Array:
         """Return a copy of `rows`, which ascend."""
+        if isinstance(bins, SparseBins):
+            return self.backend.held_bins(bins.take(rows))
         chosen = self.backend.new_bins((len(rows), bins.shape[1]))
         for source in self._ranges(len(bins), bins):
             target = slice(*rows.searchsorted([source.start, source.stop]).tolist())

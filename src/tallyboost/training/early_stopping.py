@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.exact import hashing
 from tallyboost.model.container import blocks
 from tallyboost.model.rounding import rounded
@@ -90,11 +91,16 @@ def _sum_of_rows(bins: Array, targets: Targets, columns: Sequence[int], counts_w
     """Return the sum of a hash of each row's bins and targets, over all workers."""
     total, first, weights = 0, 0, None if counts_weightless else targets.weights.values
     keys = hashing.draw(_CELL_KEY, np.arange(len(columns) + 2 * targets.y.shape[1], dtype=np.uint64))
+    by_row = np.broadcast_to(np.uint64(0), len(bins))
+    if isinstance(bins, SparseBins):
+        factors = np.zeros(bins.shape[1], np.uint64)
+        factors[list(columns)] = keys[: len(columns)]
+        by_row, keys, columns = bins.dot(factors), keys[len(columns) :], []
     for block in blocks(bins if columns else np.empty((len(bins), 0), np.uint8)):
         for rows in row_ranges(len(block), _TILE_CELLS // len(keys)):
             in_set = slice(first + rows.start, first + rows.stop)
             words = np.hstack([block[rows][:, columns], hashing.float_words(rounded(targets.y[in_set]))])
-            hashes = hashing.draw(_CELL_KEY, words @ keys)
+            hashes = hashing.draw(_CELL_KEY, words @ keys + by_row[in_set])
             total += int((hashes if weights is None else hashes[weights[in_set] > 0]).sum())
         first += len(block)
     return sum(targets.weights.shard.comm.all_gather(total)) % 2**64

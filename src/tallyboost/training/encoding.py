@@ -8,6 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from tallyboost.backends.protocol import Backend
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.data.binning.cuts import sample_rows
 from tallyboost.data.encoding import crossing
 from tallyboost.data.encoding.crossing import Candidate
@@ -41,7 +42,7 @@ class FeatureWriter:
         self._backend, self._plan, self._ranges, spec = backend, plan, ranges, plan.memory.spec
         differ = spec.n_encodings or spec.n_category_crosses
         self.members = [bins, *(self._copy(bins) if differ else bins for _ in range(spec.n_members - 1))]
-        self._distinct = self.members if differ else [bins]
+        self._distinct = self.members if differ else [bins] * (not spec.is_sparse)  # those are binned anew
         context = backend.threads, scratch - crossing_scratch(spec), plan.problem.sets.train.info.groups
         self._whole = TargetEncoder(target, plan.targets.weights, *encoding_options(plan), *context)
         weights = plan.folds.weights[: spec.n_members] if plan.folds else []
@@ -101,7 +102,8 @@ class FeatureWriter:
         """Return a column's bins on the host, or its codes if it has many levels. Masked rows have 0."""
         if (own := codes.get(position)) is not None:
             return np.where(masking.is_masked(position, slice(None), own), 0, own) if masking else own
-        bins = self.members[0]
+        if isinstance(bins := self.members[0], SparseBins):
+            return bins.column(position)
         cells = np.empty(len(bins), np.uint8)
         for rows in self._ranges:
             cells[rows] = to_host(bins[rows, position])

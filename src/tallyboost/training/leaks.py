@@ -11,11 +11,13 @@ import numpy as np
 
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.scratch import backend_beside
+from tallyboost.data.binning.sparse_binner import has_plain_numbers
 from tallyboost.data.encoding import copies
 from tallyboost.data.encoding.level_sums import TargetStatistics
 from tallyboost.data.encoding.masking import LevelMask, LevelStatistics, may_be_an_id
 from tallyboost.model.schema import Schema
 from tallyboost.training import holdout
+from tallyboost.training.memory.budget import Budget
 from tallyboost.training.problem import Problem
 from tallyboost.training.targets import Targets
 from tallyboost.utils import phases
@@ -31,7 +33,7 @@ Leaks: TypeAlias = tuple[np.ndarray | None, dict[int, LevelMask]]
 
 @phases.timed("ingest", "copies and ids")
 def find_leaks(
-    backend: Backend, problem: Problem, targets: Targets, schema: Schema, scratch: int, cache: Cache
+    backend: Backend, problem: Problem, targets: Targets, schema: Schema, memory: Budget, cache: Cache
 ) -> Leaks:
     """Look for copies of rows, and for columns that may be ids. All workers take part."""
     examples, schema = problem.sets.for_cuts, replace(schema, encodings=())
@@ -39,14 +41,14 @@ def find_leaks(
     holds_out = problem.sets.held_out is not None or problem.recipe is not None
     if not (any(map(may_be_an_id, schema.columns)) or (seeks_copies and holds_out)):
         return None, {}
-    make = partial(_find, backend, problem, targets, schema, scratch, seeks_copies)
+    make = partial(_find, backend, problem, targets, schema, memory, seeks_copies)
     vectors = (examples.info.weight, examples.info.groups, targets.target, targets.weights.values)
     options = (targets.n_classes, targets.traits.has_outliers, problem.params.time_ordered)
     return cache((schema.columns, vectors, *options), make)
 
 
 def _find(
-    backend: Backend, problem: Problem, targets: Targets, schema: Schema, scratch: int, seeks_copies: bool
+    backend: Backend, problem: Problem, targets: Targets, schema: Schema, memory: Budget, seeks_copies: bool
 ) -> Leaks:
     params, examples = problem.params, problem.sets.for_cuts
     ids = [position for position, column in enumerate(schema.columns) if may_be_an_id(column)]
@@ -58,7 +60,13 @@ def _find(
         stats = TargetStatistics(targets.for_encoding, targets.weights, targets.n_classes, 0, tiling)
         levels = {position: LevelStatistics(schema.columns[position], stats, weights) for position in ids}
     with backend_beside(examples.gpu_array, backend) as home:  # the table crosses no bus for this
-        for rows, bins, codes in examples.tiles(schema, home, scratch):
+        is_sparse, scratch = memory.spec.is_sparse and has_plain_numbers(schema), memory.schema_scratch
+        tiles = (
+            examples.sparse_tiles(schema, backend, scratch)
+            if is_sparse
+            else examples.tiles(schema, home, scratch)
+        )
+        for rows, bins, codes in tiles:
             if seeks_copies and keys is not None:
                 keys[rows] = copies.hash_features(bins, list(codes.values()))
             codes |= {position: to_host(bins[:, position]) for position in ids if position not in codes}

@@ -12,6 +12,9 @@ from functools import partial
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.binner import BinnedTable
 from tallyboost.data.binning.inference import SchemaInference
+from tallyboost.data.binning.scratch import ScratchBudget
+from tallyboost.data.binning.sparse_binner import has_plain_numbers
+from tallyboost.data.binning.sparse_cuts import SparseCuts
 from tallyboost.data.encoding import target_means
 from tallyboost.data.encoding.masking import LevelMask
 from tallyboost.model.schema import Schema
@@ -23,7 +26,7 @@ from tallyboost.training.holdout import Folds
 from tallyboost.training.leaks import find_leaks
 from tallyboost.training.memory.budget import Budget
 from tallyboost.training.memory.planner import choose_budget
-from tallyboost.training.memory.shapes import shapes_of
+from tallyboost.training.memory.shapes import allows_sparse_bins, most_column_bins, shapes_of
 from tallyboost.training.memory.spec import FitSpec
 from tallyboost.training.problem import Problem
 from tallyboost.training.resume import warm_start
@@ -78,7 +81,7 @@ def make_plan(backend: Backend, problem: Problem, limit: int | None, cache: Cach
         if not (schema := checkpoint and checkpoint.old_schema(sets, problem.initial_model)):
             learned = _infer_schema(backend, problem, memory.schema_scratch, cache)
             problem, schema = _with_schema(problem, learned, digest)
-            copies, masks = find_leaks(backend, problem, targets, schema, memory.schema_scratch, cache)
+            copies, masks = find_leaks(backend, problem, targets, schema, memory, cache)
         if copies is not None:
             problem = replace(problem, sets=sets.with_copies(params, copies))
             if sets.held_out is not None:  # other rows are held out now
@@ -108,6 +111,8 @@ def _memory_by_shape(backend: Backend, problem: Problem, limit: int | None) -> B
     resources = backend.device, backend.threads.size, train.shard.comm.size
     n_columns, shapes = train.layout[1], shapes_of(problem.sets, params, problem.loss, backend)
     spec = FitSpec(params, problem.loss, problem.metrics, *resources, n_columns, problem.n_targets, *shapes)
+    if spec.is_sparse and (nonzeros := train.count_nonzeros()):
+        spec = replace(spec, n_column_bins=most_column_bins(n_columns, nonzeros[1], params.max_bin))
     return choose_budget(
         with_recipe(spec, problem.recipe) if problem.recipe else spec, limit, train.shard.comm
     )
@@ -141,10 +146,20 @@ def _infer_schema(backend: Backend, problem: Problem, scratch: int, cache: Cache
     if problem.initial_model:
         listed, ordered = warm_start.categories(problem.initial_model, listed, ordered)
     before = problem.initial_model.schema if problem.initial_model else None
+    inputs = params.max_bin, listed, ordered, before, weights.values, weights.max_repeats
+    if (
+        allows_sparse_bins(params)
+        and (before is None or has_plain_numbers(before))
+        and examples.count_nonzeros()
+    ):
+        scratch = ScratchBudget.for_sparse(scratch, examples.layout[1], backend.on_gpu)
+        search = SparseCuts(
+            examples.sparse_matrices or (), examples.layout[1], weights, params.max_bin, scratch
+        )
+        return cache(inputs, partial(search.schema, backend.threads))
     inference = SchemaInference(
         table, weights, params.max_bin, listed, backend, scratch, ordered, before=before
     )
-    inputs = params.max_bin, listed, ordered, before, weights.values, weights.max_repeats
     return examples.with_notations(cache(inputs, inference.run))
 
 
@@ -172,7 +187,9 @@ def _revised_memory(backend: Backend, plan: Plan, limit: int | None) -> Budget:
         shape = replace(shape, bins="made", copies_file=shape.bins == "mapped")
     is_reshaped = any(train.shard.comm.all_gather((shape, evals) != (spec.train, spec.evals)))
     recipe = plan.problem.recipe
-    if not (n_encodings or schema.encodings or has_unusual_targets or is_reshaped or recipe):
+    if not (
+        n_encodings or schema.encodings or has_unusual_targets or is_reshaped or recipe or spec.is_sparse
+    ):
         return plan.memory
     n_held = len(train.binned.codes_for(schema)) if train.binned and not shape.copies_file else 0
     n_rows = (train.shard.n_rows, train.shard.total_rows)
@@ -190,6 +207,9 @@ def _revised_memory(backend: Backend, plan: Plan, limit: int | None) -> Budget:
         n_coded=len(schema.many_level_columns) - n_held,
         n_encodings=n_encodings,
         n_old_encodings=len(schema.encodings),
+        n_column_bins=0
+        if shape.n_nonzeros is None
+        else sum(len(column.cuts) + 2 for column in schema.columns),
         encoding_scratch=encoding_scratch + residual_bytes,
     )
     revised = with_recipe(revised, recipe, schema) if recipe else revised

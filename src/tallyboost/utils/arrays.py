@@ -145,6 +145,16 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def weighted_ranges(starts: np.ndarray, size: int, max_rows: int = 1 << 16) -> list[slice]:
+    """Cut rows into ranges of one row, or of at most `size` items. `starts` has the items before each."""
+    ranges, start = [], 0
+    while start < len(starts) - 1:
+        following = starts[start : start + max_rows + 1]
+        stop = start + max(int(following.searchsorted(int(following[0]) + size, "right")) - 1, 1)
+        ranges.append(slice(start, start := stop))
+    return ranges
+
+
 def row_ranges(n_rows: int, size: int) -> list[slice]:
     """Cut `n_rows` rows into consecutive ranges of at most `size` rows."""
     size = max(size, 1)

@@ -10,14 +10,15 @@ from numpy.typing import DTypeLike
 from tallyboost.backends.cpu import usual_kernels
 from tallyboost.backends.cpu.buffers import CpuBuffers, CpuDevice
 from tallyboost.backends.cpu.ingest import CpuIngest
-from tallyboost.backends.cpu.kernels import metrics, predict, ranking, sampling, survival
+from tallyboost.backends.cpu.kernels import metrics, predict, ranking, sampling, sparse_rows, survival
 from tallyboost.backends.cpu.kernels.predict_simd import SimdForest, simd_forest
 from tallyboost.backends.cpu.passes import CpuLossKernels, CpuPairKernels, CpuRiskKernels
 from tallyboost.backends.cpu.runtime.launch import Launch, kernel_weights
 from tallyboost.backends.cpu.runtime.launcher import Launcher, python_tasks
-from tallyboost.backends.cpu.tree_kernels import CpuTreeKernels
+from tallyboost.backends.cpu.tree_kernels import CpuSparseTreeKernels, CpuTreeKernels
 from tallyboost.backends.device import nbytes
 from tallyboost.backends.protocol import Backend, Compared, Forest
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.backends.workspace import RankedLists, RiskSets, Rows, Workspace
 from tallyboost.exact.formulas import Formula
 from tallyboost.losses.objective import Link, Objective
@@ -116,14 +117,15 @@ class CpuBackend(Backend):
 
     def tree_kernels(self, work: Workspace, rows: Rows) -> CpuTreeKernels:
         sizes = (rows.bins.shape[1], self.threads.size, self.page_bytes)
-        return CpuTreeKernels(
-            self._launcher, work, rows, CpuBuffers(self.zeros, work.settings, *sizes), rows.by_column
-        )
+        kind = CpuSparseTreeKernels if work.settings.n_cells else CpuTreeKernels
+        return kind(self._launcher, work, rows, CpuBuffers(self.zeros, work.settings, *sizes))
 
     def forest_of_model(self, model: Model) -> SimdForest:
         return simd_forest(model)
 
-    def add_trees(self, forest: Forest, bins: np.ndarray, scores: np.ndarray) -> None:
+    def add_trees(self, forest: Forest, bins: Array, scores: np.ndarray) -> None:
+        if isinstance(bins, SparseBins):
+            return self._walk_sparse(forest, bins, scores, np.empty((0, 0), np.int32))
         if isinstance(forest, SimdForest) and forest.prefers_simd(len(bins)):
             return forest.add_in_threads(self.threads, read_only(bins), scores)
         # All read-only, so that training and prediction share one compiled kernel.
@@ -132,11 +134,22 @@ class CpuBackend(Backend):
         row_cost = len(forest.weights) * (12 + forest.outputs.shape[1])
         self._over_rows(predict.add_trees(*arrays, scores), row_cost, bins)
 
-    def find_leaves(self, forest: Forest, bins: np.ndarray) -> np.ndarray:
+    def find_leaves(self, forest: Forest, bins: Array) -> np.ndarray:
         leaves = self.meter.add(np.empty((len(bins), len(forest.weights)), np.int32))
+        if isinstance(bins, SparseBins):
+            self._walk_sparse(forest, bins, np.empty((0, 0), np.float32), leaves)
+            return leaves
         arrays = [read_only(array) for array in (forest.starts, _words(forest), bins)]
         self._over_rows(predict.find_leaves(*arrays, leaves), 12 * len(forest.weights), bins)
         return leaves
+
+    def _walk_sparse(self, forest: Forest, bins: SparseBins, scores: np.ndarray, leaves: np.ndarray) -> None:
+        trees = map(read_only, (forest.starts, forest.weights, _words(forest), forest.values, forest.outputs))
+        walk = sparse_rows.walk_trees(*trees, tuple(map(read_only, bins.arrays)), scores, leaves)
+        row_cost = 2 * len(bins.entries) / max(len(bins), 1) + len(forest.weights) * (
+            20 + forest.outputs.shape[1]
+        )
+        self._launcher.run(walk, range(len(bins)), row_cost)
 
     def _over_rows(self, launch: Launch, row_cost: float, *bins: np.ndarray) -> None:
         n_rows, width = len(bins[0]), sum(table.shape[1] for table in bins)

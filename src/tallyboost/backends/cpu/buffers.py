@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost.backends.device import Allocate, Device
+from tallyboost.backends.layout import CELL_GROUP
 from tallyboost.model.schema import BINS, row_width
 
 LOOKAHEAD = 48
@@ -24,6 +25,7 @@ _EASY_SEGMENT_ROWS = 4096  # smaller segments are only to give each thread one
 _SEGMENT_BYTES = 160 << 10  # two segments of narrow rows fit in the L2 cache
 _SEGMENTS_PER_THREAD = 8
 _MAX_RANGES = 1 << 17
+_SEARCH_SPANS = 16  # of sparse features, for each further thread
 
 _FIT_OVERHEAD = 768 << 10  # Python's objects, and small temporaries
 _THREAD_OVERHEAD = 128 << 10  # a stack, and the arrays that kernels make for themselves
@@ -37,7 +39,10 @@ class CpuDevice(Device):
         self, zeros: Allocate, settings: Any, n_threads: int, page_bytes: int | None
     ) -> dict[str, int]:
         own = CpuBuffers(zeros, settings, row_width(int(settings.n_features)), n_threads, page_bytes)
-        return {"histograms": own.partials + own.cells, "row order": own.row_order + own.right_rows}
+        return {
+            "histograms": own.partials + own.cells + own.occupied,
+            "row order": own.row_order + own.right_rows,
+        }
 
     def reduction_bytes(self, size: int, n_rows: int, n_threads: int) -> int:
         return max(min(max_tasks(n_threads) * size, max_partial_bytes(n_rows)), size)
@@ -64,7 +69,7 @@ class CpuBuffers:
         self, zeros: Allocate, settings: Any, width: int, n_threads: int, page_bytes: int | None
     ) -> None:
         n_rows, n_pairs = int(settings.n_rows), int(settings.n_pairs)
-        n_features = int(settings.block_features)
+        n_features, is_dense = int(settings.block_features), not settings.n_cells
         self.segment_rows = _segment_rows(n_rows, width, int(settings.node_capacity), n_threads)
         self.is_paged = page_bytes is not None
         page_rows = max(page_bytes // width, 1) if page_bytes else n_rows
@@ -84,11 +89,15 @@ class CpuBuffers:
         units_per_chunk = self.pair_groups * -(-n_features // self.span)
         self.n_shares = min(-(-max_tasks(n_threads) // units_per_chunk), self.page_segments)
         n_partials = max(self.n_shares - 1, min(n_rows, page_rows) // MAX_CHUNK_ROWS)
-        self.partials = zeros((n_partials, n_pairs, n_features, BINS, 2), np.int64)
+        self.partials = zeros((n_partials * is_dense, n_pairs, n_features, BINS, 2), np.int64)
         self.chunks = zeros((2 * settings.wave_size + n_partials,), CHUNK)
         self.chunk_order = zeros((2 * settings.wave_size + n_partials,), np.int32)
         self.partial_slots = zeros((n_partials,), np.int32)
-        self.cells = zeros((n_threads, self.span * BINS * self.pairs_at_once), np.int64)
+        self.cells = zeros((n_threads * is_dense, self.span * BINS * self.pairs_at_once), np.int64)
+
+        self.occupied = zeros((settings.n_slots, settings.n_cells // 64), np.int64)
+        n_search_spans = min(_SEARCH_SPANS * n_threads - _SEARCH_SPANS + 1, -(-n_features // CELL_GROUP))
+        self.winners = zeros((2 * settings.wave_size, n_search_spans * (not is_dense)), np.int32)
 
 
 def _segment_rows(n_rows: int, width: int, n_nodes: int, n_threads: int) -> int:

@@ -11,6 +11,8 @@ from tallyboost.backends.cpu.kernels import (
     partition,
     select,
     small_nodes,
+    sparse_histogram,
+    sparse_rows,
     splits,
     waves,
     wide_histogram,
@@ -18,18 +20,18 @@ from tallyboost.backends.cpu.kernels import (
 from tallyboost.backends.cpu.runtime.jit import bound
 from tallyboost.backends.cpu.runtime.launch import Launch, kernel_weights
 from tallyboost.backends.cpu.runtime.launcher import STEP, Launcher, compile_launcher
+from tallyboost.backends.layout import BIN_BITS
 from tallyboost.backends.protocol import Forest
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.utils import paging
 from tallyboost.utils.arrays import read_only, row_ranges
 
+_SAMPLED_ENTRIES = 1 << 12
+
 
 class CpuTreeKernels:
-    def __init__(
-        self, launcher: Launcher, work: Workspace, rows: Rows, buffers: CpuBuffers, columns: np.ndarray | None
-    ) -> None:
-        """Bind the kernels. With `columns`, the bins' transpose, partition reads far fewer cache lines."""
-        self._launcher, self._work, self._buffers, self._bins = launcher, work, buffers, read_only(rows.bins)
+    def __init__(self, launcher: Launcher, work: Workspace, rows: Rows, buffers: CpuBuffers) -> None:
+        self._launcher, self._work, self._buffers = launcher, work, buffers
         own, self._n_builds = buffers, work.status["n_builds"].data
         self._pages = [range(page.start, page.stop) for page in row_ranges(own.n_segments, own.page_segments)]
         self._steps, self._launches = (
@@ -50,17 +52,12 @@ class CpuTreeKernels:
         draws = (work.parts, *keys, kernel_weights(rows.weight_values), work.sample, work.gradient_pairs)
         order = (own.segment_rows, own.row_order, own.ranges)
         self._sample = partition.sample_rows(work.device_settings, *draws, *order, self._n_root_rows)
-        split_on = (self._bins, False) if columns is None else (read_only(columns), True)
-        self._set(
-            waves.PARTITION,
-            partition.partition(*table, *split_on, *order, own.right_rows, work.new_node_rows),
-        )
         self._set(waves.PREFER_SMALLER, select.prefer_smaller_children(*table, work.new_node_rows, *slots))
         self._set(waves.SELECT, select.select(work.device_settings, *table, work.frontier, *slots))
         self._set(
             waves.PLAN_PARTITION, waves.plan_partition(*table, own.ranges, work.new_node_rows, self._steps)
         )
-        self._bind_block(0)
+        self._bind_to(rows)
         self._is_whole = not own.is_paged and len(work.blocks) == 1
         compile_launcher()
 
@@ -108,6 +105,17 @@ class CpuTreeKernels:
     def _run(self, first: int, stop: int) -> None:
         self._launcher.run_steps(self._steps, self._launches, first, stop)
 
+    def _bind_to(self, rows: Rows) -> None:
+        """Bind the steps that read bins. By their transpose, partition reads far fewer cache lines."""
+        work, own, self._bins = self._work, self._buffers, read_only(rows.bins)
+        split_on = (self._bins, False) if rows.by_column is None else (read_only(rows.by_column), True)
+        order = (own.segment_rows, own.row_order, own.ranges, own.right_rows)
+        self._set(
+            waves.PARTITION,
+            partition.partition(work.status, work.nodes, *split_on, *order, work.new_node_rows),
+        )
+        self._bind_block(0)
+
     def _bind_block(self, first: int) -> None:
         """Bind the steps that work on one block of features."""
         work, own, self._first_feature = self._work, self._buffers, first
@@ -150,6 +158,57 @@ class CpuTreeKernels:
             yield
             if self._buffers.is_paged:
                 paging.release(self._bins[segments.start * segment_rows : segments.stop * segment_rows])
+
+
+class CpuSparseTreeKernels(CpuTreeKernels):
+    """The same waves on `SparseBins`, which are never paged, nor searched in blocks."""
+
+    def add_grown(self, forest: Forest, entries: np.ndarray, rows: Rows) -> bool:
+        return False
+
+    def _bind_to(self, rows: Rows) -> None:
+        work, own, bins, self._first_feature = (
+            self._work,
+            self._buffers,
+            tuple(map(read_only, rows.bins.arrays)),
+            0,
+        )
+        order, entries = (own.row_order, own.ranges), rows.bins.entries
+        moved = (*order, own.right_rows, work.new_node_rows)
+        self._set(
+            waves.PARTITION, sparse_rows.partition(work.status, work.nodes, work.features, bins, *moved)
+        )
+
+        # Each thread sums an equal share of the entries.
+        sample = np.sort(np.append(entries[:: len(entries) // _SAMPLED_ENTRIES + 1] >> BIN_BITS, 0))
+        n_spans = self._launcher.threads.size
+        cuts = np.array(
+            [0, *sample[np.arange(1, n_spans) * len(sample) // n_spans], rows.bins.shape[1]], np.int64
+        )
+        row_work = len(work.gradient_pairs) * (len(entries) // max(len(rows.bins), 1) + 1)
+        sizes = n_spans, own.winners.shape[1], row_work, own.occupied.shape[1]
+        planned = (work.status, work.builds, own.ranges, work.splits, sizes, self._steps)
+        self._set(waves.PLAN_SEARCH, sparse_histogram.plan_search(*planned))
+        source = (work.features, work.first_cells, bins, work.gradient_pairs, *order)
+        self._set(
+            waves.BUILD,
+            sparse_histogram.build_histograms(work.builds, cuts, *source, work.pool, own.occupied),
+        )
+
+        table = (work.device_settings, work.status, work.nodes)
+        state = (*table, work.features, work.steps, work.pool, work.splits, own.winners)
+        rules, is_shared = (
+            (work.sketch_outputs, work.groups, work.side_bounds),
+            rows.weights.shard.comm.size > 1,
+        )
+        self._set(
+            waves.SEARCH, sparse_histogram.find_splits(work.builds, is_shared, *state, own.occupied, *rules)
+        )
+        self._set(
+            waves.CHOOSE,
+            sparse_histogram.choose_splits(work.builds, *state, work.side_sums, work.side_bounds),
+        )
+        self._steps["is_uneven"][waves.SEARCH] = True
 
 
 def _max_small_rows(work: Workspace, rows: Rows, buffers: CpuBuffers) -> int:

@@ -16,6 +16,7 @@ from tallyboost.backends.cuda.launch import CudaClock, Launcher, stacked
 from tallyboost.backends.cuda.passes import CudaLossKernels, CudaPairKernels, CudaRiskKernels
 from tallyboost.backends.cuda.tree_kernels import CudaTreeKernels
 from tallyboost.backends.protocol import Backend, Compared, Forest
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.backends.workspace import RankedLists, RiskSets, Rows, Workspace
 from tallyboost.exact.formulas import Formula
 from tallyboost.losses.objective import Link, Objective
@@ -182,7 +183,9 @@ class CudaBackend(Backend):
         return CudaTreeKernels(self._launcher, work, rows, CudaBuffers(self.zeros, work.settings))
 
     def add_trees(self, forest: Forest, bins: Array, scores: Array) -> None:
-        if len(forest.weights):
+        if isinstance(bins, SparseBins):
+            self._walk_sparse(forest, bins, scores, None)
+        elif len(forest.weights):
             leaves = (forest.weights, forest.values, forest.outputs, forest.outputs.shape[1])
             tile_bytes = BLOCK * bins.shape[1]
             in_shared = len(forest.weights) >= _MIN_TREES_IN_SHARED and tile_bytes <= PLAIN_SHARED_BYTES
@@ -192,9 +195,19 @@ class CudaBackend(Backend):
 
     def find_leaves(self, forest: Forest, bins: Array) -> Array:
         leaves = self.meter.add(cupy.empty((len(bins), len(forest.weights)), np.int32))
-        if len(forest.weights):
+        if isinstance(bins, SparseBins):
+            self._walk_sparse(forest, bins, None, leaves)
+        elif len(forest.weights):
             self._launcher.run("predict.find_leaves", -(-len(bins) // BLOCK), *_walk(forest, bins), leaves)
         return leaves
+
+    def _walk_sparse(self, forest: Forest, bins: SparseBins, scores: Array, leaves: Array) -> None:
+        trees = (forest.starts, len(forest.weights), forest.nodes)
+        values = (forest.weights, forest.values, forest.outputs, forest.outputs.shape[1])
+        grid = -(-len(bins) // BLOCK) if len(forest.weights) else 0
+        self._launcher.run(
+            "predict.walk_sparse", grid, *trees, *bins.arrays, len(bins), *values, scores, leaves
+        )
 
     def _exponentiate(self, link: Link, raw: Array) -> Array:
         out = cupy.empty_like(raw)

@@ -13,6 +13,7 @@ from tallyboost.backends.cuda.launch import Launcher
 from tallyboost.backends.protocol import Forest
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.model.schema import BINS
+from tallyboost.utils.arrays import Array
 
 _HISTOGRAM_BYTES = 2 * BINS * WARP * 4
 
@@ -21,10 +22,10 @@ class CudaTreeKernels:
     def __init__(self, launcher: Launcher, work: Workspace, rows: Rows, own: CudaBuffers) -> None:
         self._launcher, self._work, self._buffers = launcher, work, own
         self._by_row = rows.sample_keys, rows.weight_values
-        (n_rows, width), (_, n_pairs, n_features, *_) = rows.bins.shape, work.pool.shape
-        wave_size = int(work.settings.wave_size)
+        n_rows, wave_size, is_sparse = len(rows.bins), int(work.settings.wave_size), work.settings.n_cells > 0
         self._row_blocks = launcher.blocks(n_rows, BLOCK * PARTITION_ROWS)
-        state, bins = (work.device_settings, work.status, work.nodes), (rows.bins, np.int32(width))
+        state = (work.device_settings, work.status, work.nodes)
+        bins = (*rows.bins.arrays, work.features) if is_sparse else (rows.bins, rows.bins.shape[1])
         lists = (work.slot_owners, work.builds, own.ranges, work.new_node_rows, own.offsets)
 
         self._select = launcher.bind(
@@ -32,32 +33,47 @@ class CudaTreeKernels:
         )
         blocks = launcher.blocks(n_rows + wave_size * BLOCK * PARTITION_ROWS, BLOCK * PARTITION_ROWS)
         order = (own.offsets, own.row_order, own.ranges)
-        self._partition = launcher.bind(
-            "partition.partition", blocks, *state, *bins, *order, work.new_node_rows
-        )
+        name = "partition.partition_sparse" if is_sparse else "partition.partition"
+        self._partition = launcher.bind(name, blocks, *state, *bins, *order, work.new_node_rows)
         blocks = launcher.blocks(wave_size * work.pool[0].size, 8 * BLOCK)
         self._prepare = launcher.bind("histogram.prepare_histograms", blocks, *state, *lists, work.pool)
-        n_units = n_pairs * -(-n_features // WARP)
-        grid = (n_units, _row_slices(n_units, launcher.n_multiprocessors))
-        inputs = (
-            *state,
-            work.builds,
-            own.offsets,
-            own.ranges,
-            own.row_order,
-            *bins,
-            work.gradient_pairs,
-            work.pool,
-        )
-        options = {"block": HISTOGRAM_BLOCK, "shared_bytes": _HISTOGRAM_BYTES}
-        self._builds = {
-            first: launcher.bind("histogram.build_histograms", grid, *inputs, np.int32(first), **options)
-            for first in work.blocks
-        }
+        bind_build = self._bind_sparse_build if is_sparse else self._bind_build
+        self._builds = {first: bind_build(rows.bins, first) for first in work.blocks}
         # Wave w expands at most 2**w nodes, so the first waves take smaller grids.
         sizes = [min(2**wave, wave_size) for wave in range(wave_size.bit_length() + 1)]
         self._searches = [{first: self._bind_search(first, size) for first in work.blocks} for size in sizes]
         self._wave = 0
+
+    def _bind_build(self, bins: Array, first_feature: int) -> tuple[Callable[[], None], ...]:
+        work, own, launcher = self._work, self._buffers, self._launcher
+        n_units = len(work.gradient_pairs) * -(-int(work.settings.block_features) // WARP)
+        grid = (n_units, _row_slices(n_units, launcher.n_multiprocessors))
+        state = (work.device_settings, work.status, work.nodes, work.builds, own.offsets, own.ranges)
+        inputs = (*state, own.row_order, bins, bins.shape[1], work.gradient_pairs, work.pool, first_feature)
+        options = {"block": HISTOGRAM_BLOCK, "shared_bytes": _HISTOGRAM_BYTES}
+        return (launcher.bind("histogram.build_histograms", grid, *inputs, **options),)
+
+    def _bind_sparse_build(self, bins: Array, _: int) -> tuple[Callable[[], None], ...]:
+        work, own, launcher, n_pairs = (
+            self._work,
+            self._buffers,
+            self._launcher,
+            len(self._work.gradient_pairs),
+        )
+        state, warps = (work.device_settings, work.status), BLOCK // WARP
+        rows = (own.ranges, own.row_order, bins.starts, bins.entries, work.first_cells, work.gradient_pairs)
+        by_row, by_feature = (
+            (launcher.blocks(len(bins), warps), n_pairs),
+            (-(-len(work.features) // warps), n_pairs),
+        )
+        return (
+            launcher.bind(
+                "sparse_histogram.add_entries", by_row, *state, work.nodes, work.builds, *rows, work.pool
+            ),
+            launcher.bind(
+                "sparse_histogram.fill_defaults", by_feature, *state, work.builds, work.features, work.pool
+            ),
+        )
 
     def _bind_search(self, first_feature: int, n_parents: int) -> tuple[Callable[[], None], ...]:
         work, bind, first = self._work, self._launcher.bind, np.int32(first_feature)
@@ -90,7 +106,8 @@ class CudaTreeKernels:
 
     def build_histograms(self, first_feature: int) -> None:
         self._prepare()
-        self._builds[first_feature]()
+        for launch in self._builds[first_feature]:
+            launch()
 
     def find_splits(self, first_feature: int) -> None:
         for launch in self._searches[min(max(self._wave, 0), len(self._searches) - 1)][first_feature]:

@@ -10,6 +10,8 @@ The loops are Numba's, imported on first use. As chains of short NumPy calls, th
 waiting for the GIL.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from tallyboost.data.binning.convert import float_type
@@ -103,6 +105,28 @@ def column_cuts(column: Column, distinct: np.ndarray, totals: np.ndarray, max_bi
         movable = int(totals.sum()) // (2 * max_bin) if len(distinct) > max_bin else 0
         ends[inside] = _moved_to_boundaries(ends[inside], distinct, totals, movable)
         ends = np.unique(ends[(ends >= 0) & (ends < len(distinct) - 1)])
+    return _cuts_after(ends, distinct)
+
+
+def cuts_of_columns(
+    starts: np.ndarray, distinct: np.ndarray, totals: np.ndarray, max_bin: int
+) -> list[np.ndarray]:
+    """Return the `column_cuts` of many columns of plain numbers, whose values begin at `starts`."""
+    from tallyboost.backends.cpu.kernels.binning import find_all_bin_ends
+
+    ends, end_starts = np.empty(len(distinct), np.int64), np.zeros_like(starts)
+    find_all_bin_ends(starts, totals, max_bin, ends, end_starts)
+    ends = ends[: end_starts[-1]]
+    flat = _cuts_after(ends, distinct)
+    found = [flat[start:stop] for start, stop in pairwise(end_starts.tolist())]
+    inside = ends[rounding.rounded(distinct[ends]) == rounding.rounded(distinct[ends + 1])]
+    for position in np.unique(starts.searchsorted(inside, "right") - 1).tolist():
+        own = slice(starts[position], starts[position + 1])
+        found[position] = column_cuts(Column("number"), distinct[own], totals[own], max_bin)
+    return found
+
+
+def _cuts_after(ends: np.ndarray, distinct: np.ndarray) -> np.ndarray:
     low, high = rounding.rounded(distinct[ends]), rounding.rounded(distinct[ends + 1])
     boundaries = rounding.boundary_above(rounding.rounded_down(_halfway(low, high)))
     return np.where(low < high, boundaries, _halfway(distinct[ends], distinct[ends + 1]))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tallyboost.backends import backend_of
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning import cuts
+from tallyboost.data.binning.sparse_binner import ENTRY_BYTES
 from tallyboost.data.inputs.table import Table
 from tallyboost.utils import paging
 from tallyboost.utils.arrays import Array
@@ -23,6 +24,7 @@ SORTED_ROW_BYTES = 48
 
 _HOST_COLUMN_BYTES = 7 << 10  # its cuts, their copies for the kernels, and its objects
 _GPU_COLUMN_BYTES = 2 << 10
+_SPARSE_COLUMN_BYTES = 96
 _ROW_CELL_BYTES = 256  # a block has at least one row
 _MIN_BYTES = 256 << 10
 _MAX_BLOCK_BYTES = 2 << 20
@@ -37,6 +39,12 @@ def min_scratch(n_rows: int, total_rows: int, n_columns: int, on_gpu: bool) -> i
     n_sampled = min(total_rows, cuts.SAMPLE_ROWS * 33 // 32)  # eleven standard deviations above the mean
     sample = n_sampled * (SAMPLED_ROW_BYTES + SAMPLED_CELL_BYTES + SORTED_ROW_BYTES)
     return blocks + sample + n_columns * _HOST_COLUMN_BYTES
+
+
+def min_sparse_scratch(total_rows: int, n_columns: int, longest_row: int, on_gpu: bool) -> int:
+    """Return what `min_scratch` does, for sparse bins. The host makes those."""
+    n_entries = 2 * min(total_rows, cuts.SAMPLE_ROWS * 33 // 32) + 2 * longest_row
+    return 0 if on_gpu else _MIN_BYTES + ENTRY_BYTES * n_entries + n_columns * _SPARSE_COLUMN_BYTES
 
 
 def sample_bytes(n_rows: int, n_columns: int) -> int:
@@ -56,6 +64,11 @@ class ScratchBudget:
         """Return what `scratch` leaves beside the columns' tables. It limits only the device that trains."""
         left = max(scratch - n_columns * (_GPU_COLUMN_BYTES if on_gpu else _HOST_COLUMN_BYTES), _MIN_BYTES)
         return cls(max(left, _UNLIMITED_BYTES) if on_gpu else left, left)
+
+    @classmethod
+    def for_sparse(cls, scratch: int, n_columns: int, on_gpu: bool) -> int:
+        """Return what the host may take for tiles of a sparse matrix's entries."""
+        return _UNLIMITED_BYTES if on_gpu else max(scratch - n_columns * _SPARSE_COLUMN_BYTES, _MIN_BYTES)
 
     def beside(self, table: Table) -> int:
         return self.host if table.gpu_array is None else self.gpu

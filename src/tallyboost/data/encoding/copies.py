@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.data.inputs.columns import sorted_distinct
 from tallyboost.exact import hashing
 from tallyboost.exact.weights import Weights
@@ -41,6 +42,8 @@ def may_hold_copies(schema: Schema, n_rows: int) -> bool:
 
 def hash_features(bins: Array, codes: list[np.ndarray]) -> np.ndarray:
     """Return a uint64 on the host for each row of `bins`, and of the codes of columns with many levels."""
+    if isinstance(bins, SparseBins):
+        return hashing.draw(_FEATURES, bins.dot_words(_factors(_FEATURES, bins.shape[1] // 4)))
     words = namespace(bins).ascontiguousarray(bins).view(np.uint32)
     factors = _factors(_FEATURES, words.shape[1])
     sums = to_host((words * taken_to(words, factors)).sum(axis=1)) if on_gpu(words) else words @ factors

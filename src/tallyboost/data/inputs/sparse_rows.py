@@ -1,12 +1,14 @@
-"""Reading a sparse matrix in dense blocks."""
+"""Reading a sparse matrix: in dense blocks, or in tiles of its entries."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from tallyboost.data.inputs.columns import Numbers, Source
-from tallyboost.utils.arrays import row_ranges
+from tallyboost.data.inputs.columns import EXACT_INTEGERS, Numbers, Source
+from tallyboost.utils.arrays import row_ranges, weighted_ranges
+from tallyboost.utils.caching import cached_property
 
 _ENTRY_BYTES = 64
 """Indexing takes at most this much memory for each stored entry that it copies."""
@@ -29,6 +31,50 @@ class SparseRows:
         """Return the most memory that indexing takes for each row, with the result."""
         n_entries = n_columns if self._by_column else self._longest_row
         return n_columns * self.dtype.itemsize + (n_entries + 1) * _ENTRY_BYTES
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether float64 holds every value."""
+        if self.dtype.kind not in "iu" or not len(values := self._matrix.data):
+            return self.dtype.itemsize <= 8
+        return max(int(values.max()), -int(values.min())) <= EXACT_INTEGERS
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The number of entries before each row, and then of all."""
+        if not self._by_column:
+            return self._matrix.indptr
+        counts = np.zeros(self.shape[0] + 1, self._matrix.indptr.dtype)
+        np.add.at(counts[1:], self._matrix.indices, counts.dtype.type(1))
+        return counts.cumsum(out=counts)
+
+    def count(self, rows: slice | np.ndarray) -> int:
+        """Return the number of entries in some rows."""
+        if isinstance(rows, slice):
+            return int(self.starts[rows.stop]) - int(self.starts[rows.start])
+        return int((self.starts[rows + 1] - self.starts[rows]).sum())
+
+    @property
+    def longest_row(self) -> int:
+        return _longest(self.starts) if self._by_column else self._longest_row
+
+    def tiles(self, rows: slice | np.ndarray, size: int, n_more: int = 0) -> Iterator[tuple[np.ndarray, Any]]:
+        """Yield the numbers of a few of `rows` at a time, with a sorted CSR copy of about `size` entries.
+
+        Each row counts as `n_more` beyond its own.
+        """
+        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        for part in row_ranges(count, size // 4):
+            numbers = np.arange(part.start, part.stop) + rows.start if isinstance(rows, slice) else rows[part]
+            lengths = self.starts[numbers + 1] - self.starts[numbers] + np.int64(n_more + 1)
+            for some in weighted_ranges(np.append(0, lengths.cumsum()), size):
+                own = numbers[some]
+                is_run = own[-1] - own[0] < len(own)
+                tile = sparse.csr_array(
+                    self._matrix[slice(own[0], own[-1] + 1) if is_run else own], copy=is_run
+                )
+                tile.sum_duplicates()
+                yield own, tile
 
     def open_column(self, position: int) -> Source:
         return lambda rows: Numbers(self[rows, position : position + 1][:, 0])

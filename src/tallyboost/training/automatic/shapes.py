@@ -82,7 +82,7 @@ def bins_footprint(spec: FitSpec, is_paged: bool) -> Footprint:
     """Return the bins of all boosters but the first, which differ only in target means, and their copies."""
     size = spec.train.n_rows * row_width(spec.n_stored_features) * (spec.n_members - 1)
     size *= spec.n_encodings + spec.n_category_crosses > 0
-    size += spec.train.n_rows * spec.n_copied_features
+    size += spec.train.n_rows * spec.n_copied_features * (not spec.is_sparse)
     if not is_paged:
         return Footprint({"bags' bins": size})
     edges = spec.device.host_bytes(paging.EDGE_BYTES * (size > 0))

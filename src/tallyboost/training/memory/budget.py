@@ -116,6 +116,8 @@ def budget_of(spec: FitSpec, schedule: Schedule, limit: int | None, spent: int =
 
 def _in_words(spec: FitSpec, schedule: Schedule, settings: Any) -> str:
     words = [f"a pool of {settings.n_slots:,} histograms"]
+    if spec.is_sparse:
+        words.append("sparse bins")
     if settings.block_features < settings.n_features:
         words.append(f"features in blocks of {settings.block_features:,}")
     if schedule.page_bytes:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tallyboost.backends import planned_device, with_environment
 from tallyboost.backends.device import nbytes
+from tallyboost.data.binning.sparse_binner import is_mostly_zeros
 from tallyboost.data.inputs.table import MAX_ROWS
 from tallyboost.exact.communicator import Communicator, SingleProcess
 from tallyboost.losses.objective import Link, Objective
@@ -28,6 +29,7 @@ from tallyboost.params import (
 from tallyboost.training.automatic.recipe import first_recipe, obstacle
 from tallyboost.training.automatic.shapes import with_recipe
 from tallyboost.training.memory.budget import Budget, MemoryPlan, budget_of
+from tallyboost.training.memory.shapes import allows_sparse_bins, most_column_bins
 from tallyboost.training.memory.spec import HELD_OUT, FitSpec, SetShape
 from tallyboost.training.tree.settings import MIN_POOL, Schedule, ample_pool
 from tallyboost.utils import sizes
@@ -66,12 +68,26 @@ def device_for(params: Parameters, loss: Objective, n_rows: int, n_columns: int,
 def choose_budget(spec: FitSpec, limit: int | None, comm: Communicator, spent: int = 0) -> Budget:
     """Return the fastest budget within `limit`. Workers exchange histograms, so all take the least pool."""
     max_pool = None
+    if any(rows.n_nonzeros is not None for rows in spec.sets) and not all(
+        comm.all_gather(_fits_sparse(spec, limit, spent))
+    ):
+        spec = spec.with_dense_bins()
     while True:
         budget = _fastest(spec, limit, max_pool, spent)
         pools = comm.all_gather(budget.schedule.pool)
         if min(pools) == max(pools):
             return budget
         max_pool = min(pools)
+
+
+def _fits_sparse(spec: FitSpec, limit: int | None, spent: int) -> bool:
+    """Sparse bins are neither paged nor searched in blocks. So under the tightest limits, they are dense."""
+    least = Schedule(_min_pool(spec), None, spec.n_threads)
+    return spec.n_cells < 2**31 and (limit is None or budget_of(spec, least, limit, spent).total <= limit)
+
+
+def _min_pool(spec: FitSpec) -> int:
+    return 2 * spec.n_features if spec.is_sparse else MIN_POOL
 
 
 def _fastest(spec: FitSpec, limit: int | None, max_pool: int | None, spent: int) -> Budget:
@@ -83,7 +99,7 @@ def _fastest(spec: FitSpec, limit: int | None, max_pool: int | None, spent: int)
         too_large = max_pool or ample_pool(spec, schedule)
         if best := attempt(schedule, too_large):
             return best
-        best = attempt(schedule, MIN_POOL)
+        best = attempt(schedule, _min_pool(spec))
         while best and too_large - best.schedule.pool > 1:
             middle = (best.schedule.pool + too_large) // 2
             if larger := attempt(schedule, middle):
@@ -131,6 +147,7 @@ def plan_without_data(
     n_outputs: int,
     eval_rows: Sequence[int] | int,
     multilabel: bool = False,
+    n_nonzeros: int | None = None,
 ) -> MemoryPlan:
     """Return the plan for unweighted arrays of numbers that have these sizes."""
     eval_rows = [eval_rows] if isinstance(eval_rows, int | Integral) else list(eval_rows)
@@ -140,6 +157,19 @@ def plan_without_data(
             raise ValueError(f"{name} needs whole numbers of at least 1, not {count!r}")
         if count > MAX_ROWS:
             raise ValueError(f"{name} is {count:,}, and the limit is {MAX_ROWS:,} on each worker")
+    if n_nonzeros is not None:
+        if (
+            isinstance(n_nonzeros, bool)
+            or not isinstance(n_nonzeros, Integral)
+            or not 0 <= n_nonzeros <= int(n_rows) * int(n_features)
+        ):
+            raise ValueError(
+                f"n_nonzeros must be a whole number from 0 to rows times features, not {n_nonzeros!r}"
+            )
+        if not (
+            allows_sparse_bins(params) and is_mostly_zeros(int(n_rows), int(n_features), int(n_nonzeros))
+        ):
+            n_nonzeros = None
     has_classes = isinstance(params, ClassifierParameters) and not multilabel
     loss = loss_for(2 if multilabel else int(n_outputs))
     n_targets = 1 if has_classes or loss.link is Link.SORTED else int(n_outputs)
@@ -152,7 +182,8 @@ def plan_without_data(
 
     def shape(rows: int, weight_bytes: int = 0) -> SetShape:
         vector_bytes = rows * (label_bytes + read_bytes + weight_bytes)
-        return SetShape(rows, rows, has_weights=weight_bytes > 0, vector_bytes=vector_bytes)
+        own = None if n_nonzeros is None else -(-int(n_nonzeros) * rows // int(n_rows))
+        return SetShape(rows, rows, has_weights=weight_bytes > 0, vector_bytes=vector_bytes, n_nonzeros=own)
 
     evals = {f"valid_{i}": shape(int(rows)) for i, rows in enumerate(eval_rows)}
     recipe = None
@@ -171,5 +202,8 @@ def plan_without_data(
     device = device_for(params, loss, all_rows, int(n_features), n_targets)
     resources = (planned_device(device), ThreadPool(params.n_jobs).size, 1)
     spec = FitSpec(params, loss, metrics, *resources, int(n_features), n_targets, train, evals)
+    spec = replace(
+        spec, n_column_bins=most_column_bins(int(n_features), train.n_nonzeros or 0, params.max_bin)
+    )
     spec = with_recipe(spec, recipe) if recipe else spec
     return choose_budget(spec, sizes.parse(params.memory_limit), SingleProcess()).report

@@ -6,18 +6,19 @@ import numpy as np
 
 from tallyboost.backends.device import Footprint, nbytes
 from tallyboost.backends.protocol import Backend
-from tallyboost.data.binning.scratch import min_scratch
+from tallyboost.data.binning.scratch import min_scratch, min_sparse_scratch
+from tallyboost.data.binning.sparse_binner import has_plain_numbers
 from tallyboost.data.examples import Examples
 from tallyboost.losses.objective import Objective
 from tallyboost.model.schema import BINS, Schema, row_width
-from tallyboost.params import Parameters
+from tallyboost.params import Parameters, is_additive
 from tallyboost.training import holdout
 from tallyboost.training.automatic.shapes import crossing_scratch
 from tallyboost.training.memory.spec import FitSpec, SetShape
 from tallyboost.training.sets import Sets, origin_of_bins
 from tallyboost.utils import paging
 
-_CUTS_BYTES = nbytes(np.float64, BINS) + 512  # a column's cuts, and their objects
+_COLUMN_BYTES = 512  # its objects
 
 
 def shapes_of(
@@ -25,11 +26,14 @@ def shapes_of(
 ) -> tuple[SetShape, dict[str, SetShape]]:
     """Return the training set's shape, and each eval set's. All workers take part."""
 
+    may_be_sparse = allows_sparse_bins(params) and (schema is None or has_plain_numbers(schema))
+
     def shape_of(examples: Examples, n_derived_weights: int = 0) -> SetShape:
         shard, info, origin = examples.shard, examples.info, origin_of_bins(examples, backend, schema)
         made = info if len(shard.lengths) > 1 else examples.copied_info  # parts are joined
         if holdout.has_classes(params, examples):
             made |= info.only({"y"})
+        nonzeros = examples.count_nonzeros() if may_be_sparse else None
         return SetShape(
             shard.n_rows,
             shard.total_rows,
@@ -42,16 +46,32 @@ def shapes_of(
             mapped_bytes=sum(array.nbytes for array in info.arrays().values() if paging.is_mapped(array)),
             n_borrowed_rows=loss.n_borrowed_rows(info.qid, shard),
             has_positions=info.position is not None,
+            n_nonzeros=nonzeros and nonzeros[0],
+            longest_row=max((own.longest_row for _, own in examples.sparse_matrices or ()), default=0),
         )
 
     def eval_shape(examples: Examples) -> SetShape:
         shape = shape_of(examples)
-        if sets.held_out is not None:
-            return replace(shape, bins="made", vector_bytes=examples.info.nbytes + sets.held_out.nbytes)
+        if (held := sets.held_out) is not None:
+            shape = replace(shape, bins="made", vector_bytes=examples.info.nbytes + held.nbytes)
+            if train.n_nonzeros is None:
+                return replace(shape, n_nonzeros=None)
+            return replace(shape, n_nonzeros=min(train.n_nonzeros, len(held) * train.longest_row))
         return replace(shape, bins="given", shares_scores=True) if sets.is_training_set(examples) else shape
 
-    evals = {name: eval_shape(examples) for name, examples in sets.evals.items()}
-    return shape_of(sets.train, sets.n_derived_weights), evals
+    train = shape_of(sets.train, sets.n_derived_weights)
+    return train, {name: eval_shape(examples) for name, examples in sets.evals.items()}
+
+
+def allows_sparse_bins(params: Parameters) -> bool:
+    """Sparse bins have no categories, and a GAM reads its columns' bins whole."""
+    listed = params.categorical_features
+    return (listed is None or not len(listed)) and not is_additive(params)
+
+
+def most_column_bins(n_columns: int, n_nonzeros: int, max_bin: int) -> int:
+    """A column has a bin for missing values, one for zero, and at most one for each entry."""
+    return min(2 * n_columns + n_nonzeros, (max_bin + 1) * n_columns)
 
 
 def bins_footprint(spec: FitSpec, page_bytes: int | None) -> Footprint:
@@ -62,18 +82,22 @@ def bins_footprint(spec: FitSpec, page_bytes: int | None) -> Footprint:
         page = device.host_bytes(page_bytes + paging.EDGE_BYTES)
         return Footprint({"a page of bins": page}, on_disk=device.host_bytes(written))
     sets = {"bins": spec.train} | {f"{name} bins": rows for name, rows in spec.evals.items()}
-    return Footprint({name: rows.n_rows * width for name, rows in sets.items() if rows.bins != "given"})
+    return Footprint({name: spec.bins_bytes(rows) for name, rows in sets.items() if rows.bins != "given"})
 
 
 def cuts_footprint(spec: FitSpec) -> Footprint:
     n_columns = spec.n_columns * (spec.train.bins == "made")
-    return Footprint({"cuts": spec.device.host_bytes(n_columns * _CUTS_BYTES)})
+    n_cuts = 2 * spec.n_column_bins if spec.is_sparse else BINS * n_columns  # the binner has a copy
+    return Footprint({"cuts": spec.device.host_bytes(n_columns * _COLUMN_BYTES + nbytes(np.float64, n_cuts))})
 
 
 def schema_footprint(spec: FitSpec) -> Footprint:
     """Return the least that finding the training set's cuts and levels takes while it lasts."""
     weights = spec.device.host_bytes(nbytes(np.float32, spec.train.n_rows, spec.train.has_weights))
-    return Footprint({"weights": weights}, _min_scratch(spec, spec.train, spec.train.total_rows))
+    cuts = cuts_footprint(spec).resident * spec.is_sparse  # for dense bins, the scratch includes them
+    return Footprint(
+        {"weights": weights, "cuts": cuts}, _min_scratch(spec, spec.train, spec.train.total_rows)
+    )
 
 
 def binning_footprint(spec: FitSpec) -> Footprint:
@@ -82,9 +106,13 @@ def binning_footprint(spec: FitSpec) -> Footprint:
     held = spec.device.host_bytes(nbytes(np.int32, spec.train.n_rows, spec.n_coded) + edges)
     scratches = [_min_scratch(spec, rows, 0) for rows in spec.sets]
     encoding = spec.device.host_bytes(spec.encoding_scratch + crossing_scratch(spec))
-    return Footprint({"codes": held}, max(*scratches, encoding))
+    cuts = cuts_footprint(spec).resident * spec.is_sparse
+    return Footprint({"codes": held, "cuts": cuts}, max(*scratches, encoding))
 
 
 def _min_scratch(spec: FitSpec, rows: SetShape, total_rows: int) -> int:
+    if rows.n_nonzeros is not None:
+        longest = rows.longest_row + spec.n_stored_features - spec.n_columns
+        return min_sparse_scratch(total_rows, spec.n_columns, longest, not spec.device.is_host)
     size = min_scratch(rows.n_rows, total_rows, spec.n_columns, on_gpu=not spec.device.is_host)
     return size if rows.bins == "made" else 0

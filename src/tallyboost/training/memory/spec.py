@@ -1,14 +1,16 @@
 """A fit, as far as its memory and its kernels' settings depend on it. It holds no data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.device import Device
+from tallyboost.backends.device import Device, nbytes
+from tallyboost.backends.layout import CELL_GROUP
 from tallyboost.losses.objective import Objective
 from tallyboost.metrics.custom import Metrics
+from tallyboost.model.schema import BINS, row_width
 from tallyboost.params import LARGE_TABLE, Parameters
 from tallyboost.training.tree.sketch import Sketch, outputs_by_tree
 from tallyboost.utils.caching import cached_property
@@ -53,6 +55,9 @@ class SetShape:
     n_borrowed_rows: int = 0
     """The rows of other workers that the loss keeps an entry for."""
     has_positions: bool = False
+    n_nonzeros: int | None = None
+    """The entries of a sparse matrix whose bins are to be sparse too."""
+    longest_row: int = 0
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,28 @@ class FitSpec:
     n_copied_features: int = 0
     """The features that a recipe's boosters copy for their trees, together, if the user samples none."""
     defaults: TreeDefaults = field(default_factory=TreeDefaults)
+    n_column_bins: int = 0
+    """If the training set's bins are sparse, the most bins that all its columns have together."""
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.train.n_nonzeros is not None
+
+    @property
+    def n_cells(self) -> int:
+        """The size of a histogram of sparse bins, with its totals and its padding."""
+        n_cells = self.n_column_bins + BINS * (self.n_features - self.n_columns)
+        return (n_cells + self.n_features + 2 * CELL_GROUP) // BINS * BINS + BINS if self.is_sparse else 0
+
+    def with_dense_bins(self) -> "FitSpec":
+        evals = {name: replace(rows, n_nonzeros=None) for name, rows in self.evals.items()}
+        return replace(self, train=replace(self.train, n_nonzeros=None), evals=evals)
+
+    def bins_bytes(self, rows: SetShape) -> int:
+        if rows.n_nonzeros is None:
+            return rows.n_rows * row_width(self.n_stored_features)
+        n_entries = rows.n_nonzeros + rows.n_rows * (self.n_stored_features - self.n_columns)
+        return nbytes(np.uint32, n_entries) + nbytes(np.int64, rows.n_rows + 1) + self.n_stored_features
 
     @property
     def sets(self) -> list[SetShape]:

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.distributions.family import Family
 from tallyboost.exact import hashing
 from tallyboost.exact.communicator import Shard
@@ -28,11 +29,12 @@ from tallyboost.model.schema import Schema
 from tallyboost.params import Parameters, built_in_class, is_auto, plain_values, resolved
 from tallyboost.params.rules import is_labelled
 from tallyboost.training.targets import Targets
-from tallyboost.utils.arrays import Array
+from tallyboost.utils.arrays import Array, row_ranges
 from tallyboost.utils.tiles import Tiling
 
 _WITHOUT_EFFECT = ("callbacks", "warm_start")
 _DEFAULTS_OF_VERSION_1 = {"reg_lambda": 1, "subsample": 1, "max_drop": None}
+_TILE_ROWS = 1 << 14
 _ROW_KEY, _COLUMN_KEY = np.array([[1], [2]], np.uint64)
 
 
@@ -136,7 +138,7 @@ def of_data(
         vectors = {"y": targets.y, "sample_weight": targets.weights.values, "base_margin": targets.margin}
         for name, vector in vectors.items():
             digests[prefix + name] = None if vector is None else digest(vector, shard, tiling)
-        digests[f"{prefix}X"] = digest(bins.view(np.uint32), shard, tiling, are_words=True)
+        digests[f"{prefix}X"] = _digest_of_bins(bins, shard, tiling)
         keys = {"qid": targets.qid, "position": targets.position, "groups": None if prefix else groups}
         for name, vector in keys.items():
             if vector is not None:
@@ -165,14 +167,32 @@ def digest(table: Array, shard: Shard, tiling: Tiling, are_words: bool = False) 
     def add(rows: slice, columns: slice) -> None:
         words = block[rows, columns] if are_words else hashing.float_words(block[rows, columns])
         width = words.shape[1] // (columns.stop - columns.start)
-        places = np.arange(width * columns.start, width * columns.stop, dtype=np.uint64)
-        numbers = shard.numbers(np.arange(first + rows.start, first + rows.stop)).astype(np.uint64)
-        by_row = words @ (hashing.draw(_COLUMN_KEY, places) | np.uint64(1))
-        sums.append(int(by_row @ (hashing.draw(_ROW_KEY, numbers) | np.uint64(1))))
+        by_row = words @ _factors(_COLUMN_KEY, np.arange(width * columns.start, width * columns.stop))
+        numbers = shard.numbers(np.arange(first + rows.start, first + rows.stop))
+        sums.append(int(by_row @ _factors(_ROW_KEY, numbers)))
 
     for block in blocks(table):
         block = block[:, None] if block.ndim == 1 else block
         tiling.run(add, len(block), slice(0, block.shape[1]))
         first, sums[:] = first + len(block), [sum(sums)]
-    total = sum(shard.comm.all_gather(sum(sums))) % 2**64
-    return f"{shard.total_rows}:{total:016x}"
+    return _total(sum(sums), shard)
+
+
+def _digest_of_bins(bins: Array, shard: Shard, tiling: Tiling) -> str:
+    if not isinstance(bins, SparseBins):
+        return digest(bins.view(np.uint32), shard, tiling, are_words=True)
+    by_row = bins.dot_words(_factors(_COLUMN_KEY, np.arange(bins.shape[1] // 4)))
+    tiles = row_ranges(len(bins), _TILE_ROWS)
+    numbers = (shard.numbers(np.arange(rows.start, rows.stop)) for rows in tiles)
+    return _total(
+        sum(int(by_row[rows] @ _factors(_ROW_KEY, own)) for rows, own in zip(tiles, numbers, strict=True)),
+        shard,
+    )
+
+
+def _factors(key: np.uint64, numbers: np.ndarray) -> np.ndarray:
+    return hashing.draw(key, numbers.astype(np.uint64)) | np.uint64(1)
+
+
+def _total(own: int, shard: Shard) -> str:
+    return f"{shard.total_rows}:{sum(shard.comm.all_gather(own)) % 2**64:016x}"

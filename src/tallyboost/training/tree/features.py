@@ -8,6 +8,7 @@ import numpy as np
 from tallyboost.backends import layout
 from tallyboost.backends.device import Footprint
 from tallyboost.backends.protocol import Backend
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.backends.workspace import Workspace
 from tallyboost.data.inputs.table import column_position
 from tallyboost.exact import hashing
@@ -45,7 +46,8 @@ class Features:
             else (len(own.thresholds) + 2, False, 0)
             for own in schema.encodings
         ]
-        self.records = np.array(records, layout.FEATURE)
+        self.records = np.zeros(len(records), layout.FEATURE)
+        self.records[["n_bins", "is_category", "direction"]] = records
         masks = interaction_masks(schema, listed_groups(params))
         self.groups = masks[schema.feature_columns]
         """The uint64 `(features, words)` masks, with a bit for each group that holds the feature."""
@@ -55,7 +57,7 @@ class Features:
 
 def footprint(spec: FitSpec, n_sampled: int, is_paged: bool) -> Footprint:
     """Return what `TreeFeatures` takes for trees of `n_sampled` features."""
-    if n_sampled == spec.n_stored_features:
+    if n_sampled == spec.n_stored_features or spec.is_sparse:
         return Footprint()
     size, host_bytes = spec.train.n_rows * row_width(n_sampled), spec.device.host_bytes
     if is_paged:
@@ -67,13 +69,15 @@ class TreeFeatures:
     """The current tree's features, in `bins` and in the workspace.
 
     Sampled features are copied into narrower rows, so that all of a tree's work shrinks with them.
+    Sparse bins stay as they are, and the workspace says where each sampled feature is.
     """
 
     def __init__(self, backend: Backend, work: Workspace, features: Features, bins: Array) -> None:
         self._backend, self._work, self._features, self._all_bins = backend, work, features, bins
         self.numbers = features.usable[: work.settings.n_features]
         self._pair: Term | None = None
-        self._copies = len(self.numbers) < len(features.records)
+        self._are_all = len(self.numbers) == len(features.records)
+        self._copies = not (self._are_all or isinstance(bins, SparseBins))
         self.bins = backend.new_bins((len(bins), row_width(len(self.numbers)))) if self._copies else bins
         self._fill()
 
@@ -91,14 +95,20 @@ class TreeFeatures:
 
     def renumber(self, nodes: np.ndarray, gains: np.ndarray) -> None:
         """Turn a tree's features into the model's."""
-        if self._copies:
+        if not self._are_all:
             nodes["feature"] = np.where(gains > 0, self.numbers[nodes["feature"]], 0)
 
     @phases.timed("histograms", "sampling features")
     def _fill(self) -> None:
         if self._copies:
             self._backend.take_features(self._all_bins, self.numbers, self.bins)
-        self._backend.write(self._work.features, self._features.records[self.numbers])
+        records = self._features.records[self.numbers]
+        if isinstance(self.bins, SparseBins):
+            records["stored"], records["default_bin"] = self.numbers, self.bins.on_host.defaults[self.numbers]
+            first_cells = np.full(self.bins.shape[1], layout.NONE, np.int32)
+            first_cells[self.numbers] = records["first_cell"] = _first_cells(records["n_bins"])
+            self._backend.write(self._work.first_cells, first_cells)
+        self._backend.write(self._work.features, records)
         self._write_groups()
 
     def _write_groups(self) -> None:
@@ -107,6 +117,14 @@ class TreeFeatures:
             groups[:] = 0
             groups[self.numbers.searchsorted(self._pair), 0] = 1
         self._backend.write(self._work.groups, groups)
+
+
+def _first_cells(n_bins: np.ndarray) -> np.ndarray:
+    """Lay features out in a histogram of sparse bins, after a group's room for the totals."""
+    sizes, group = n_bins.copy(), layout.CELL_GROUP
+    lasts = sizes[group - 1 :: group]
+    lasts += -sizes[: len(lasts) * group].reshape(-1, group).sum(axis=1) % group
+    return group + sizes.cumsum() - sizes
 
 
 def constrained_columns(table: Layout, params: Parameters) -> list[int]:

@@ -64,6 +64,7 @@ def settings_for(
             spec.defaults.penalty_rows if params.reg_lambda is None else reg_lambda,
         )
     settings.n_rows, settings.n_parts = spec.train.n_rows, spec.train.n_parts
+    settings.n_cells, settings.n_stored = spec.n_cells, row_width(spec.n_stored_features) * spec.is_sparse
     settings.n_sketch_outputs = max(sketch.n_sketch_outputs for sketch in spec.sketches)
     settings.is_monotone = is_monotone(params)
     settings.group_words = group_words(listed_groups(params), spec.n_columns)
@@ -85,10 +86,12 @@ def ample_pool(spec: FitSpec, schedule: Schedule) -> int:
     """
     settings = settings_for(spec, replace(schedule, pool=sys.maxsize))
     n_slots, wave_size = int(settings.n_slots), int(settings.wave_size)
-    slot_bytes = nbytes(np.int64, settings.n_pairs, settings.n_features, BINS, 2)
+    slot_bytes = nbytes(np.int64, settings.n_pairs, spec.n_cells or int(settings.n_features) * BINS, 2)
     wants_levels = spec.device.is_queued or schedule.page_bytes or spec.n_workers > 1
     if settings.max_splits == layout.NONE and not wants_levels:
-        busy = _slots_for_wave(settings, spec, min(_NODES_PER_THREAD * schedule.n_threads, wave_size))
+        busy = _slots_for_wave(
+            settings, spec, 1 if spec.is_sparse else min(_NODES_PER_THREAD * schedule.n_threads, wave_size)
+        )
         n_slots = min(n_slots, max(busy, _THRIFTY_POOL_BYTES // slot_bytes))
     return max(min(n_slots, POOL_BYTES // slot_bytes), 2) * int(settings.n_features)
 

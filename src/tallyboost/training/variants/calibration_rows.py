@@ -1,12 +1,14 @@
 """A bounded sample of rows, with which any round's model gets its intervals or its curves after the fit."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tallyboost.backends.device import Footprint, nbytes
 from tallyboost.backends.protocol import Backend
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.distributions.calibration import Calibration
 from tallyboost.distributions.family import Family
 from tallyboost.exact import hashing
@@ -32,7 +34,10 @@ def footprint(spec: FitSpec) -> Footprint:
     n_rows, device = min(max(unseen, default=0), MAX_ROWS) * spec.loss.is_distribution, spec.device
     if spec.loss.task == "survival":
         n_rows = min(spec.train.total_rows, 2 * MAX_ROWS)
-    bins = n_rows * row_width(spec.n_stored_features)
+    bins = max(
+        spec.bins_bytes(rows) if rows.n_nonzeros is not None else n_rows * row_width(spec.n_stored_features)
+        for rows in spec.sets
+    ) * (n_rows > 0)
     kept = bins + nbytes(
         np.float64, n_rows, 2 + spec.n_targets + spec.n_outputs
     )  # its number, y, weight and margin
@@ -45,7 +50,7 @@ def footprint(spec: FitSpec) -> Footprint:
 class CalibrationRows:
     """A sample of a set's rows, which is on the host and the same on every worker."""
 
-    bins: np.ndarray
+    bins: Array
     y: np.ndarray
     weight: np.ndarray
     margin: np.ndarray
@@ -62,16 +67,16 @@ class CalibrationRows:
             if len(found := wanted[slice(*wanted.searchsorted([ranks.start, ranks.stop]))]):
                 rows = weights.positive(np.arange(tile.start, tile.stop), tile)[found - ranks.start]
                 pieces[ranks.start] = (
-                    to_host(bins[backend.asarray(rows)]),
+                    bins.take(rows) if isinstance(bins, SparseBins) else to_host(bins[backend.asarray(rows)]),
                     targets.y[rows].astype(np.float64),
                     np.ones(len(rows)) if weights.values is None else weights.values[rows].astype(np.float64),
                     np.zeros((len(rows), targets.n_outputs)) if margin is None else margin[rows],
                 )
-                paging.release(bins[tile])
+                paging.release(paging.is_mapped(bins) and bins[tile])
         pieces = {
             rank: piece for found in weights.shard.comm.all_gather(pieces) for rank, piece in found.items()
         }
-        return cls(*map(np.concatenate, zip(*(pieces[rank] for rank in sorted(pieces)), strict=True)))
+        return cls(*map(_joined, zip(*(pieces[rank] for rank in sorted(pieces)), strict=True)))
 
     @classmethod
     def by_event(cls, backend: Backend, bins: Array, targets: Targets) -> "CalibrationRows":
@@ -86,14 +91,18 @@ class CalibrationRows:
                 samples.append(
                     vars(replace(own, weight=own.weight * (total / math.fsum(own.weight)))).values()
                 )
-        return cls(*map(np.concatenate, zip(*samples, strict=True)))
+        return cls(*map(_joined, zip(*samples, strict=True)))
 
     def raw_scores(self, backend: Backend, model: Model) -> np.ndarray:
         """Return float64 `(outputs, rows)`."""
-        bins, scores = backend.asarray(self.bins), backend.zeros(self.margin.shape[::-1], np.float32)
+        bins, scores = backend.held_bins(self.bins), backend.zeros(self.margin.shape[::-1], np.float32)
         for trees in rounds_of(model):
             backend.add_trees(backend.forest_of(trees), bins, scores)
         return to_host(scores) + model.base_score[:, None] + self.margin.T
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    return SparseBins.joined(parts) if isinstance(parts[0], SparseBins) else np.concatenate(parts)
 
 
 def calibration_of(family: Family, raw: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Calibration:

@@ -55,6 +55,11 @@ def _share_of_a_bin(totals: np.ndarray, max_bin: int) -> float:
 @kernel
 def find_bin_ends(totals: np.ndarray, max_bin: int, ends: np.ndarray) -> int:
     """List the last value of each bin but the last, given more values than bins, and return their number."""
+    return _bin_ends(totals, max_bin, ends)
+
+
+@helper
+def _bin_ends(totals: np.ndarray, max_bin: int, ends: np.ndarray) -> int:
     share = _share_of_a_bin(totals, max_bin)
     count, position, through = 0, -1, 0.0
     for cut in range(1, max_bin):
@@ -68,6 +73,35 @@ def find_bin_ends(totals: np.ndarray, max_bin: int, ends: np.ndarray) -> int:
             ends[count] = end
             count += 1
     return count
+
+
+@kernel
+def find_all_bin_ends(
+    starts: np.ndarray, totals: np.ndarray, max_bin: int, ends: np.ndarray, end_starts: np.ndarray
+) -> None:
+    """List those of many columns, as positions in `totals`. A column of few values has a bin for each."""
+    for column in range(len(starts) - 1):
+        own, out = totals[starts[column] : starts[column + 1]], ends[end_starts[column] :]
+        count = _bin_ends(own, max_bin, out) if len(own) > max_bin else max(len(own) - 1, 0)
+        for i in range(count):
+            out[i] = starts[column] + (out[i] if len(own) > max_bin else i)
+        end_starts[column + 1] = end_starts[column] + count
+
+
+@kernel
+def bin_entries(
+    features: np.ndarray, values: np.ndarray, cut_starts: np.ndarray, cuts: np.ndarray, bins: np.ndarray
+) -> None:
+    """Bin single cells. All features' cuts lie end to end."""
+    for i in range(len(values)):
+        value, first = values[i], cut_starts[features[i]]
+        low, count = first, cut_starts[features[i] + 1] - first
+        while count > 1:
+            low += count // 2 * (cuts[np.uint64(low + count // 2 - 1)] < value)
+            count -= count // 2
+        bins[i] = (
+            low - first + 1 + (count and cuts[np.uint64(low)] < value) if value == value else MISSING_BIN
+        )
 
 
 @inline

@@ -25,7 +25,7 @@ def score(g: float, h: float, penalties: tuple[float, float, float]) -> float:
 
 
 @inline
-def _needed_score(gain: float, settings: np.record, g: float, h: float) -> float:
+def needed_score(gain: float, settings: np.record, g: float, h: float) -> float:
     """Return a little less than the sum of two sides' scores that would gain so much."""
     return _SLACK * (score(g, h, (settings.reg_lambda, settings.reg_alpha, settings.max_delta_step)) + gain)
 
@@ -50,7 +50,7 @@ def _numbers_may_beat(
     step_g, step_h, reg_lambda = step[GRADIENT], step[HESSIAN], settings.reg_lambda
     total_g, total_h = sum_g * step_g, sum_h * step_h
     needed, min_weight, n_above = (
-        _needed_score(gain, settings, total_g, total_h),
+        needed_score(gain, settings, total_g, total_h),
         settings.min_child_weight,
         0,
     )
@@ -81,7 +81,7 @@ def _categories_may_beat(
         sum_g, sum_h, n_seen = sum_g + g, sum_h + h, n_seen + (h > 0)
         most += (g * step_g) * (g * step_g) / (max(h, 1) * step_h + penalty)
     needed = gain * larger(n_seen / settings.free_levels, 1.0)
-    return n_seen > 1 and most >= _needed_score(needed, settings, sum_g * step_g, sum_h * step_h)
+    return n_seen > 1 and most >= needed_score(needed, settings, sum_g * step_g, sum_h * step_h)
 
 
 @inline

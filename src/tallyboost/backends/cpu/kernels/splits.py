@@ -22,7 +22,7 @@ RowSource: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.
 
 
 @inline
-def _bounds_of(nodes: np.ndarray, index: int, k: int, side_bounds: np.ndarray) -> tuple[float, float]:
+def bounds_of(nodes: np.ndarray, index: int, k: int, side_bounds: np.ndarray) -> tuple[float, float]:
     parent = nodes[index].parent
     if parent == NONE:
         return -np.inf, np.inf
@@ -114,7 +114,7 @@ def _search_build(
             ):
                 continue
             for k in range(len(bounds)):
-                bounds[k, LOWER], bounds[k, UPPER] = _bounds_of(nodes, index, k, side_bounds)
+                bounds[k, LOWER], bounds[k, UPPER] = bounds_of(nodes, index, k, side_bounds)
             offset = -1.0
             if settings.n_thresholds and not feature.is_category:
                 offset = threshold_offset(nodes[index].key, first_feature + f)
@@ -193,7 +193,7 @@ def find_splits(
 
 
 @helper
-def _divide_bounds(
+def divide_bounds(
     settings: np.record,
     direction: int,
     bounds: tuple[float, float],
@@ -216,7 +216,7 @@ def _divide_bounds(
 
 
 @helper
-def _sum_sides(cells: np.ndarray, right_bins: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+def sum_sides(cells: np.ndarray, right_bins: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
     total_h = total_g = right_h = right_g = 0
     for word in range(-(-len(cells) // 64)):
         own, bits = cells[64 * word : 64 * word + 64], np.int64(right_bins[word])
@@ -265,9 +265,9 @@ def choose_splits(
         for k in range(side_sums.shape[2]):
             if not is_small:
                 cells = flattened(pool[node.slot, k, best])[: 2 * features[best].n_bins]
-                _sum_sides(cells, node.right_bins, side_sums[index, 0, k], side_sums[index, 1, k])
+                sum_sides(cells, node.right_bins, side_sums[index, 0, k], side_sums[index, 1, k])
             if settings.is_monotone and node.gain > 0:
-                direction, bounds = features[best].direction, _bounds_of(nodes, index, k, side_bounds)
-                _divide_bounds(
+                direction, bounds = features[best].direction, bounds_of(nodes, index, k, side_bounds)
+                divide_bounds(
                     settings, direction, bounds, side_sums[index, :, k], steps[k], side_bounds[index, :, k]
                 )

@@ -100,3 +100,25 @@ __device__ inline int find_offset(const i64* offsets, int count, i64 position) {
 }
 
 __device__ inline u32 bit_of(const u32* mask, u32 bin) { return mask[bin / 32] >> bin % 32 & 1; }
+
+__device__ inline i64 cells_per_pair(const Settings& settings) {
+  return settings.n_cells ? settings.n_cells : (i64)settings.block_features * BINS;
+}
+
+// One row of sparse bins. Called with a feature, it gives the bin.
+struct SparseRow {
+  const u32* entries;
+  i64 first, last;
+  const u8* defaults;
+
+  __device__ u32 operator()(u32 feature) const {
+    for (i64 low = first, high = last; low < high;) {
+      const i64 middle = (low + high) / 2;
+      const u32 entry = entries[middle];
+      if (entry >> BIN_BITS == feature) return entry % BINS;
+      if (entry >> BIN_BITS < feature) low = middle + 1;
+      else high = middle;
+    }
+    return defaults[feature];
+  }
+};

@@ -44,7 +44,7 @@ prepare_histograms(const Settings* settings, const Status* status, Node* nodes, 
     }
   }
   static_assert(BLOCK == BINS, "a block clears one feature's histogram at a time");
-  const u32 per_slot = settings->n_pairs * settings->block_features;
+  const u32 per_slot = settings->n_pairs * (cells_per_pair(*settings) / BINS);
   for (u32 i = blockIdx.x; i < n_builds * per_slot; i += gridDim.x) {
     pool[((i64)builds[i / per_slot].slot * per_slot + i % per_slot) * BINS + threadIdx.x] = {0, 0};
   }

@@ -72,10 +72,11 @@ sample_rows(const Settings* settings, const i64* __restrict__ parts, u64 key, co
   }
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK)
-partition(const Settings* settings, const Status* status, const Node* __restrict__ nodes,
-          const u8* __restrict__ bins, int width, const i64* __restrict__ tile_offsets, u32* row_order,
-          Range* ranges, i64* new_node_rows) {
+// `bin_of(row, feature)` reads the bins.
+template <class Bin>
+__device__ __forceinline__ void split_rows(const Settings* settings, const Status* status, const Node* __restrict__ nodes,
+                                           Bin bin_of, const i64* __restrict__ tile_offsets, u32* row_order,
+                                           Range* ranges, i64* new_node_rows) {
   const int n_parents = (status->n_nodes - status->first_new) / 2;
   const i64 n_rows = settings->n_rows;
   for (i64 tile = blockIdx.x; tile < tile_offsets[n_parents]; tile += gridDim.x) {
@@ -84,7 +85,7 @@ partition(const Settings* settings, const Status* status, const Node* __restrict
     Range range = ranges[nodes[left].parent];
     int first = range.begin + (tile - tile_offsets[split]) * TILE;
     const u32* in = row_order + parent.depth % 2 * n_rows;
-    const u8* column = bins + parent.feature;
+    const int feature = parent.feature;
 
     // Three passes, so that each has all its loads in flight at once.
     u32 rows[PARTITION_ROWS];
@@ -92,11 +93,29 @@ partition(const Settings* settings, const Status* status, const Node* __restrict
 #pragma unroll
     for (int i = 0; i < PARTITION_ROWS; ++i) rows[i] = in[min(first + position_in_tile(i), range.end - 1)];
 #pragma unroll
-    for (int i = 0; i < PARTITION_ROWS; ++i) sides[i] = column[(i64)rows[i] * width];
+    for (int i = 0; i < PARTITION_ROWS; ++i) sides[i] = bin_of(rows[i], feature);
 #pragma unroll
     for (int i = 0; i < PARTITION_ROWS; ++i) {
       sides[i] = first + position_in_tile(i) < range.end ? bit_of(parent.right_bins, sides[i]) : NEITHER;
     }
     scatter(rows, sides, ranges + left, new_node_rows + 2 * split, row_order + (parent.depth + 1) % 2 * n_rows);
   }
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK)
+partition(const Settings* settings, const Status* status, const Node* __restrict__ nodes,
+          const u8* __restrict__ bins, int width, const i64* __restrict__ tile_offsets, u32* row_order,
+          Range* ranges, i64* new_node_rows) {
+  auto bin_of = [&](u32 row, int feature) { return (bins + feature)[(i64)row * width]; };
+  split_rows(settings, status, nodes, bin_of, tile_offsets, row_order, ranges, new_node_rows);
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK)
+partition_sparse(const Settings* settings, const Status* status, const Node* __restrict__ nodes, const i64* starts,
+                 const u32* entries, const u8* defaults, const Feature* features, const i64* __restrict__ tile_offsets,
+                 u32* row_order, Range* ranges, i64* new_node_rows) {
+  auto bin_of = [&](u32 row, int feature) {
+    return SparseRow{entries, starts[row], starts[row + 1], defaults}(features[feature].stored);
+  };
+  split_rows(settings, status, nodes, bin_of, tile_offsets, row_order, ranges, new_node_rows);
 }

@@ -65,6 +65,26 @@ find_leaves(const i64* __restrict__ tree_starts, int n_trees, const TreeNode* __
   for (int t = 0; t < n_trees; ++t) leaves[row * n_trees + t] = walk(nodes + tree_starts[t], bin_of);
 }
 
+// Fills `leaves` unless that is null, and else adds to `scores`.
+extern "C" __global__ void __launch_bounds__(BLOCK)
+walk_sparse(const i64* __restrict__ tree_starts, int n_trees, const TreeNode* __restrict__ nodes, const i64* starts,
+            const u32* entries, const u8* defaults, int n_rows, const float* __restrict__ tree_weights,
+            const float* __restrict__ values, const int* __restrict__ tree_outputs, int n_values, float* scores,
+            int* leaves) {
+  const i64 row = (i64)blockIdx.x * BLOCK + threadIdx.x;
+  if (row >= n_rows) return;
+  const SparseRow bins = {entries, starts[row], starts[row + 1], defaults};
+  for (int t = 0; t < n_trees; ++t) {
+    const u32 position = walk(nodes + tree_starts[t], bins);
+    if (leaves) leaves[row * n_trees + t] = position;
+    for (int k = 0; k < n_values && !leaves; ++k) {
+      const i64 output = tree_outputs[(i64)t * n_values + k];
+      if (output == NO_OUTPUT) break;
+      scores[output * n_rows + row] += tree_weights[t] * values[(tree_starts[t] + position) * n_values + k];
+    }
+  }
+}
+
 // raw and out (rows, outputs)
 extern "C" __global__ void __launch_bounds__(BLOCK)
 apply_link(int link, int n_rows, int n_outputs, const double* __restrict__ raw, double* __restrict__ out) {

@@ -1,6 +1,6 @@
 // The search for each new node's best split, by the rules and the arithmetic of cpu/kernels/splits.py.
 //
-// pool    (slots, pairs, features of a block, BINS) of (Hessian, gradient)
+// pool    (slots, pairs, features of a block, BINS) of (Hessian, gradient), or as in sparse_histogram.cu
 // splits  (new nodes, features of a block)
 // A block takes one feature of one node, and thread i the split that sends the first i + 1 bins left.
 #include "common.cuh"
@@ -34,6 +34,11 @@ struct Histogram {
 
   __device__ Sums operator()(int k, int bin) const { return bin < n_bins ? cells[k * pair_stride + bin] : Sums{0, 0}; }
 };
+
+// Where a feature's cells start among those of one pair.
+__device__ i64 first_cell(const Settings& settings, Feature feature, int in_block) {
+  return settings.n_cells ? feature.first_cell : (i64)in_block * BINS;
+}
 
 // Replaces `value` with the sum over this thread and those before it, and returns the block's total.
 __device__ Sums block_scan(Sums& value) {
@@ -219,8 +224,9 @@ search(const Settings* __restrict__ device_settings, const Status* __restrict__ 
        const Bounds* side_bounds, Sums* pool, Split* splits, int first_feature) {
   const Settings& settings = *device_settings;
   const int feature = first_feature + blockIdx.x, n_bins = features[feature].n_bins;
-  const i64 pair_stride = (i64)settings.block_features * BINS;
-  auto cells_in = [&](int slot) { return pool + slot * settings.n_pairs * pair_stride + (i64)blockIdx.x * BINS; };
+  const i64 pair_stride = cells_per_pair(settings);
+  pool += first_cell(settings, features[feature], blockIdx.x);
+  auto cells_in = [&](int slot) { return pool + slot * settings.n_pairs * pair_stride; };
   for (int b = blockIdx.y; b < status->n_builds; b += gridDim.y) {
     const Build build = builds[b];
     for (int k = 0; k < settings.n_pairs && build.sibling != NONE && threadIdx.x < n_bins; ++k) {
@@ -299,9 +305,9 @@ choose_splits(const Settings* settings, const Status* status, Node* nodes, const
   if (threadIdx.x < MASK_WORDS) nodes[index].right_bins[threadIdx.x] = word_of(threadIdx.x);
   if (threadIdx.x == 0) nodes[index].gain = best.score, nodes[index].feature = first_feature + best.tag;
 
-  const i64 pair_stride = (i64)settings->block_features * BINS;
-  const Histogram histogram = {pool + slot * settings->n_pairs * pair_stride + (i64)best.tag * BINS, pair_stride,
-                               features[best.tag].n_bins};
+  const i64 pair_stride = cells_per_pair(*settings);
+  pool += slot * settings->n_pairs * pair_stride + first_cell(*settings, features[best.tag], best.tag);
+  const Histogram histogram = {pool, pair_stride, features[best.tag].n_bins};
   for (int task = warp_id(); task < 2 * n_sketch_outputs; task += WARPS) {
     int side = task / n_sketch_outputs, k = task % n_sketch_outputs;
     Sums sums = {0, 0};
