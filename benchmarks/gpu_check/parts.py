@@ -61,7 +61,7 @@ def parts(rehearsal: bool) -> dict[str, list[Step]]:
         "fingerprints": [
             fingerprint("dense", 1),
             *(fingerprint(workload, 0.1) for workload in ("binary", "outputs", "weights", "deep", "predict")),
-            *(fingerprint(workload, 0.1) for workload in ("ranking", "survival")),
+            *(fingerprint(workload, 0.1) for workload in ("ranking", "survival", "sparse")),
         ],
         "speed": list(map(timed, ["dense", "binary", "sampled", "small", "search", "predict"])),
         "huge": [fingerprint("leafwise", 0.05), pytest("batches", "cuda and huge", "--huge")],
@@ -69,5 +69,6 @@ def parts(rehearsal: bool) -> dict[str, list[Step]]:
         "outputs": [timed("outputs", "--cap=xgboost=2", "--cap=xgboost-vector-leaf=2"), timed("binning")],
         "shapes": list(map(timed, ["growth", "sampling", "weights", "wide", "shallow", "deep"])),
         "orderings": list(map(timed, ["ranking", "survival"])),
+        "sparse": [timed("sparse")],
         "scaling": [timed("scaling", device="cpu")],
     }

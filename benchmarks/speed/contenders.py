@@ -93,7 +93,7 @@ def bin_xgboost(job: Job, rows: Rows | None = None, reference: Any = None) -> An
     import xgboost
 
     rows, weight = (rows, None) if rows else (job.train, job.weight)
-    if job.workload.device == "cuda":
+    if job.workload.device == "cuda" and not job.workload.row_entries:
         rows = upload(rows)  # given host arrays, XGBoost would bin them on the CPU
     return xgboost.QuantileDMatrix(
         *rows, weight=weight, qid=job.qid, max_bin=MAX_BIN, ref=reference, nthread=job.threads

@@ -6,7 +6,7 @@ from pathlib import Path
 import joblib
 
 from benchmarks.speed import small
-from benchmarks.speed.data import Rows, generate
+from benchmarks.speed.data import Rows, generate, generate_sparse
 from benchmarks.speed.workload import Workload
 
 
@@ -29,13 +29,15 @@ class Tables:
 
     def _path(self, workload: Workload) -> Path:
         text = workload.case if workload.name == "small" else None
-        key = (workload.task, _span(workload), workload.columns, workload.outputs, text)
+        key = (workload.task, _span(workload), workload.columns, workload.outputs, workload.row_entries, text)
         return self.folder / f"{joblib.hash(key)}.table"
 
     def _make(self, workload: Workload) -> Rows:
         start, stop = _span(workload)
         if workload.name == "small":
             return small.table(workload, self.seed).take(start, stop)
+        if workload.row_entries:
+            return generate_sparse(stop, workload.columns, workload.row_entries, self.seed).take(start, stop)
         rows = generate(
             workload.task, stop, workload.columns, self.seed, joblib.cpu_count(), workload.outputs
         )

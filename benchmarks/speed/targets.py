@@ -122,19 +122,20 @@ class BytesPerCell:
 
 @dataclass(frozen=True)
 class LeastMemory:
-    """tallyboost's memory grows by less than that of any of `peers`."""
+    """tallyboost's memory grows by less than a `share` of that of any of `peers`."""
 
     peers: tuple[str, ...]
+    share: float = 1
 
     def judge(self, measurements: Measurements) -> Verdict:
         ours = _figure("peak_bytes", "tallyboost", measurements)
         peaks = _known("peak_bytes", self.peers, measurements)
         if ours is None or not peaks:
-            return Verdict("memory over the leanest peer's", "", "< 1x", "not run")
+            return Verdict("memory over the leanest peer's", "", f"< {self.share:g}x", "not run")
         leanest = min(peaks, key=peaks.__getitem__)
         ratio = ours / max(peaks[leanest], 1)
-        status = _status(ratio < 1, complete=len(peaks) == len(self.peers))
-        return Verdict(f"memory over {leanest}'s", f"{ratio:.2f}x", "< 1x", status)
+        status = _status(ratio < self.share, complete=len(peaks) == len(self.peers))
+        return Verdict(f"memory over {leanest}'s", f"{ratio:.2f}x", f"< {self.share:g}x", status)
 
 
 Target = Speedup | LossGap | RoundCost | Growth | Imports | Seconds | BytesPerCell | LeastMemory

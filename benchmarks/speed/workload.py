@@ -25,6 +25,7 @@ class Workload:
     case: str = ""  # tells apart those of one name
     optional: bool = False  # run only if named
     task: str = "regression"
+    row_entries: int = 0  # if given, the table is a sparse matrix with about so many in a row
     outputs: int = 1
     rounds: int = 0  # 0 bins the data and stops
     our_rounds: int | None = None  # tallyboost's, where it may take more than the peers
@@ -68,6 +69,7 @@ class Workload:
     def shape(self) -> str:
         details = [
             self.rows and f"{self.rows:,} x {self.columns}",
+            self.row_entries and f"{self.row_entries} non-zeros a row",
             self.outputs > 1 and f"{self.outputs} outputs",
             self.max_depth and f"depth {self.max_depth}",
             self.max_leaves and f"{self.max_leaves} leaves",
@@ -106,7 +108,7 @@ class Workload:
         many_fits = self.outputs > 1 or self.name == "search"
         return replace(
             self.capped(min(self.rows // 10, 1_000 if many_fits else 5_000), 2 if many_fits else 5),
-            columns=min(self.columns, 20),
+            columns=min(self.columns, 20 * (self.row_entries or 1)),
             outputs=min(self.outputs, 20),
             max_depth=self.max_depth and min(self.max_depth, 4),
             max_leaves=self.max_leaves and min(self.max_leaves, 8),

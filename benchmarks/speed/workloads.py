@@ -23,6 +23,7 @@ _OUTPUTS = {"max_depth": 6, "our_rounds": 125}
 
 _RANKING = {"task": "ranking", "max_depth": 6, "rounds": 200}
 _SURVIVAL = {"task": "survival", "max_depth": 6, "rounds": 100}
+_SPARSE = {"row_entries": 50, "max_depth": 8, "rounds": 100}
 
 _CPU_PEERS = ("xgboost", "lightgbm", "catboost")
 _CPU = ("tallyboost", *_CPU_PEERS, "lightgbm-quantized")
@@ -116,6 +117,9 @@ WORKLOADS = (
              contenders=_CPU[:3], targets=(Speedup(2, _CPU_PEERS[:2]), LossGap(peers=_CPU_PEERS[:2]))),
     Workload("survival", "cpu", 1_000_000, 50, **_SURVIVAL,
              contenders=_CPU[:2], targets=(Speedup(2, ("xgboost",)), LossGap(peers=("xgboost",)))),
+    Workload("sparse", "cpu", 100_000, 20_000, **_SPARSE, contenders=_CPU[:3],
+             targets=(Speedup(3, _CPU_PEERS[:2]), LossGap(peers=_CPU_PEERS[:2]),
+                      LeastMemory(("lightgbm",), 0.25))),
     Workload("binning", "cpu", 1_000_000, 96,
              contenders=_BINNERS, targets=(Speedup(5, ("xgboost",)),)),
     Workload("predict", "cpu", 1_000_000, 96, model=_SERVED,
@@ -162,6 +166,8 @@ WORKLOADS = (
              contenders=_CUDA[:2], targets=(Speedup(2, ("xgboost",)), LossGap(peers=("xgboost",)))),
     Workload("survival", "cuda", 1_000_000, 50, **_SURVIVAL,
              contenders=_CUDA[:2], targets=(LossGap(peers=("xgboost",)),)),
+    Workload("sparse", "cuda", 100_000, 20_000, **_SPARSE,
+             contenders=_CUDA[:2], targets=(Speedup(2, ("xgboost",)), LossGap(peers=("xgboost",)))),
     Workload("binning", "cuda", 10_000_000, 250,
              contenders=_BINNERS, targets=(Speedup(2, ("xgboost",)),)),
     Workload("binning", "cuda", 10_000_000, 250, case="from CuPy", cupy_input=True,

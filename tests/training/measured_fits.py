@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 import tallyboost as tb
 from tests.resident import growth
@@ -53,6 +54,12 @@ class Case:
 
     def _rows(self, n_rows):
         rng = np.random.default_rng(n_rows)
+        if self.form in ("csr", "csc"):
+            X = sparse.random_array(
+                (n_rows, self.n_columns), density=30 / self.n_columns, format=self.form, rng=rng
+            )
+            X.data = X.data.round(1)
+            return X, X @ rng.normal(size=self.n_columns)
         X = rng.random((n_rows, self.n_columns), np.float32) - np.float32(0.5)
         y = X[:, :4] @ rng.random((4, self.n_outputs), np.float32) * (self.form != "constant")
         y += rng.random(y.shape, np.float32) * (self.form != "constant")
@@ -116,6 +123,12 @@ LARGE = {
         form="times",
     ),
     "automatic times": Case(40_000, 8, _AUTOMATIC, form="times"),
+    "sparse": Case(300_000, 20_000, eval_rows=(100_000,), form="csr"),
+    "sparse, limited": Case(
+        200_000, 20_000, {"early_stopping_rounds": 2, "memory_limit": "250MB"}, form="csc"
+    ),
+    "sparse and wide": Case(50_000, 1_000_000, {"max_depth": 3}, form="csr"),
+    "automatic and sparse": Case(20_000, 1000, _AUTOMATIC, form="csr"),
     "frame of targets": Case(300_000, 8, n_outputs=20, form="targets"),
 }
 

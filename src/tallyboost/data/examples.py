@@ -162,16 +162,15 @@ class Examples:
         ]
         return found if len(found) == len(tables) else None
 
-    def count_nonzeros(self) -> tuple[int, int] | None:
-        """Return this worker's and all workers', if sparse bins would pay. All workers take part."""
+    def count_nonzeros(self) -> int | None:
+        """Return this worker's entries, if sparse bins would pay. All workers take part."""
         matrices = self.sparse_matrices
         own = None if matrices is None else sum(int(matrix.starts[-1]) for _, matrix in matrices)
         counts = [count for count in self.shard.comm.all_gather(own) if count is not None]
-        if own is None or len(counts) < self.shard.comm.size:
-            return None
+        are_all_sparse = len(counts) == self.shard.comm.size
         return (
-            (own, sum(counts))
-            if is_mostly_zeros(self.shard.total_rows, self.layout[1], sum(counts))
+            own
+            if are_all_sparse and is_mostly_zeros(self.shard.total_rows, self.layout[1], sum(counts))
             else None
         )
 

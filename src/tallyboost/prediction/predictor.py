@@ -86,7 +86,7 @@ class Prediction:
         binned = examples.binned
         self._own_bins = binned.bins if binned and binned.has_features_of(model.schema) else None
         self._is_sparse = (
-            self._takes_sparse and has_plain_numbers(model.schema) and bool(examples.count_nonzeros())
+            self._takes_sparse and has_plain_numbers(model.schema) and examples.count_nonzeros() is not None
         )
         self.backend = backend = choose_backend(examples.gpu_array, predictor.device, predictor.n_jobs)
         self._transform, self.empty = OutputTransform(model), predictor.empty(output)

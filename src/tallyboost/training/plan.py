@@ -26,7 +26,7 @@ from tallyboost.training.holdout import Folds
 from tallyboost.training.leaks import find_leaks
 from tallyboost.training.memory.budget import Budget
 from tallyboost.training.memory.planner import choose_budget
-from tallyboost.training.memory.shapes import allows_sparse_bins, most_column_bins, shapes_of
+from tallyboost.training.memory.shapes import allows_sparse_bins, shapes_of
 from tallyboost.training.memory.spec import FitSpec
 from tallyboost.training.problem import Problem
 from tallyboost.training.resume import warm_start
@@ -111,8 +111,6 @@ def _memory_by_shape(backend: Backend, problem: Problem, limit: int | None) -> B
     resources = backend.device, backend.threads.size, train.shard.comm.size
     n_columns, shapes = train.layout[1], shapes_of(problem.sets, params, problem.loss, backend)
     spec = FitSpec(params, problem.loss, problem.metrics, *resources, n_columns, problem.n_targets, *shapes)
-    if spec.is_sparse and (nonzeros := train.count_nonzeros()):
-        spec = replace(spec, n_column_bins=most_column_bins(n_columns, nonzeros[1], params.max_bin))
     return choose_budget(
         with_recipe(spec, problem.recipe) if problem.recipe else spec, limit, train.shard.comm
     )
@@ -150,7 +148,7 @@ def _infer_schema(backend: Backend, problem: Problem, scratch: int, cache: Cache
     if (
         allows_sparse_bins(params)
         and (before is None or has_plain_numbers(before))
-        and examples.count_nonzeros()
+        and examples.count_nonzeros() is not None
     ):
         scratch = ScratchBudget.for_sparse(scratch, examples.layout[1], backend.on_gpu)
         search = SparseCuts(

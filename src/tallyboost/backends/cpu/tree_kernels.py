@@ -189,7 +189,7 @@ class CpuSparseTreeKernels(CpuTreeKernels):
         sizes = n_spans, own.winners.shape[1], row_work, own.occupied.shape[1]
         planned = (work.status, work.builds, own.ranges, work.splits, sizes, self._steps)
         self._set(waves.PLAN_SEARCH, sparse_histogram.plan_search(*planned))
-        source = (work.features, work.first_cells, bins, work.gradient_pairs, *order)
+        source = (work.features, work.first_cells, bins, work.gradient_pairs.view(np.int64)[..., 0], *order)
         self._set(
             waves.BUILD,
             sparse_histogram.build_histograms(work.builds, cuts, *source, work.pool, own.occupied),

@@ -84,8 +84,8 @@ class SparseBinner:
         from tallyboost.backends.cpu.kernels.binning import bin_entries
 
         bins = np.empty(len(values), np.uint8)
-        given = features.astype(np.int32, copy=False), values.astype(np.float64, copy=False)
-        bin_entries(*map(read_only, given), self._cut_starts, self._cuts, bins)
+        features, values = features.astype(np.int32, copy=False), values.astype(np.float64, copy=False)
+        bin_entries(read_only(features), read_only(values), self._cut_starts, self._cuts, bins)
         return bins
 
     def _cross(self, crossed: np.ndarray) -> np.ndarray:

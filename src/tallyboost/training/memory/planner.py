@@ -67,13 +67,14 @@ def device_for(params: Parameters, loss: Objective, n_rows: int, n_columns: int,
 
 def choose_budget(spec: FitSpec, limit: int | None, comm: Communicator, spent: int = 0) -> Budget:
     """Return the fastest budget within `limit`. Workers exchange histograms, so all take the least pool."""
-    max_pool = None
+    max_pool, given = None, spec
     if any(rows.n_nonzeros is not None for rows in spec.sets) and not all(
         comm.all_gather(_fits_sparse(spec, limit, spent))
     ):
         spec = spec.with_dense_bins()
     while True:
-        budget = _fastest(spec, limit, max_pool, spent)
+        if not (budget := _fastest(spec, limit, max_pool, spent)):
+            raise _refusal(given, limit)
         pools = comm.all_gather(budget.schedule.pool)
         if min(pools) == max(pools):
             return budget
@@ -90,7 +91,7 @@ def _min_pool(spec: FitSpec) -> int:
     return 2 * spec.n_features if spec.is_sparse else MIN_POOL
 
 
-def _fastest(spec: FitSpec, limit: int | None, max_pool: int | None, spent: int) -> Budget:
+def _fastest(spec: FitSpec, limit: int | None, max_pool: int | None, spent: int) -> Budget | None:
     def attempt(schedule: Schedule, pool: int) -> Budget | None:
         budget = budget_of(spec, replace(schedule, pool=pool), limit, spent)
         return budget if limit is None or budget.total <= limit else None
@@ -108,7 +109,7 @@ def _fastest(spec: FitSpec, limit: int | None, max_pool: int | None, spent: int)
                 too_large = middle
         if best:
             return best
-    raise _refusal(spec, limit)
+    return None
 
 
 def _schedules(spec: FitSpec, limit: int | None) -> Iterator[Schedule]:
@@ -121,7 +122,8 @@ def _schedules(spec: FitSpec, limit: int | None) -> Iterator[Schedule]:
 
 
 def _refusal(spec: FitSpec, limit: int | None) -> sizes.MemoryLimitError:
-    plans = (budget_of(spec, schedule, limit).report for schedule in _schedules(spec, limit))
+    plans = [budget_of(spec.with_dense_bins(), own, limit).report for own in _schedules(spec, limit)]
+    plans.append(budget_of(spec, Schedule(_min_pool(spec), None, spec.n_threads), limit).report)
     least = min(plans, key=lambda plan: plan.total)
     largest = Counter(least.buffers).most_common(4)
     parts = ", ".join(f"{name} {sizes.describe(size)}" for name, size in largest)

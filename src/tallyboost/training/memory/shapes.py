@@ -33,7 +33,7 @@ def shapes_of(
         made = info if len(shard.lengths) > 1 else examples.copied_info  # parts are joined
         if holdout.has_classes(params, examples):
             made |= info.only({"y"})
-        nonzeros = examples.count_nonzeros() if may_be_sparse else None
+        n_nonzeros = examples.count_nonzeros() if may_be_sparse else None
         return SetShape(
             shard.n_rows,
             shard.total_rows,
@@ -46,7 +46,7 @@ def shapes_of(
             mapped_bytes=sum(array.nbytes for array in info.arrays().values() if paging.is_mapped(array)),
             n_borrowed_rows=loss.n_borrowed_rows(info.qid, shard),
             has_positions=info.position is not None,
-            n_nonzeros=nonzeros and nonzeros[0],
+            n_nonzeros=n_nonzeros,
             longest_row=max((own.longest_row for _, own in examples.sparse_matrices or ()), default=0),
         )
 
@@ -87,7 +87,9 @@ def bins_footprint(spec: FitSpec, page_bytes: int | None) -> Footprint:
 
 def cuts_footprint(spec: FitSpec) -> Footprint:
     n_columns = spec.n_columns * (spec.train.bins == "made")
-    n_cuts = 2 * spec.n_column_bins if spec.is_sparse else BINS * n_columns  # the binner has a copy
+    n_cuts = BINS * n_columns
+    if (n_nonzeros := spec.train.n_nonzeros) is not None:  # once they are known, the binner has a copy
+        n_cuts = 2 * spec.n_column_bins or most_column_bins(n_columns, n_nonzeros * spec.n_workers, BINS)
     return Footprint({"cuts": spec.device.host_bytes(n_columns * _COLUMN_BYTES + nbytes(np.float64, n_cuts))})
 
 

@@ -97,7 +97,7 @@ class FitSpec:
     """The features that a recipe's boosters copy for their trees, together, if the user samples none."""
     defaults: TreeDefaults = field(default_factory=TreeDefaults)
     n_column_bins: int = 0
-    """If the training set's bins are sparse, the most bins that all its columns have together."""
+    """If the training set's bins are sparse, the bins of all its columns together, once those are known."""
 
     @property
     def is_sparse(self) -> bool:
@@ -106,7 +106,7 @@ class FitSpec:
     @property
     def n_cells(self) -> int:
         """The size of a histogram of sparse bins, with its totals and its padding."""
-        n_cells = self.n_column_bins + BINS * (self.n_features - self.n_columns)
+        n_cells = (self.n_column_bins or 2 * self.n_columns) + BINS * (self.n_features - self.n_columns)
         return (n_cells + self.n_features + 2 * CELL_GROUP) // BINS * BINS + BINS if self.is_sparse else 0
 
     def with_dense_bins(self) -> "FitSpec":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tallyboost.backends.cpu.kernels.sampling import draw
-from tallyboost.backends.cpu.runtime.intrinsics import float64_bits
+from tallyboost.backends.cpu.runtime.intrinsics import float64_bits, prefetch
 from tallyboost.backends.cpu.runtime.jit import helper, inline, kernel, kernel_for_any_layout
 from tallyboost.exact.hashing import GOLDEN
 from tallyboost.model.schema import MISSING_BIN
@@ -94,6 +94,11 @@ def bin_entries(
 ) -> None:
     """Bin single cells. All features' cuts lie end to end."""
     for i in range(len(values)):
+        ahead = features[min(i + 8, len(values) - 1)]
+        for cut in range(
+            cut_starts[ahead], cut_starts[ahead + 1], 8
+        ):  # most columns are rare, and not cached
+            prefetch(cuts, np.uint64(8 * cut))
         value, first = values[i], cut_starts[features[i]]
         low, count = first, cut_starts[features[i] + 1] - first
         while count > 1:

@@ -7,7 +7,7 @@ each of a slot's cells, and the features' cells without one are zero.
 Threads take spans of whole groups of `CELL_GROUP` features, whose cells share no word of bits with others.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,7 +27,12 @@ from tallyboost.model.ensemble import MASK_WORDS
 from tallyboost.model.schema import BINS, MISSING_BIN
 
 _TOTALS = 0
+_QUEUE = 32
+_FETCHED_LINES = 64
 _SLACK = 1 - 1e-9
+
+Goal: TypeAlias = tuple[float, float, float, float]
+"""The score that a split needs, the L2 penalty, and the node's Hessian and gradient."""
 
 
 @Parallel
@@ -79,6 +84,20 @@ def _group_at(features: np.ndarray, stored: int) -> int:
     return min(low * CELL_GROUP, len(features))
 
 
+@inline
+def _fetch(cells: np.ndarray, bits: np.ndarray, word: int, last_word: int) -> int:
+    """Prefetch some occupied cells from `word` on, and return the next word. Branches would hide them."""
+    n_lines = 0
+    while word < last_word and n_lines < _FETCHED_LINES:
+        left = bits[word] | bits[word] >> 1
+        left = (left | left >> 2) & 0x1111111111111111  # a cache line has four cells
+        while left:
+            prefetch(cells, np.uint64(16 * (64 * word + trailing_zeros(left))))
+            left, n_lines = left & left - 1, n_lines + 1
+        word += 1
+    return word
+
+
 @helper
 def _clear(slot: np.ndarray, bits: np.ndarray, words: tuple[int, int]) -> None:
     for k in range(len(slot)):
@@ -101,19 +120,32 @@ def _add_rows(
     pairs: np.ndarray,
     cells: np.ndarray,
     bits: np.ndarray,
+    queue: np.ndarray,
 ) -> None:
-    starts, entries, _ = bins
+    """Most cells are not in the cache. So each is fetched at once, and added to `_QUEUE` entries later."""
+    (starts, entries, _), count = bins, np.uint64(0)
     for i in range(len(rows)):
-        row = rows[i]
-        prefetch(entries, np.uint64(4 * starts[rows[min(i + 4, len(rows) - 1)]]))
-        own, h, g = entries[starts[row] : starts[row + 1]], pairs[row, HESSIAN], pairs[row, GRADIENT]
+        ahead = np.uint64(4 * starts[rows[min(i + 4, len(rows) - 1)]])
+        for line in range(4):
+            prefetch(entries, ahead + np.uint64(64 * line))
+        own, pair = entries[starts[rows[i]] : starts[rows[i] + 1]], pairs[rows[i]]
         for entry in own[count_below(own, span[0]) : count_below(own, span[1])]:
             first = first_cells[entry >> BIN_BITS]
             if first != NONE:
-                cell = np.uint64(first + (entry & BINS - 1))
-                cells[np.uint64(2) * cell + np.uint64(HESSIAN)] += h
-                cells[np.uint64(2) * cell + np.uint64(GRADIENT)] += g
-                bits[cell >> np.uint64(6)] |= 1 << np.int64(cell & np.uint64(63))
+                cell, place = first + np.int64(entry & BINS - 1), np.uint64(2) * (count % np.uint64(_QUEUE))
+                prefetch(cells, np.uint64(16 * cell))
+                if count >= _QUEUE:
+                    _add(queue[place], queue[place + np.uint64(1)], cells, bits)
+                queue[place], queue[place + np.uint64(1)], count = cell, pair, count + np.uint64(1)
+    for i in range(min(np.int64(count), _QUEUE)):
+        _add(queue[2 * i], queue[2 * i + 1], cells, bits)
+
+
+@inline
+def _add(cell: int, pair: int, cells: np.ndarray, bits: np.ndarray) -> None:
+    cells[np.uint64(2 * cell + HESSIAN)] += pair & 0xFFFFFFFF
+    cells[np.uint64(2 * cell + GRADIENT)] += pair >> 32
+    bits[np.uint64(cell >> 6)] |= 1 << (cell & 63)
 
 
 @Parallel
@@ -131,6 +163,7 @@ def build_histograms(
     occupied: np.ndarray,
 ) -> None:
     """A unit is a build and a span. The spans lie near `cuts`, which are features of the bins."""
+    queue = np.empty(2 * _QUEUE, np.int64)
     for unit in range(task.start, task.stop):
         build, span = builds[unit // (len(cuts) - 1)], unit % (len(cuts) - 1)
         start, stop = _group_at(features, cuts[span]), _group_at(features, cuts[span + 1])
@@ -141,10 +174,10 @@ def build_histograms(
             for segment in range(len(own)):
                 rows = row_order[own[segment, 0] : own[segment, 1]]
                 for i in range(len(rows) if span == 0 else 0):
-                    h, g = h + pairs[k, rows[i], HESSIAN], g + pairs[k, rows[i], GRADIENT]
+                    h, g = h + (pairs[k, rows[i]] & 0xFFFFFFFF), g + (pairs[k, rows[i]] >> 32)
                 if start < stop:
                     stored = np.int64(features[start].stored), features[stop - 1].stored + 1
-                    _add_rows(rows, bins, stored, first_cells, pairs[k], flattened(slot[k]), bits)
+                    _add_rows(rows, bins, stored, first_cells, pairs[k], flattened(slot[k]), bits, queue)
             if span == 0:
                 slot[k, _TOTALS, HESSIAN], slot[k, _TOTALS, GRADIENT] = h, g
 
@@ -163,8 +196,12 @@ def _subtract(
     parent: np.ndarray, parent_bits: np.ndarray, child: np.ndarray, bits: np.ndarray, words: tuple[int, int]
 ) -> None:
     """Turn the parent's histogram into the sibling's, but for the totals."""
+    fetched = words[0]
     for word in range(words[0], words[1]):
         left, kept = bits[word], 0
+        if left and word >= fetched:
+            _fetch(flattened(child[0]), bits, word, words[1])
+            fetched = _fetch(flattened(parent[0]), bits, word, words[1])
         while left:
             bit, rest = trailing_zeros(left), 0
             cell = np.uint64(64 * word + bit)
@@ -198,28 +235,108 @@ def _list_bins(
 
 
 @inline
-def _may_beat_quickly(
+def _reaches(h: float, g: float, goal: Goal) -> bool:
+    """Say whether a split of which one side has these sums might score enough, as `gain_bounds` does."""
+    needed, reg_lambda, total_h, total_g = goal
+    own, other = h + reg_lambda, total_h - h + reg_lambda
+    return g * g * other + (total_g - g) * (total_g - g) * own >= needed * own * other
+
+
+@inline
+def _any_subset_reaches(sums: tuple[int, int, int], least: float, step: np.ndarray, goal: Goal) -> bool:
+    """Try the corners that the sums of Hessians, gradients and their sizes give, as scores are convex."""
+    h, g, size = sums[0] * step[HESSIAN], sums[1] * step[GRADIENT], sums[2] * step[GRADIENT]
+    low, high = (g - size) / 2, (g + size) / 2
+    return (
+        _reaches(least, low, goal)
+        | _reaches(least, high, goal)
+        | _reaches(h, low, goal)
+        | _reaches(h, high, goal)
+    )
+
+
+@inline
+def _any_threshold_reaches(
     found: np.ndarray,
-    n_below: int,
+    default: int,
     cells: np.ndarray,
-    sums: tuple[int, int],
-    totals: np.ndarray,
+    sums: tuple[int, int, int],
+    least: float,
     step: np.ndarray,
-    rule: tuple[float, float, float],
+    goal: Goal,
 ) -> bool:
-    """Try each threshold as `gain_bounds` does, by the side that lacks the default bin."""
-    (needed, reg_lambda, least), (rest_h, rest_g), h, g, n_above = rule, sums, 0, 0, 0
-    total_h, total_g = totals[HESSIAN] * step[HESSIAN], totals[GRADIENT] * step[GRADIENT]
-    for i in range(len(found)):
-        own_h, own_g = cells[np.uint64(2 * found[i] + HESSIAN)], cells[np.uint64(2 * found[i] + GRADIENT)]
-        h, g = (h + own_h, g + own_g) if i < n_below else (rest_h, rest_g)
+    """Try each threshold by the side that lacks the default bin. No value may be missing."""
+    (rest_h, rest_g, _), h, g, n_above = sums, 0, 0, 0
+    for b in found:
+        own_h, own_g = cells[np.uint64(2 * b + HESSIAN)], cells[np.uint64(2 * b + GRADIENT)]
+        h, g = (h + own_h, g + own_g) if b < default else (rest_h, rest_g)
         rest_h, rest_g = rest_h - own_h, rest_g - own_g
-        side_h, side_g = h * step[HESSIAN], g * step[GRADIENT]
-        other_g, own, other = total_g - side_g, side_h + reg_lambda, total_h - side_h + reg_lambda
-        n_above += (side_g * side_g * other + other_g * other_g * own >= needed * own * other) & (
-            side_h >= least
-        )
+        n_above += _reaches(h * step[HESSIAN], g * step[GRADIENT], goal) & (h * step[HESSIAN] >= least)
     return n_above > 0
+
+
+@inline
+def _goal_of(gain: float, settings: np.record, totals: np.ndarray, step: np.ndarray) -> Goal:
+    h, g = totals[HESSIAN] * step[HESSIAN], totals[GRADIENT] * step[GRADIENT]
+    return needed_score(gain, settings, g, h), settings.reg_lambda, h, g
+
+
+@inline
+def _owner(features: np.ndarray, f: int, stop: int, cell: int) -> int:
+    """Return the feature that has `cell`, which is `f` or a later one."""
+    while f + CELL_GROUP < stop and features[f + CELL_GROUP].first_cell <= cell:
+        f += CELL_GROUP
+    while f + 8 < stop and features[f + 8].first_cell <= cell:
+        f += 8
+    while features[f].first_cell + features[f].n_bins <= cell:
+        f += 1
+    return f
+
+
+@helper
+def _search_feature(
+    index: int,
+    f: int,
+    found: np.ndarray,
+    slot: np.ndarray,
+    table: tuple[Any, ...],
+    buffers: tuple[Any, ...],
+    best: np.record,
+) -> bool:
+    """Search a feature's listed histogram, and say whether its split has become the `best`."""
+    settings, nodes, features, steps, sketch_outputs, _, _ = table
+    (scratch, orders, bounds, _, histogram, totals, splits), feature = buffers, features[f]
+    split, listed = splits[0], orders[2]
+    n_bins, place = _list_bins(found, feature, settings.n_thresholds > 0, listed)
+    for k in range(len(slot)):
+        for half in range(2):
+            rest = totals[k, half]
+            for j in range(n_bins):
+                histogram[k, 0, j, half] = slot[k, feature.first_cell + listed[j], half]
+                rest -= histogram[k, 0, j, half]
+            histogram[k, 0, place, half] = rest
+    offset = threshold_offset(nodes[index].key, f) if settings.n_thresholds else -1.0
+    best_split(
+        settings,
+        histogram,
+        np.int64(0),
+        feature,
+        n_bins,
+        offset,
+        sketch_outputs,
+        steps,
+        bounds,
+        orders,
+        scratch,
+        split,
+    )
+    if not split.gain > best.gain:
+        return False
+    small_nodes.spread_mask(split.right_bins, listed[:n_bins])
+    for word in range(MASK_WORDS):
+        best.right_bins[word] = split.right_bins[word]
+    best.gain = split.gain
+    return True
 
 
 @helper
@@ -233,90 +350,70 @@ def _search_span(
     buffers: tuple[Any, ...],
     best: np.record,
 ) -> int:
-    """Write a node's `best` split among some features, if that may reach `to_beat`. Return its feature."""
+    """Write a node's `best` split among some features, if that may reach `to_beat`. Return its feature.
+
+    One side of any split lacks the default bin. So the sums of the occupied cells rule most features out.
+    """
     settings, nodes, features, steps, sketch_outputs, groups, side_bounds = table
-    scratch, orders, bounds, found, histogram, totals, splits = buffers
-    split, listed, cells, step, output = splits[0], orders[2], flattened(slot[0]), steps[0], sketch_outputs[0]
+    bounds, found, totals = buffers[2], buffers[3], buffers[5][0]
+    cells, step, output = flattened(slot[0]), steps[0], sketch_outputs[0]
     uses_gain_bounds = settings.n_sketch_outputs == 1 and not settings.is_monotone
     least = _SLACK * settings.min_child_weight / output.share if settings.n_sketch_outputs == 1 else 0.0
-    if totals[0, HESSIAN] * step[HESSIAN] < 2 * least:
+    if totals[HESSIAN] * step[HESSIAN] < 2 * least:
         return 0
     for k in range(len(bounds)):
         bounds[k, LOWER], bounds[k, UPPER] = bounds_of(nodes, index, k, side_bounds)
-    needed = needed_score(
-        to_beat / output.gain_weight,
-        settings,
-        totals[0, GRADIENT] * step[GRADIENT],
-        totals[0, HESSIAN] * step[HESSIAN],
-    )
+    goal = _goal_of(to_beat / output.gain_weight, settings, totals, step)
     (word, last_word), f, winner = _words_of(features, span[0], span[1], len(bits)), span[0], 0
-    left = bits[word] if word < last_word else 0
+    left, fetched = bits[word] if word < last_word else 0, word
     while word < last_word:
         if not left:
             word += 1
             left = bits[word] if word < last_word else 0
             continue
-        cell = 64 * word + trailing_zeros(left)
-        while f + CELL_GROUP < span[1] and features[f + CELL_GROUP].first_cell <= cell:
-            f += CELL_GROUP
-        while features[f].first_cell + features[f].n_bins <= cell:
-            f += 1
-        feature, count, n_below, h, g = features[f], 0, 0, 0, 0
-        first, end = feature.first_cell, feature.first_cell + feature.n_bins
+        if word >= fetched:
+            fetched = _fetch(cells, bits, word, last_word)
+        f = _owner(features, f, span[1], 64 * word + trailing_zeros(left))
+        first, default, count, h, g, size = (
+            np.int64(features[f].first_cell),
+            features[f].default_bin,
+            np.uint64(0),
+            0,
+            0,
+            0,
+        )
         while True:
-            while left and 64 * word + trailing_zeros(left) < end:
-                cell = 64 * word + trailing_zeros(left)
-                found[count], count, left = cell - first, count + 1, left & left - 1
-                n_below += cell - first < feature.default_bin
-                h, g = h + cells[np.uint64(2 * cell + HESSIAN)], g + cells[np.uint64(2 * cell + GRADIENT)]
-            if left or 64 * word + 64 >= end:
+            n_left = first + features[f].n_bins - 64 * word
+            own = left if n_left >= 64 else left & (1 << n_left) - 1
+            left ^= own
+            while own:
+                cell, own = 64 * word + trailing_zeros(own), own & own - 1
+                found[count], count, own_g = (
+                    cell - first,
+                    count + np.uint64(1),
+                    cells[np.uint64(2 * cell + GRADIENT)],
+                )
+                h, g, size = h + cells[np.uint64(2 * cell + HESSIAN)], g + own_g, size + abs(own_g)
+            if n_left <= 64:
                 break
             word += 1
             left = bits[word]
-        if h * step[HESSIAN] < least:  # one side of any split lacks the default bin
-            continue
-        is_quick = uses_gain_bounds and found[0] != MISSING_BIN and feature.default_bin != MISSING_BIN
-        rule = needed, settings.reg_lambda, least
-        if is_quick and not _may_beat_quickly(
-            found[:count], n_below, cells[2 * first :], (h, g), totals[0], step, rule
+        if h * step[HESSIAN] < least or (
+            uses_gain_bounds and not _any_subset_reaches((h, g, size), least, step, goal)
         ):
             continue
-        if not may_split_on(settings, groups, nodes, index, f):
+        listed, has_missing = found[: np.int64(count)], found[0] == MISSING_BIN or default == MISSING_BIN
+        if uses_gain_bounds and not (
+            has_missing
+            or _any_threshold_reaches(listed, default, cells[2 * first :], (h, g, size), least, step, goal)
+        ):
             continue
-        n_bins, place = _list_bins(found[:count], feature, settings.n_thresholds > 0, listed)
-        for k in range(len(slot)):
-            for half in range(2):
-                rest = totals[k, half]
-                for j in range(n_bins):
-                    histogram[k, 0, j, half] = slot[k, first + listed[j], half]
-                    rest -= histogram[k, 0, j, half]
-                histogram[k, 0, place, half] = rest
-        offset = threshold_offset(nodes[index].key, f) if settings.n_thresholds else -1.0
-        split.gain = 0.0
-        best_split(
-            settings,
-            histogram,
-            np.int64(0),
-            feature,
-            n_bins,
-            offset,
-            sketch_outputs,
-            steps,
-            bounds,
-            orders,
-            scratch,
-            split,
-        )
-        if split.gain > best.gain:
-            small_nodes.spread_mask(split.right_bins, listed[:n_bins])
-            for own in range(MASK_WORDS):
-                best.right_bins[own] = split.right_bins[own]
-            best.gain, winner, to_beat = split.gain, f, larger(to_beat, split.gain)
-            needed = needed_score(
-                to_beat / output.gain_weight,
-                settings,
-                totals[0, GRADIENT] * step[GRADIENT],
-                totals[0, HESSIAN] * step[HESSIAN],
+        if may_split_on(settings, groups, nodes, index, f) and _search_feature(
+            index, f, listed, slot, table, buffers, best
+        ):
+            winner, goal = (
+                f,
+                _goal_of(larger(to_beat, best.gain) / output.gain_weight, settings, totals, step),
             )
     return winner
 

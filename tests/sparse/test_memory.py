@@ -1,0 +1,59 @@
+"""The plan for sparse bins."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import tallyboost as tb
+from tests.emulator import state
+from tests.sparse.tables import is_sparse, make_sparse
+from tests.training.test_memory import pool_growth
+
+
+@pytest.mark.parametrize("kind", [tb.TallyRegressor, tb.TallyClassifier])
+def test_the_plan_follows_the_non_zeros(kind):
+    model = kind(n_estimators=9, device="cpu", n_jobs=2)
+    dense, few = (
+        model.plan_memory(13_000_000, 4228),
+        model.plan_memory(13_000_000, 4228, n_nonzeros=400_000_000),
+    )
+    assert few.buffers["bins"] == pytest.approx(4 * 400_000_000 + 8 * 13_000_000, 1e-4)
+    assert few.total < dense.total / 15
+    assert model.plan_memory(1000, 500, n_nonzeros=400_000) == model.plan_memory(1000, 500)
+    for wrong in (-1, 0.5, True, 500_001):
+        with pytest.raises(ValueError, match="n_nonzeros must be a whole number from 0 to rows times"):
+            model.plan_memory(1000, 500, n_nonzeros=wrong)
+
+
+def test_tighter_limits_shrink_the_pool_and_then_take_dense_bins():
+    (X, y), model = make_sparse(3000, 300), tb.TallyRegressor(n_estimators=2, sketch=None, device="cpu")
+    y = y[:, None] ** np.arange(1, 4).repeat(10)
+    expected, predictions = model.fit(X, y).model_.fingerprint(), model.predict(X)
+    schedules, limit = set(), model.memory_.total
+    while "sparse" in model.memory_.schedule:
+        model.set_params(memory_limit=(limit := limit * 7 // 8)).fit(X, y)
+        schedules.add(model.memory_.schedule)
+        assert (model.model_.fingerprint(), model.memory_.total <= limit) == (expected, True)
+    assert len(schedules) > 2
+    assert (model.set_params(memory_limit="1500kB").predict(X) == predictions).all()
+
+
+def test_refusals_by_the_shape_and_then_by_the_cuts_lead_to_a_limit_that_is_enough():
+    X = sparse.random_array((500, 50_000), density=1e-4, format="csr", rng=0)
+    model, y = tb.TallyRegressor(n_estimators=1, memory_limit="1MB", device="cpu"), X.sum(axis=1)
+    for _ in range(2):
+        with pytest.raises(MemoryError, match="need at least") as refusal:
+            model.fit(X, y)
+        model.set_params(memory_limit=re.search(r"at least (.+?) \(", str(refusal.value))[1])
+    assert is_sparse(model.fit(X, y))
+
+
+def test_a_gpus_pool_keeps_to_the_plan(cupy):
+    (X, y), model = make_sparse(3000), tb.TallyRegressor(n_estimators=1, max_depth=2, device="cuda")
+    with state.emulator.settings(checks=False), pool_growth(cupy) as seen:
+        model.fit(X, y, eval_set=[(X[:1000], y[:1000])])
+    assert is_sparse(model)
+    assert model.memory_.total / 2 < seen.peak <= model.memory_.total, model.memory_
+    assert seen.left == 0
