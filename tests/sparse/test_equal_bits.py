@@ -8,6 +8,7 @@ from sklearn.base import clone
 import tallyboost as tb
 from tallyboost.data.binning import cuts
 from tests.automatic.test_equal_bits import Crash
+from tests.seeds import sweep
 from tests.sparse.tables import is_sparse, make_sparse
 
 OPTIONS = {
@@ -51,11 +52,19 @@ def assert_as_dense(model, X, y, dense=None, **arguments):
     return expected
 
 
-@pytest.mark.parametrize("seed", range(40))
+@sweep(range(300), quick=range(24))
 def test_random_options(seed):
     model, X, y, weight = random_case(seed)
     model.set_params(n_jobs=1 + seed % 3)
     assert_as_dense(model, X.tocsc() if seed % 5 == 0 else X, y, sample_weight=weight)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"reg_lambda": 0.0}, {"sketch": "random_projection", "sketch_size": 2}]
+)
+def test_several_classes(options):
+    X, y = make_sparse()
+    assert_as_dense(tb.TallyClassifier(n_estimators=9, **options), X, np.digitize(y, [-3, 0, 1, 4]))
 
 
 @pytest.mark.cuda

@@ -17,11 +17,11 @@ from tallyboost.utils.caching import cached_for_each
 ENTRY_BYTES = 96
 """The most that binning or finding cuts takes for each entry that it is working on."""
 _MAX_TILE_ENTRIES = 1 << 19
-_MIN_COLUMNS, _CELLS_PER_ENTRY = 128, 16
+_MIN_COLUMNS, _CELLS_PER_ENTRY = 128, 20
 
 
 def is_mostly_zeros(n_rows: int, n_columns: int, n_nonzeros: int) -> bool:
-    """Say whether sparse bins are the faster."""
+    """Say whether sparse bins pay. At these bounds they are about as fast as dense ones."""
     return n_columns >= _MIN_COLUMNS and n_nonzeros * _CELLS_PER_ENTRY <= n_rows * n_columns
 
 

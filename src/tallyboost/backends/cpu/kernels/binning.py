@@ -95,10 +95,9 @@ def bin_entries(
     """Bin single cells. All features' cuts lie end to end."""
     for i in range(len(values)):
         ahead = features[min(i + 8, len(values) - 1)]
-        for cut in range(
-            cut_starts[ahead], cut_starts[ahead + 1], 8
-        ):  # most columns are rare, and not cached
-            prefetch(cuts, np.uint64(8 * cut))
+        start, size = cut_starts[ahead], cut_starts[ahead + 1] - cut_starts[ahead]
+        for eighth in range(1, 8):  # most columns are rare, and so not in the cache
+            prefetch(cuts, np.uint64(8 * start + eighth * size))
         value, first = values[i], cut_starts[features[i]]
         low, count = first, cut_starts[features[i] + 1] - first
         while count > 1:

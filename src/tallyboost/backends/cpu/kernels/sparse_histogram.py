@@ -276,6 +276,32 @@ def _any_threshold_reaches(
 
 
 @inline
+def _outputs_may_beat(
+    gain: float, found: np.ndarray, first: int, slot: np.ndarray, totals: np.ndarray, table: tuple[Any, ...]
+) -> bool:
+    """Add up each sketch output's weight, and its gain at the best of those corners."""
+    settings, steps, outputs, weight, most = table[0], table[3], table[4], 0.0, 0.0
+    for k in range(settings.n_sketch_outputs):
+        cells, step, sum_h, sum_g, size = flattened(slot[k])[2 * first :], steps[k], 0, 0, 0
+        for b in found:
+            own_g = cells[np.uint64(2 * b + GRADIENT)]
+            sum_h, sum_g, size = sum_h + cells[np.uint64(2 * b + HESSIAN)], sum_g + own_g, size + abs(own_g)
+        (needed, reg_lambda, total_h, total_g), best = _goal_of(0.0, settings, totals[k], step), 0.0
+        for corner in range(4):
+            h, g = (
+                (corner & 1) * sum_h * step[HESSIAN],
+                (sum_g + ((corner & 2) - 1) * size) * step[GRADIENT] / 2,
+            )
+            best = larger(best, g * g / (h + reg_lambda) + (total_g - g) ** 2 / (total_h - h + reg_lambda))
+        weight, most = (
+            weight + outputs[k].share * sum_h * step[HESSIAN],
+            most + outputs[k].gain_weight * (best - needed),
+        )
+    has_bound = settings.reg_lambda > 0 and not settings.is_monotone
+    return weight >= _SLACK * settings.min_child_weight and (most >= _SLACK * gain or not has_bound)
+
+
+@inline
 def _goal_of(gain: float, settings: np.record, totals: np.ndarray, step: np.ndarray) -> Goal:
     h, g = totals[HESSIAN] * step[HESSIAN], totals[GRADIENT] * step[GRADIENT]
     return needed_score(gain, settings, g, h), settings.reg_lambda, h, g
@@ -406,6 +432,11 @@ def _search_span(
         if uses_gain_bounds and not (
             has_missing
             or _any_threshold_reaches(listed, default, cells[2 * first :], (h, g, size), least, step, goal)
+        ):
+            continue
+        gain = larger(to_beat, best.gain)
+        if settings.n_sketch_outputs > 1 and not _outputs_may_beat(
+            gain, listed, first, slot, buffers[5], table
         ):
             continue
         if may_split_on(settings, groups, nodes, index, f) and _search_feature(
