@@ -13,7 +13,7 @@ def make_sparse(n_rows=600, n_columns=200, seed=0, dtype=np.float32):
     if np.dtype(dtype).kind == "f":
         values[:, ::5][rng.random(values[:, ::5].shape) < 0.2] = np.nan
     values *= 1 if np.dtype(dtype).kind == "f" else 3
-    values[rng.random(values.shape) > 2 / (1.0 + np.arange(n_columns))] = 0
+    values[rng.random(values.shape) > 1.6 / (1.0 + np.arange(n_columns))] = 0
     known = np.nan_to_num(values, nan=1.5)
     y = known @ np.random.default_rng(0).normal(size=n_columns) + 2 * known[:, 0] * known[:, 1]
     order = np.random.default_rng(0).permutation(n_columns)

@@ -165,7 +165,7 @@ class Examples:
     def count_nonzeros(self) -> int | None:
         """Return this worker's entries, if sparse bins would pay. All workers take part."""
         matrices = self.sparse_matrices
-        own = None if matrices is None else sum(int(matrix.starts[-1]) for _, matrix in matrices)
+        own = None if matrices is None else sum(matrix.n_entries for _, matrix in matrices)
         counts = [count for count in self.shard.comm.all_gather(own) if count is not None]
         are_all_sparse = len(counts) == self.shard.comm.size
         return (

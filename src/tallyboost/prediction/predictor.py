@@ -16,6 +16,7 @@ from tallyboost.data.binning.sparse_binner import has_plain_numbers
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples, RawExamples
 from tallyboost.data.inputs.records import as_rows
+from tallyboost.data.inputs.sparse_rows import SparseRows
 from tallyboost.data.inputs.table import Table, as_table
 from tallyboost.data.inputs.vectors import check_margin_outputs, read_margin
 from tallyboost.model.ensemble import Model
@@ -23,7 +24,7 @@ from tallyboost.model.schema import row_width
 from tallyboost.prediction.chunking import MemoryNeeds
 from tallyboost.prediction.outputs import Output, OutputTransform
 from tallyboost.prediction.small_batch import lookups_of, small_batch_predictor
-from tallyboost.utils import paging
+from tallyboost.utils import paging, sizes
 from tallyboost.utils.arrays import Array, as_type, to_host
 from tallyboost.utils.caching import cached_property
 
@@ -64,8 +65,6 @@ class Predictor:
 class Prediction:
     """One run of a model over new rows, which can stop after any tree and go on from there."""
 
-    _takes_sparse = True
-
     def __init__(
         self,
         predictor: Predictor,
@@ -85,9 +84,7 @@ class Prediction:
         examples.check_bins(model.schema)
         binned = examples.binned
         self._own_bins = binned.bins if binned and binned.has_features_of(model.schema) else None
-        self._is_sparse = (
-            self._takes_sparse and has_plain_numbers(model.schema) and examples.count_nonzeros() is not None
-        )
+        self._sparse = self._sparse_matrix()
         self.backend = backend = choose_backend(examples.gpu_array, predictor.device, predictor.n_jobs)
         self._transform, self.empty = OutputTransform(model), predictor.empty(output)
         stay_on_gpu |= examples.gpu_array is not None and not binned
@@ -101,6 +98,14 @@ class Prediction:
             self._kept_scores = {
                 rows.start: self._zeros(rows) for rows in self.chunks(chunking.n_with_scores)
             }
+
+    def _sparse_matrix(self) -> SparseRows | None:
+        """Return the rows if they get sparse bins. A tight limit may have no room to index CSC by row."""
+        matrices, limit = self._examples.sparse_matrices, sizes.parse(self.predictor.memory_limit)
+        if not matrices or self._examples.count_nonzeros() is None:
+            return None
+        has_room = limit is None or 4 * matrices[0][1].starts_bytes <= limit
+        return matrices[0][1] if has_room and has_plain_numbers(self.predictor.model.schema) else None
 
     def advance(self, first: int, last: int) -> Array:
         """Return the output of the trees before `last`. The previous call ended at `first`."""
@@ -138,7 +143,7 @@ class Prediction:
             paging.release(own)
             return bins
         schema = self.predictor.model.schema
-        if self._is_sparse:
+        if self._sparse:
             return self._examples.sparse_bins(schema, self.backend, self._scratch, rows)
         bins = self.backend.zeros((rows.stop - rows.start, row_width(schema.n_features)), np.uint8)
         if isinstance(table := self._examples.table, Table):
@@ -172,8 +177,8 @@ class Prediction:
         if not on_gpu and examples.binned and paging.is_mapped(examples.binned.bins):
             fixed += 2 * paging.FOLIO_BYTES
 
-        if self._is_sparse:
-            return self._sparse_needs(fixed + width, is_staged)
+        if self._sparse:
+            return self._sparse_needs(self._sparse, fixed + width, is_staged)
 
         def least(n_rows: int) -> int:
             """Return the least scratch for a chunk. Binning is over by the time that the trees are added."""
@@ -184,13 +189,11 @@ class Prediction:
         kept_row_bytes = (4 * model.n_outputs, width) if is_staged else (0, 0)
         return MemoryNeeds(self.n_rows, on_gpu, fixed, row_bytes, least, kept_row_bytes)
 
-    def _sparse_needs(self, fixed: int, is_staged: bool) -> MemoryNeeds:
+    def _sparse_needs(self, matrix: SparseRows, fixed: int, is_staged: bool) -> MemoryNeeds:
         """Each thread spreads a row out, and a chunk has room for rows that are all the longest."""
         model, on_gpu, n_columns = self.predictor.model, self.backend.on_gpu, self._examples.layout[1]
-        longest = max(own.longest_row for _, own in self._examples.sparse_matrices or ()) + len(
-            model.schema.encodings
-        )
-        fixed += self.backend.device.host_bytes(self.backend.threads.size * n_columns + 8 * self.n_rows)
+        longest = matrix.longest_row + len(model.schema.encodings)
+        fixed += self.backend.device.host_bytes(self.backend.threads.size * n_columns + matrix.starts_bytes)
         width, scratch = 4 * longest + 8, min_sparse_scratch(0, n_columns, longest, on_gpu)
         row_bytes = width + self._transform.row_bytes(self._output) + self.empty.itemsize
         kept_row_bytes = (4 * model.n_outputs, width) if is_staged else (0, 0)

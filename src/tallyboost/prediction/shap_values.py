@@ -40,14 +40,15 @@ class ShapPredictor(Predictor):
 class _ShapPrediction(Prediction):
     """A run over new rows that hands each chunk's bins to TreeSHAP instead of adding up the trees."""
 
-    _takes_sparse = False  # the result is dense, and eight times the size of dense bins
-
     def __init__(self, predictor: ShapPredictor, X: Any, margin: Any) -> None:
         from tallyboost.explain.shapley import TreeShap  # it imports Numba
 
         self._outputs = predictor.outputs.reshape(-1)
         self._shap = TreeShap(predictor.model, self._outputs)
         super().__init__(predictor, "raw", X, margin)
+
+    def _sparse_matrix(self) -> None:
+        """The result is dense, and eight times the size of dense bins."""
 
     def compute(self) -> Array:
         with self.backend as backend:

@@ -60,12 +60,9 @@ def _find(
         stats = TargetStatistics(targets.for_encoding, targets.weights, targets.n_classes, 0, tiling)
         levels = {position: LevelStatistics(schema.columns[position], stats, weights) for position in ids}
     with backend_beside(examples.gpu_array, backend) as home:  # the table crosses no bus for this
-        is_sparse, scratch = memory.spec.is_sparse and has_plain_numbers(schema), memory.schema_scratch
-        tiles = (
-            examples.sparse_tiles(schema, backend, scratch)
-            if is_sparse
-            else examples.tiles(schema, home, scratch)
-        )
+        tiles = examples.tiles(schema, home, memory.schema_scratch)
+        if memory.spec.is_sparse and has_plain_numbers(schema):
+            tiles = examples.sparse_tiles(schema, backend, memory.schema_scratch)
         for rows, bins, codes in tiles:
             if seeks_copies and keys is not None:
                 keys[rows] = copies.hash_features(bins, list(codes.values()))

@@ -13,7 +13,6 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.binner import BinnedTable
 from tallyboost.data.binning.inference import SchemaInference
 from tallyboost.data.binning.scratch import ScratchBudget
-from tallyboost.data.binning.sparse_binner import has_plain_numbers
 from tallyboost.data.binning.sparse_cuts import SparseCuts
 from tallyboost.data.encoding import target_means
 from tallyboost.data.encoding.masking import LevelMask
@@ -145,15 +144,10 @@ def _infer_schema(backend: Backend, problem: Problem, scratch: int, cache: Cache
         listed, ordered = warm_start.categories(problem.initial_model, listed, ordered)
     before = problem.initial_model.schema if problem.initial_model else None
     inputs = params.max_bin, listed, ordered, before, weights.values, weights.max_repeats
-    if (
-        allows_sparse_bins(params)
-        and (before is None or has_plain_numbers(before))
-        and examples.count_nonzeros() is not None
-    ):
-        scratch = ScratchBudget.for_sparse(scratch, examples.layout[1], backend.on_gpu)
-        search = SparseCuts(
-            examples.sparse_matrices or (), examples.layout[1], weights, params.max_bin, scratch
-        )
+    if allows_sparse_bins(params, before) and examples.count_nonzeros() is not None:
+        matrices, n_columns = examples.sparse_matrices or (), examples.layout[1]
+        scratch = ScratchBudget.for_sparse(scratch, n_columns, backend.on_gpu)
+        search = SparseCuts(matrices, n_columns, weights, params.max_bin, scratch)
         return cache(inputs, partial(search.schema, backend.threads))
     inference = SchemaInference(
         table, weights, params.max_bin, listed, backend, scratch, ordered, before=before
@@ -185,9 +179,8 @@ def _revised_memory(backend: Backend, plan: Plan, limit: int | None) -> Budget:
         shape = replace(shape, bins="made", copies_file=shape.bins == "mapped")
     is_reshaped = any(train.shard.comm.all_gather((shape, evals) != (spec.train, spec.evals)))
     recipe = plan.problem.recipe
-    if not (
-        n_encodings or schema.encodings or has_unusual_targets or is_reshaped or recipe or spec.is_sparse
-    ):
+    is_sparse = shape.n_nonzeros is not None
+    if not (n_encodings or schema.encodings or has_unusual_targets or is_reshaped or recipe or is_sparse):
         return plan.memory
     n_held = len(train.binned.codes_for(schema)) if train.binned and not shape.copies_file else 0
     n_rows = (train.shard.n_rows, train.shard.total_rows)
@@ -205,9 +198,7 @@ def _revised_memory(backend: Backend, plan: Plan, limit: int | None) -> Budget:
         n_coded=len(schema.many_level_columns) - n_held,
         n_encodings=n_encodings,
         n_old_encodings=len(schema.encodings),
-        n_column_bins=0
-        if shape.n_nonzeros is None
-        else sum(len(column.cuts) + 2 for column in schema.columns),
+        n_column_bins=sum(len(column.cuts) + 2 for column in schema.columns) if is_sparse else 0,
         encoding_scratch=encoding_scratch + residual_bytes,
     )
     revised = with_recipe(revised, recipe, schema) if recipe else revised

@@ -13,6 +13,7 @@ from tallyboost.backends.cpu.kernels import (
     small_nodes,
     sparse_histogram,
     sparse_rows,
+    sparse_splits,
     splits,
     waves,
     wide_histogram,
@@ -167,12 +168,8 @@ class CpuSparseTreeKernels(CpuTreeKernels):
         return False
 
     def _bind_to(self, rows: Rows) -> None:
-        work, own, bins, self._first_feature = (
-            self._work,
-            self._buffers,
-            tuple(map(read_only, rows.bins.arrays)),
-            0,
-        )
+        work, own, self._first_feature = self._work, self._buffers, 0
+        bins = tuple(map(read_only, rows.bins.arrays))
         order, entries = (own.row_order, own.ranges), rows.bins.entries
         moved = (*order, own.right_rows, work.new_node_rows)
         self._set(
@@ -202,11 +199,11 @@ class CpuSparseTreeKernels(CpuTreeKernels):
             rows.weights.shard.comm.size > 1,
         )
         self._set(
-            waves.SEARCH, sparse_histogram.find_splits(work.builds, is_shared, *state, own.occupied, *rules)
+            waves.SEARCH, sparse_splits.find_splits(work.builds, is_shared, *state, own.occupied, *rules)
         )
         self._set(
             waves.CHOOSE,
-            sparse_histogram.choose_splits(work.builds, *state, work.side_sums, work.side_bounds),
+            sparse_splits.choose_splits(work.builds, *state, work.side_sums, work.side_bounds),
         )
         self._steps["is_uneven"][waves.SEARCH] = True
 

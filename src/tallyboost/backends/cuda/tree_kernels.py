@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tallyboost.backends.cuda.buffers import BLOCK, HISTOGRAM_BLOCK, PARTITION_ROWS, WARP, CudaBuffers
-from tallyboost.backends.cuda.launch import Launcher
+from tallyboost.backends.cuda.launch import Launcher, stacked
 from tallyboost.backends.protocol import Forest
 from tallyboost.backends.workspace import Rows, Workspace
 from tallyboost.model.schema import BINS
@@ -54,25 +54,14 @@ class CudaTreeKernels:
         return (launcher.bind("histogram.build_histograms", grid, *inputs, **options),)
 
     def _bind_sparse_build(self, bins: Array, _: int) -> tuple[Callable[[], None], ...]:
-        work, own, launcher, n_pairs = (
-            self._work,
-            self._buffers,
-            self._launcher,
-            len(self._work.gradient_pairs),
-        )
-        state, warps = (work.device_settings, work.status), BLOCK // WARP
+        work, own, bind, warps = self._work, self._buffers, self._launcher.bind, BLOCK // WARP
+        state, n_pairs = (work.device_settings, work.status), len(work.gradient_pairs)
         rows = (own.ranges, own.row_order, bins.starts, bins.entries, work.first_cells, work.gradient_pairs)
-        by_row, by_feature = (
-            (launcher.blocks(len(bins), warps), n_pairs),
-            (-(-len(work.features) // warps), n_pairs),
-        )
+        by_row = stacked(self._launcher.blocks(len(bins), warps), n_pairs)
+        by_feature = stacked(-(-len(work.features) // warps), n_pairs)
         return (
-            launcher.bind(
-                "sparse_histogram.add_entries", by_row, *state, work.nodes, work.builds, *rows, work.pool
-            ),
-            launcher.bind(
-                "sparse_histogram.fill_defaults", by_feature, *state, work.builds, work.features, work.pool
-            ),
+            bind("sparse_histogram.add_entries", by_row, *state, work.nodes, work.builds, *rows, work.pool),
+            bind("sparse_histogram.fill_defaults", by_feature, *state, work.builds, work.features, work.pool),
         )
 
     def _bind_search(self, first_feature: int, n_parents: int) -> tuple[Callable[[], None], ...]:

@@ -25,6 +25,8 @@ class SparseRows:
         self.dtype, self.shape = matrix.dtype, matrix.shape
         self._by_column = matrix.format == "csc" and matrix.has_sorted_indices
         self._matrix = matrix if self._by_column else sparse.csr_array(matrix)
+        self.n_entries = int(self._matrix.indptr[-1])
+        self.starts_bytes = self._by_column * (self.shape[0] + 1) * self._matrix.indptr.itemsize
         self._longest_row = 0 if self._by_column else _longest(self._matrix.indptr)
 
     def row_bytes(self, n_columns: int) -> int:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -68,9 +69,8 @@ def device_for(params: Parameters, loss: Objective, n_rows: int, n_columns: int,
 def choose_budget(spec: FitSpec, limit: int | None, comm: Communicator, spent: int = 0) -> Budget:
     """Return the fastest budget within `limit`. Workers exchange histograms, so all take the least pool."""
     max_pool, given = None, spec
-    if any(rows.n_nonzeros is not None for rows in spec.sets) and not all(
-        comm.all_gather(_fits_sparse(spec, limit, spent))
-    ):
+    has_sparse_set = any(rows.n_nonzeros is not None for rows in spec.sets)
+    if has_sparse_set and not all(comm.all_gather(_fits_sparse(spec, limit, spent))):
         spec = spec.with_dense_bins()
     while True:
         if not (budget := _fastest(spec, limit, max_pool, spent)):
@@ -159,19 +159,7 @@ def plan_without_data(
             raise ValueError(f"{name} needs whole numbers of at least 1, not {count!r}")
         if count > MAX_ROWS:
             raise ValueError(f"{name} is {count:,}, and the limit is {MAX_ROWS:,} on each worker")
-    if n_nonzeros is not None:
-        if (
-            isinstance(n_nonzeros, bool)
-            or not isinstance(n_nonzeros, Integral)
-            or not 0 <= n_nonzeros <= int(n_rows) * int(n_features)
-        ):
-            raise ValueError(
-                f"n_nonzeros must be a whole number from 0 to rows times features, not {n_nonzeros!r}"
-            )
-        if not (
-            allows_sparse_bins(params) and is_mostly_zeros(int(n_rows), int(n_features), int(n_nonzeros))
-        ):
-            n_nonzeros = None
+    n_nonzeros = _if_sparse(n_nonzeros, params, int(n_rows), int(n_features))
     has_classes = isinstance(params, ClassifierParameters) and not multilabel
     loss = loss_for(2 if multilabel else int(n_outputs))
     n_targets = 1 if has_classes or loss.link is Link.SORTED else int(n_outputs)
@@ -184,8 +172,9 @@ def plan_without_data(
 
     def shape(rows: int, weight_bytes: int = 0) -> SetShape:
         vector_bytes = rows * (label_bytes + read_bytes + weight_bytes)
-        own = None if n_nonzeros is None else -(-int(n_nonzeros) * rows // int(n_rows))
-        return SetShape(rows, rows, has_weights=weight_bytes > 0, vector_bytes=vector_bytes, n_nonzeros=own)
+        own = None if n_nonzeros is None else -(-n_nonzeros * rows // int(n_rows))
+        entries: dict[str, Any] = {"n_nonzeros": own, "longest_row": -(-(own or 0) // rows)}
+        return SetShape(rows, rows, has_weights=weight_bytes > 0, vector_bytes=vector_bytes, **entries)
 
     evals = {f"valid_{i}": shape(int(rows)) for i, rows in enumerate(eval_rows)}
     recipe = None
@@ -204,8 +193,18 @@ def plan_without_data(
     device = device_for(params, loss, all_rows, int(n_features), n_targets)
     resources = (planned_device(device), ThreadPool(params.n_jobs).size, 1)
     spec = FitSpec(params, loss, metrics, *resources, int(n_features), n_targets, train, evals)
-    spec = replace(
-        spec, n_column_bins=most_column_bins(int(n_features), train.n_nonzeros or 0, params.max_bin)
-    )
+    spec = replace(spec, n_column_bins=most_column_bins(spec.n_columns, n_nonzeros or 0, params.max_bin))
     spec = with_recipe(spec, recipe) if recipe else spec
     return choose_budget(spec, sizes.parse(params.memory_limit), SingleProcess()).report
+
+
+def _if_sparse(n_nonzeros: Any, params: Parameters, n_rows: int, n_columns: int) -> int | None:
+    """Check a count of non-zeros, and return it if such a matrix would get sparse bins."""
+    if n_nonzeros is None:
+        return None
+    is_whole = isinstance(n_nonzeros, Integral) and not isinstance(n_nonzeros, bool)
+    if not (is_whole and 0 <= (count := int(n_nonzeros)) <= n_rows * n_columns):
+        raise ValueError(
+            f"n_nonzeros must be a whole number from 0 to rows times features, not {n_nonzeros!r}"
+        )
+    return count if allows_sparse_bins(params) and is_mostly_zeros(n_rows, n_columns, count) else None

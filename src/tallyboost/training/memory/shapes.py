@@ -26,7 +26,7 @@ def shapes_of(
 ) -> tuple[SetShape, dict[str, SetShape]]:
     """Return the training set's shape, and each eval set's. All workers take part."""
 
-    may_be_sparse = allows_sparse_bins(params) and (schema is None or has_plain_numbers(schema))
+    may_be_sparse = allows_sparse_bins(params, schema)
 
     def shape_of(examples: Examples, n_derived_weights: int = 0) -> SetShape:
         shard, info, origin = examples.shard, examples.info, origin_of_bins(examples, backend, schema)
@@ -34,6 +34,7 @@ def shapes_of(
         if holdout.has_classes(params, examples):
             made |= info.only({"y"})
         n_nonzeros = examples.count_nonzeros() if may_be_sparse else None
+        matrices = [own for _, own in examples.sparse_matrices or () if n_nonzeros is not None]
         return SetShape(
             shard.n_rows,
             shard.total_rows,
@@ -42,31 +43,31 @@ def shapes_of(
             info.margin is not None,
             origin,
             origin == "made" and paging.is_mapped(examples.binned and examples.binned.bins),
-            vector_bytes=made.nbytes + n_derived_weights * info.only({"weight"}).nbytes,
+            vector_bytes=made.nbytes
+            + n_derived_weights * info.only({"weight"}).nbytes
+            + sum(own.starts_bytes for own in matrices),
             mapped_bytes=sum(array.nbytes for array in info.arrays().values() if paging.is_mapped(array)),
             n_borrowed_rows=loss.n_borrowed_rows(info.qid, shard),
             has_positions=info.position is not None,
             n_nonzeros=n_nonzeros,
-            longest_row=max((own.longest_row for _, own in examples.sparse_matrices or ()), default=0),
+            longest_row=max((own.longest_row for own in matrices), default=0),
         )
 
     def eval_shape(examples: Examples) -> SetShape:
         shape = shape_of(examples)
         if (held := sets.held_out) is not None:
-            shape = replace(shape, bins="made", vector_bytes=examples.info.nbytes + held.nbytes)
-            if train.n_nonzeros is None:
-                return replace(shape, n_nonzeros=None)
-            return replace(shape, n_nonzeros=min(train.n_nonzeros, len(held) * train.longest_row))
+            shape = replace(shape, n_nonzeros=train.subset(len(held)).n_nonzeros)
+            return replace(shape, bins="made", vector_bytes=examples.info.nbytes + held.nbytes)
         return replace(shape, bins="given", shares_scores=True) if sets.is_training_set(examples) else shape
 
     train = shape_of(sets.train, sets.n_derived_weights)
     return train, {name: eval_shape(examples) for name, examples in sets.evals.items()}
 
 
-def allows_sparse_bins(params: Parameters) -> bool:
+def allows_sparse_bins(params: Parameters, schema: Schema | None = None) -> bool:
     """Sparse bins have no categories, and a GAM reads its columns' bins whole."""
-    listed = params.categorical_features
-    return (listed is None or not len(listed)) and not is_additive(params)
+    lists_none = params.categorical_features is None or not len(params.categorical_features)
+    return lists_none and not is_additive(params) and (schema is None or has_plain_numbers(schema))
 
 
 def most_column_bins(n_columns: int, n_nonzeros: int, max_bin: int) -> int:

@@ -59,6 +59,11 @@ class SetShape:
     """The entries of a sparse matrix whose bins are to be sparse too."""
     longest_row: int = 0
 
+    def subset(self, n_rows: int) -> "SetShape":
+        """Return a shape whose bins are no smaller than those of any so many rows."""
+        most = self.n_nonzeros and min(self.n_nonzeros, n_rows * self.longest_row)
+        return replace(self, n_rows=n_rows, n_nonzeros=most)
+
 
 @dataclass(frozen=True)
 class FitSpec:

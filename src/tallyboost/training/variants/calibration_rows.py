@@ -15,7 +15,6 @@ from tallyboost.exact import hashing
 from tallyboost.exact.weights import Weights
 from tallyboost.losses.survival import UPPER
 from tallyboost.model.ensemble import Model, rounds_of
-from tallyboost.model.schema import row_width
 from tallyboost.training.memory.spec import FitSpec
 from tallyboost.training.targets import Targets
 from tallyboost.utils import paging
@@ -34,10 +33,7 @@ def footprint(spec: FitSpec) -> Footprint:
     n_rows, device = min(max(unseen, default=0), MAX_ROWS) * spec.loss.is_distribution, spec.device
     if spec.loss.task == "survival":
         n_rows = min(spec.train.total_rows, 2 * MAX_ROWS)
-    bins = max(
-        spec.bins_bytes(rows) if rows.n_nonzeros is not None else n_rows * row_width(spec.n_stored_features)
-        for rows in spec.sets
-    ) * (n_rows > 0)
+    bins = max(spec.bins_bytes(rows.subset(n_rows)) for rows in spec.sets)
     kept = bins + nbytes(
         np.float64, n_rows, 2 + spec.n_targets + spec.n_outputs
     )  # its number, y, weight and margin
@@ -72,7 +68,8 @@ class CalibrationRows:
                     np.ones(len(rows)) if weights.values is None else weights.values[rows].astype(np.float64),
                     np.zeros((len(rows), targets.n_outputs)) if margin is None else margin[rows],
                 )
-                paging.release(paging.is_mapped(bins) and bins[tile])
+                if paging.is_mapped(bins):
+                    paging.release(bins[tile])
         pieces = {
             rank: piece for found in weights.shard.comm.all_gather(pieces) for rank, piece in found.items()
         }

@@ -12,7 +12,7 @@ from tallyboost.backends.cpu.runtime.jit import inline
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.model.schema import BINS, MISSING_BIN
 
-_SLACK = 1 - 1e-9
+SLACK = 1 - 1e-9
 
 
 @inline
@@ -27,7 +27,7 @@ def score(g: float, h: float, penalties: tuple[float, float, float]) -> float:
 @inline
 def needed_score(gain: float, settings: np.record, g: float, h: float) -> float:
     """Return a little less than the sum of two sides' scores that would gain so much."""
-    return _SLACK * (score(g, h, (settings.reg_lambda, settings.reg_alpha, settings.max_delta_step)) + gain)
+    return SLACK * (score(g, h, (settings.reg_lambda, settings.reg_alpha, settings.max_delta_step)) + gain)
 
 
 @inline
@@ -90,7 +90,7 @@ def is_too_light(settings: np.record, cells: np.ndarray, step: np.ndarray, sketc
     sum_h = 0
     for i in range(len(cells) // 2):
         sum_h += cells[2 * i + HESSIAN]
-    return sketch_output.share * (sum_h * step[HESSIAN]) < _SLACK * 2 * settings.min_child_weight
+    return sketch_output.share * (sum_h * step[HESSIAN]) < SLACK * 2 * settings.min_child_weight
 
 
 @inline

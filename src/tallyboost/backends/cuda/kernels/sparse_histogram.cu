@@ -10,12 +10,14 @@ add_entries(const Settings* settings, const Status* status, const Node* nodes, c
             const Range* ranges, const u32* __restrict__ row_order, const i64* __restrict__ starts,
             const u32* __restrict__ entries, const int* __restrict__ first_cells, const int2* __restrict__ pairs,
             i64* pool) {
-  pairs += (i64)blockIdx.y * settings->n_rows;
+  const int k = grid_layer();
+  if (k >= settings->n_pairs) return;
+  pairs += (i64)k * settings->n_rows;
   for (int b = 0; b < status->n_builds; ++b) {
     const Build build = builds[b];
     const Range range = ranges[build.node];
     const u32* rows = row_order + (i64)(nodes[build.node].depth % 2) * settings->n_rows;
-    i64* cells = pool + ((i64)build.slot * settings->n_pairs + blockIdx.y) * settings->n_cells * 2;
+    i64* cells = pool + ((i64)build.slot * settings->n_pairs + k) * settings->n_cells * 2;
     i64 h = 0, g = 0;
     for (i64 i = range.begin + blockIdx.x * WARPS + warp_id(); i < range.end; i += gridDim.x * WARPS) {
       const u32 row = rows[i];
@@ -37,11 +39,11 @@ add_entries(const Settings* settings, const Status* status, const Node* nodes, c
 extern "C" __global__ void __launch_bounds__(BLOCK)
 fill_defaults(const Settings* settings, const Status* status, const Build* builds, const Feature* features, i64* pool) {
   const i64 number = (i64)blockIdx.x * WARPS + warp_id();
-  if (number >= settings->n_features) return;
+  if (number >= settings->n_features || grid_layer() >= settings->n_pairs) return;
   const Feature feature = features[number];
   const int half = lane_id() % 2;
   for (int b = 0; b < status->n_builds; ++b) {
-    i64* totals = pool + ((i64)builds[b].slot * settings->n_pairs + blockIdx.y) * settings->n_cells * 2;
+    i64* totals = pool + ((i64)builds[b].slot * settings->n_pairs + grid_layer()) * settings->n_cells * 2;
     i64* cells = totals + 2ll * feature.first_cell;
     i64 sum = 0;
     for (int i = lane_id(); i < 2 * feature.n_bins; i += WARP) sum += i / 2 == feature.default_bin ? 0 : cells[i];
