@@ -57,3 +57,21 @@ def test_a_gpus_pool_keeps_to_the_plan(cupy):
     assert is_sparse(model)
     assert model.memory_.total / 2 < seen.peak <= model.memory_.total, model.memory_
     assert seen.left == 0
+
+
+@pytest.mark.parametrize("share", [1, 0.5, 0.02])
+def test_sampled_columns_need_no_more_memory(share):
+    model = tb.TallyRegressor(
+        n_estimators=1, max_depth=8, colsample_bytree=share, memory_limit="300MiB", n_jobs=2
+    )
+    assert (
+        "sparse" in model.set_params(device="cpu").plan_memory(100_000, 20_000, n_nonzeros=5_000_000).schedule
+    )
+
+
+def test_a_bag_whose_boosters_sample_columns_keeps_to_the_limit():
+    X = sparse.random_array((500, 1000), density=0.04, format="csr", rng=0)
+    model = tb.TallyRegressor(effort="fast", learning_rate=1, crosses=False, memory_limit="9MB", device="cpu")
+    assert is_sparse(model.fit(X, X.sum(axis=1)))
+    assert model.recipe_.choices["n_bags"] > 1
+    assert model.memory_.peak <= model.memory_.total <= 9e6

@@ -129,6 +129,9 @@ LARGE = {
     ),
     "sparse and wide": Case(50_000, 1_000_000, {"max_depth": 3}, form="csr"),
     "automatic and sparse": Case(20_000, 1000, _AUTOMATIC, form="csr"),
+    "sparse bag": Case(
+        1500, 3000, _AUTOMATIC | {"effort": "balanced", "crosses": False, "memory_limit": "30MB"}, form="csr"
+    ),
     "frame of targets": Case(300_000, 8, n_outputs=20, form="targets"),
 }
 

@@ -12,6 +12,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from tallyboost.backends.cpu.runtime import kernel_cache
 from tallyboost.estimators.classifier import TallyClassifier
@@ -68,8 +69,11 @@ def _use_every_kernel() -> None:
     TallyDistributionRegressor(**_SMALL).fit(X, y, eval_set=[(X, y)]).predict(X)
     for loss in RANKING_LOSSES:
         TallyRanker(**_SMALL, loss=loss).fit(X, y, qid=X[:, 0], position=X[:, 0])
+    bounds = np.column_stack([y, y])
     for loss in SURVIVAL_LOSSES:
-        TallySurvival(**_SMALL, loss=loss).fit(X, (y, y), eval_set=[(X, (y, y))])
+        TallySurvival(**_SMALL, loss=loss).fit(X, bounds, eval_set=[(X, bounds)])
+    words = sparse.csr_array((y, (np.arange(len(y)), np.arange(len(y)) % 200)))
+    TallyRegressor(**_SMALL).fit(words, y).predict(words)
     TallyGAMRegressor(n_estimators=200, interactions=1, device="cpu").fit(X[:, :4], y)
 
 

@@ -100,11 +100,11 @@ class Prediction:
             }
 
     def _sparse_matrix(self) -> SparseRows | None:
-        """Return the rows if they get sparse bins. A tight limit may have no room to index CSC by row."""
+        """Return the rows if they get sparse bins. A tight limit may have no room to copy CSC by row."""
         matrices, limit = self._examples.sparse_matrices, sizes.parse(self.predictor.memory_limit)
         if not matrices or self._examples.count_nonzeros() is None:
             return None
-        has_room = limit is None or 4 * matrices[0][1].starts_bytes <= limit
+        has_room = limit is None or 2 * matrices[0][1].copy_bytes <= limit
         return matrices[0][1] if has_room and has_plain_numbers(self.predictor.model.schema) else None
 
     def advance(self, first: int, last: int) -> Array:
@@ -143,7 +143,7 @@ class Prediction:
             paging.release(own)
             return bins
         schema = self.predictor.model.schema
-        if self._sparse:
+        if self._sparse is not None:
             return self._examples.sparse_bins(schema, self.backend, self._scratch, rows)
         bins = self.backend.zeros((rows.stop - rows.start, row_width(schema.n_features)), np.uint8)
         if isinstance(table := self._examples.table, Table):
@@ -177,7 +177,7 @@ class Prediction:
         if not on_gpu and examples.binned and paging.is_mapped(examples.binned.bins):
             fixed += 2 * paging.FOLIO_BYTES
 
-        if self._sparse:
+        if self._sparse is not None:
             return self._sparse_needs(self._sparse, fixed + width, is_staged)
 
         def least(n_rows: int) -> int:
@@ -193,7 +193,7 @@ class Prediction:
         """Each thread spreads a row out, and a chunk has room for rows that are all the longest."""
         model, on_gpu, n_columns = self.predictor.model, self.backend.on_gpu, self._examples.layout[1]
         longest = matrix.longest_row + len(model.schema.encodings)
-        fixed += self.backend.device.host_bytes(self.backend.threads.size * n_columns + matrix.starts_bytes)
+        fixed += self.backend.device.host_bytes(self.backend.threads.size * n_columns + matrix.copy_bytes)
         width, scratch = 4 * longest + 8, min_sparse_scratch(0, n_columns, longest, on_gpu)
         row_bytes = width + self._transform.row_bytes(self._output) + self.empty.itemsize
         kept_row_bytes = (4 * model.n_outputs, width) if is_staged else (0, 0)

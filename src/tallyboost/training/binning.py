@@ -110,9 +110,7 @@ class _BinWriter:
         if not ((n_new := spec.n_encodings + spec.n_crosses) or plan.masks):
             return schema, len(schema.encodings), [self.plain_set(train, schema, spec.train)] * spec.n_members
         max_bytes = ScratchBudget.of(self.scratch, 0, backend.on_gpu).host
-        if (
-            spec.is_sparse
-        ):  # it has no categories, so all new features are crosses, which follow from the schema
+        if spec.is_sparse:  # all new features are crosses, and so follow from their schema
             bins = train.sparse_bins(schema, backend, self.scratch)
             schema, n_retired = FeatureWriter(backend, plan, bins, target, max_bytes, []).write({}, None)
             del bins
@@ -146,6 +144,8 @@ class _BinWriter:
         """Return the features that `schema` gives, as prediction would."""
         if shape.n_nonzeros is not None:
             return examples.sparse_bins(schema, self.backend, self.scratch)
+        for _, matrix in examples.sparse_matrices or ():
+            matrix.drop_copy()  # an earlier plan may have had room for it
         if examples.binned and origin_of_bins(examples, self.backend, schema) != "made":
             return examples.binned.bins
         bins = self.backend.new_bins((examples.shard.n_rows, row_width(schema.n_features)))

@@ -78,7 +78,7 @@ def make_plan(backend: Backend, problem: Problem, limit: int | None, cache: Cach
         sets.release(backend, memory.total)
         copies, masks = None, dict[int, LevelMask]()
         if not (schema := checkpoint and checkpoint.old_schema(sets, problem.initial_model)):
-            learned = _infer_schema(backend, problem, memory.schema_scratch, cache)
+            learned = _infer_schema(backend, problem, memory, cache)
             problem, schema = _with_schema(problem, learned, digest)
             copies, masks = find_leaks(backend, problem, targets, schema, memory, cache)
         if copies is not None:
@@ -134,8 +134,8 @@ def _read_targets(backend: Backend, problem: Problem) -> tuple[Targets, dict[str
 
 
 @phases.timed("ingest", "cuts")
-def _infer_schema(backend: Backend, problem: Problem, scratch: int, cache: Cache) -> Schema:
-    params, examples = problem.params, problem.sets.for_cuts
+def _infer_schema(backend: Backend, problem: Problem, memory: Budget, cache: Cache) -> Schema:
+    params, examples, scratch = problem.params, problem.sets.for_cuts, memory.schema_scratch
     if isinstance(table := examples.table, BinnedTable):
         return table.schema
     weights = examples.weights()
@@ -144,7 +144,7 @@ def _infer_schema(backend: Backend, problem: Problem, scratch: int, cache: Cache
         listed, ordered = warm_start.categories(problem.initial_model, listed, ordered)
     before = problem.initial_model.schema if problem.initial_model else None
     inputs = params.max_bin, listed, ordered, before, weights.values, weights.max_repeats
-    if allows_sparse_bins(params, before) and examples.count_nonzeros() is not None:
+    if memory.spec.is_sparse and allows_sparse_bins(params, before):
         matrices, n_columns = examples.sparse_matrices or (), examples.layout[1]
         scratch = ScratchBudget.for_sparse(scratch, n_columns, backend.on_gpu)
         search = SparseCuts(matrices, n_columns, weights, params.max_bin, scratch)

@@ -26,7 +26,6 @@ class SparseRows:
         self._by_column = matrix.format == "csc" and matrix.has_sorted_indices
         self._matrix = matrix if self._by_column else sparse.csr_array(matrix)
         self.n_entries = int(self._matrix.indptr[-1])
-        self.starts_bytes = self._by_column * (self.shape[0] + 1) * self._matrix.indptr.itemsize
         self._longest_row = 0 if self._by_column else _longest(self._matrix.indptr)
 
     def row_bytes(self, n_columns: int) -> int:
@@ -41,14 +40,24 @@ class SparseRows:
             return self.dtype.itemsize <= 8
         return max(int(values.max()), -int(values.min())) <= EXACT_INTEGERS
 
+    @property
+    def copy_bytes(self) -> int:
+        """The size of the CSR copy that `starts` and `tiles` make of CSC, and keep until `drop_copy`."""
+        index_bytes = self._matrix.indptr.itemsize
+        size = self.n_entries * (self.dtype.itemsize + index_bytes) + (self.shape[0] + 1) * index_bytes
+        return size if self._by_column else 0
+
+    def drop_copy(self) -> None:
+        vars(self).pop("_by_row", None)
+
     @cached_property
+    def _by_row(self) -> Any:
+        return sparse.csr_array(self._matrix)
+
+    @property
     def starts(self) -> np.ndarray:
         """The number of entries before each row, and then of all."""
-        if not self._by_column:
-            return self._matrix.indptr
-        counts = np.zeros(self.shape[0] + 1, self._matrix.indptr.dtype)
-        np.add.at(counts[1:], self._matrix.indices, counts.dtype.type(1))
-        return counts.cumsum(out=counts)
+        return self._by_row.indptr
 
     def count(self, rows: slice | np.ndarray) -> int:
         """Return the number of entries in some rows."""
@@ -56,9 +65,13 @@ class SparseRows:
             return int(self.starts[rows.stop]) - int(self.starts[rows.start])
         return int((self.starts[rows + 1] - self.starts[rows]).sum())
 
-    @property
+    @cached_property
     def longest_row(self) -> int:
-        return _longest(self.starts) if self._by_column else self._longest_row
+        if not self._by_column:
+            return self._longest_row
+        counts = np.zeros(self.shape[0], np.int32)
+        np.add.at(counts, self._matrix.indices[: self.n_entries], np.int32(1))
+        return int(counts.max(initial=0))
 
     def tiles(self, rows: slice | np.ndarray, size: int, n_more: int = 0) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield the numbers of a few of `rows` at a time, with a sorted CSR copy of about `size` entries.
@@ -72,9 +85,7 @@ class SparseRows:
             for some in weighted_ranges(np.append(0, lengths.cumsum()), size):
                 own = numbers[some]
                 is_run = own[-1] - own[0] < len(own)
-                tile = sparse.csr_array(
-                    self._matrix[slice(own[0], own[-1] + 1) if is_run else own], copy=is_run
-                )
+                tile = self._by_row[own[0] : own[-1] + 1].copy() if is_run else self._by_row[own]
                 tile.sum_duplicates()
                 yield own, tile
 

@@ -43,20 +43,19 @@ def shapes_of(
             info.margin is not None,
             origin,
             origin == "made" and paging.is_mapped(examples.binned and examples.binned.bins),
-            vector_bytes=made.nbytes
-            + n_derived_weights * info.only({"weight"}).nbytes
-            + sum(own.starts_bytes for own in matrices),
+            vector_bytes=made.nbytes + n_derived_weights * info.only({"weight"}).nbytes,
             mapped_bytes=sum(array.nbytes for array in info.arrays().values() if paging.is_mapped(array)),
             n_borrowed_rows=loss.n_borrowed_rows(info.qid, shard),
             has_positions=info.position is not None,
             n_nonzeros=n_nonzeros,
             longest_row=max((own.longest_row for own in matrices), default=0),
+            copy_bytes=sum(own.copy_bytes for own in matrices),
         )
 
     def eval_shape(examples: Examples) -> SetShape:
         shape = shape_of(examples)
         if (held := sets.held_out) is not None:
-            shape = replace(shape, n_nonzeros=train.subset(len(held)).n_nonzeros)
+            shape = replace(shape, n_nonzeros=train.subset(len(held)).n_nonzeros, copy_bytes=0)
             return replace(shape, bins="made", vector_bytes=examples.info.nbytes + held.nbytes)
         return replace(shape, bins="given", shares_scores=True) if sets.is_training_set(examples) else shape
 
@@ -83,24 +82,28 @@ def bins_footprint(spec: FitSpec, page_bytes: int | None) -> Footprint:
         page = device.host_bytes(page_bytes + paging.EDGE_BYTES)
         return Footprint({"a page of bins": page}, on_disk=device.host_bytes(written))
     sets = {"bins": spec.train} | {f"{name} bins": rows for name, rows in spec.evals.items()}
-    return Footprint({name: spec.bins_bytes(rows) for name, rows in sets.items() if rows.bins != "given"})
+    made = {name: spec.bins_bytes(rows) for name, rows in sets.items() if rows.bins != "given"}
+    return Footprint(made) + _copies_footprint(spec)
+
+
+def _copies_footprint(spec: FitSpec) -> Footprint:
+    size = sum(rows.copy_bytes for rows in spec.sets if rows.n_nonzeros is not None)
+    return Footprint({"CSC by row": spec.device.host_bytes(size)})
 
 
 def cuts_footprint(spec: FitSpec) -> Footprint:
     n_columns = spec.n_columns * (spec.train.bins == "made")
     n_cuts = BINS * n_columns
     if (n_nonzeros := spec.train.n_nonzeros) is not None:  # once they are known, the binner has a copy
-        n_cuts = 2 * spec.n_column_bins or most_column_bins(n_columns, n_nonzeros * spec.n_workers, BINS)
+        n_cuts = (2 * spec.n_column_bins) or most_column_bins(n_columns, n_nonzeros * spec.n_workers, BINS)
     return Footprint({"cuts": spec.device.host_bytes(n_columns * _COLUMN_BYTES + nbytes(np.float64, n_cuts))})
 
 
 def schema_footprint(spec: FitSpec) -> Footprint:
     """Return the least that finding the training set's cuts and levels takes while it lasts."""
     weights = spec.device.host_bytes(nbytes(np.float32, spec.train.n_rows, spec.train.has_weights))
-    cuts = cuts_footprint(spec).resident * spec.is_sparse  # for dense bins, the scratch includes them
-    return Footprint(
-        {"weights": weights, "cuts": cuts}, _min_scratch(spec, spec.train, spec.train.total_rows)
-    )
+    own = Footprint({"weights": weights}, _min_scratch(spec, spec.train, spec.train.total_rows))
+    return own + cuts_footprint(spec) + _copies_footprint(spec) if spec.is_sparse else own
 
 
 def binning_footprint(spec: FitSpec) -> Footprint:
@@ -109,7 +112,7 @@ def binning_footprint(spec: FitSpec) -> Footprint:
     held = spec.device.host_bytes(nbytes(np.int32, spec.train.n_rows, spec.n_coded) + edges)
     scratches = [_min_scratch(spec, rows, 0) for rows in spec.sets]
     encoding = spec.device.host_bytes(spec.encoding_scratch + crossing_scratch(spec))
-    cuts = cuts_footprint(spec).resident * spec.is_sparse
+    cuts = cuts_footprint(spec).resident if spec.is_sparse else 0
     return Footprint({"codes": held, "cuts": cuts}, max(*scratches, encoding))
 
 

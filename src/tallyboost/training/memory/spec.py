@@ -58,6 +58,8 @@ class SetShape:
     n_nonzeros: int | None = None
     """The entries of a sparse matrix whose bins are to be sparse too."""
     longest_row: int = 0
+    copy_bytes: int = 0
+    """The bytes of CSC matrices in CSR, from which sparse bins are made."""
 
     def subset(self, n_rows: int) -> "SetShape":
         """Return a shape whose bins are no smaller than those of any so many rows."""

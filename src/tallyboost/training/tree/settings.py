@@ -42,7 +42,10 @@ class Schedule:
     """The choices that trade memory for time, and never change the model."""
 
     pool: int
-    """The histogram pool's size in features. With less than two nodes', features are searched in blocks."""
+    """The histogram pool's size in features. With less than two nodes', features are searched in blocks.
+
+    A histogram of sparse bins counts as all features, however few of them a tree samples.
+    """
     page_bytes: int | None
     """The bytes of paged bins that a CPU holds at once, or None if the bins are not paged."""
     n_threads: int
@@ -93,7 +96,11 @@ def ample_pool(spec: FitSpec, schedule: Schedule) -> int:
             settings, spec, 1 if spec.is_sparse else min(_NODES_PER_THREAD * schedule.n_threads, wave_size)
         )
         n_slots = min(n_slots, max(busy, _THRIFTY_POOL_BYTES // slot_bytes))
-    return max(min(n_slots, POOL_BYTES // slot_bytes), 2) * int(settings.n_features)
+    return max(min(n_slots, POOL_BYTES // slot_bytes), 2) * _slot_features(settings, spec)
+
+
+def _slot_features(settings: Any, spec: FitSpec) -> int:
+    return spec.n_features if spec.is_sparse else int(settings.n_features)
 
 
 def max_tree_leaves(settings: Any, spec: FitSpec) -> int:
@@ -171,7 +178,8 @@ def _set_waves(settings: Any, spec: FitSpec, pool: int) -> None:
     settings.by_depth = params.grow_policy == "depthwise"
     n_blocks = 1 if pool >= 2 * n_features else -(-n_features // (pool // MIN_POOL * ROW_ALIGNMENT))
     settings.block_features = min(row_width(-(-n_features // n_blocks)), n_features)
-    max_slots, leaves = min(max(pool // n_features, 2), 8 * _MAX_WAVE), max_tree_leaves(settings, spec)
+    max_slots = min(max(pool // _slot_features(settings, spec), 2), 8 * _MAX_WAVE)
+    leaves = max_tree_leaves(settings, spec)
     if leaves == params.max_leaves and leaves < min(2 ** min(depth, 31), spec.train.total_rows):
         settings.max_splits = splits = leaves - 1
         wave = max(splits // 2 if settings.by_depth else leaves // _LEAF_LIMITED_WAVES, min(splits, 4), 1)

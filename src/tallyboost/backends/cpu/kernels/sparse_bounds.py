@@ -3,7 +3,7 @@
 One side of any split lacks the default bin, and so is a subset of those cells.
 """
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from tallyboost.backends.cpu.runtime.intrinsics import flattened
 from tallyboost.backends.cpu.runtime.jit import inline
 from tallyboost.backends.layout import GRADIENT, HESSIAN
 
+Sums: TypeAlias = tuple[int, int, int]
+"""Those of some cells' Hessians, gradients and sizes of gradients."""
 Goal: TypeAlias = tuple[float, float, float, float]
 """The score that a split needs, the L2 penalty, and the node's Hessian and gradient."""
 
@@ -26,8 +28,8 @@ def _reaches(h: float, g: float, goal: Goal) -> bool:
 
 
 @inline
-def any_subset_reaches(sums: tuple[int, int, int], least: float, step: np.ndarray, goal: Goal) -> bool:
-    """Try the corners that the sums of Hessians, gradients and their sizes give, as scores are convex."""
+def any_subset_reaches(sums: Sums, least: float, step: np.ndarray, goal: Goal) -> bool:
+    """Try the corners that the sums allow, as scores are convex."""
     h, g, size = sums[0] * step[HESSIAN], sums[1] * step[GRADIENT], sums[2] * step[GRADIENT]
     low, high = (g - size) / 2, (g + size) / 2
     return (
@@ -43,7 +45,7 @@ def any_threshold_reaches(
     found: np.ndarray,
     default: int,
     cells: np.ndarray,
-    sums: tuple[int, int, int],
+    sums: Sums,
     least: float,
     step: np.ndarray,
     goal: Goal,
@@ -60,10 +62,17 @@ def any_threshold_reaches(
 
 @inline
 def outputs_may_beat(
-    gain: float, found: np.ndarray, first: int, slot: np.ndarray, totals: np.ndarray, table: tuple[Any, ...]
+    gain: float,
+    found: np.ndarray,
+    first: int,
+    slot: np.ndarray,
+    totals: np.ndarray,
+    settings: np.record,
+    steps: np.ndarray,
+    outputs: np.ndarray,
 ) -> bool:
     """Add up each sketch output's weight, and its gain at the best of those corners."""
-    settings, steps, outputs, weight, most = table[0], table[3], table[4], 0.0, 0.0
+    weight = most = 0.0
     for k in range(settings.n_sketch_outputs):
         cells, step, sum_h, sum_g, size = flattened(slot[k])[2 * first :], steps[k], 0, 0, 0
         for b in found:

@@ -120,7 +120,7 @@ def _add_rows(
                 if count >= _QUEUE:
                     _add(queue[place], queue[place + np.uint64(1)], cells, bits)
                 queue[place], queue[place + np.uint64(1)], count = cell, pair, count + np.uint64(1)
-    for i in range(min(np.int64(count), _QUEUE)):
+    for i in range(min(int(np.int64(count)), _QUEUE)):
         _add(queue[2 * i], queue[2 * i + 1], cells, bits)
 
 

@@ -1,6 +1,6 @@
 """Split search on the histograms of `sparse_histogram`. It visits only the features with occupied cells."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from tallyboost.backends.cpu.kernels import small_nodes
 from tallyboost.backends.cpu.kernels.gain_bounds import SLACK
 from tallyboost.backends.cpu.kernels.sampling import may_split_on, threshold_offset
 from tallyboost.backends.cpu.kernels.sparse_bounds import (
+    Sums,
     any_subset_reaches,
     any_threshold_reaches,
     goal_of,
@@ -23,6 +24,30 @@ from tallyboost.backends.cpu.runtime.launch import Parallel, Task
 from tallyboost.backends.layout import CELL_GROUP, GRADIENT, HESSIAN, LOWER, NONE, UPPER
 from tallyboost.model.ensemble import MASK_WORDS
 from tallyboost.model.schema import BINS, MISSING_BIN
+
+
+class Tree(NamedTuple):
+    """The parts of the workspace that a search reads."""
+
+    settings: Any
+    nodes: np.ndarray
+    features: np.ndarray
+    steps: np.ndarray
+    sketch_outputs: np.ndarray
+    groups: np.ndarray
+    side_bounds: np.ndarray
+
+
+class Buffers(NamedTuple):
+    """A task's own arrays. The first three are those of `best_split`."""
+
+    scratch: np.ndarray
+    orders: np.ndarray
+    bounds: np.ndarray
+    found: np.ndarray
+    histogram: np.ndarray
+    totals: np.ndarray
+    splits: np.ndarray
 
 
 @inline
@@ -59,39 +84,33 @@ def _owner(features: np.ndarray, f: int, stop: int, cell: int) -> int:
 
 @helper
 def _search_feature(
-    index: int,
-    f: int,
-    found: np.ndarray,
-    slot: np.ndarray,
-    table: tuple[Any, ...],
-    buffers: tuple[Any, ...],
-    best: np.record,
+    index: int, f: int, found: np.ndarray, slot: np.ndarray, tree: Tree, own: Buffers, best: np.record
 ) -> bool:
     """Search a feature's listed histogram, and say whether its split has become the `best`."""
-    settings, nodes, features, steps, sketch_outputs, _, _ = table
-    (scratch, orders, bounds, _, histogram, totals, splits), feature = buffers, features[f]
-    split, listed = splits[0], orders[2]
+    settings, feature, split, listed = tree.settings, tree.features[f], own.splits[0], own.orders[2]
+    if not may_split_on(settings, tree.groups, tree.nodes, index, f):
+        return False
     n_bins, place = _list_bins(found, feature, settings.n_thresholds > 0, listed)
     for k in range(len(slot)):
         for half in range(2):
-            rest = totals[k, half]
+            rest = own.totals[k, half]
             for j in range(n_bins):
-                histogram[k, 0, j, half] = slot[k, feature.first_cell + listed[j], half]
-                rest -= histogram[k, 0, j, half]
-            histogram[k, 0, place, half] = rest
-    offset = threshold_offset(nodes[index].key, f) if settings.n_thresholds else -1.0
+                own.histogram[k, 0, j, half] = slot[k, feature.first_cell + listed[j], half]
+                rest -= own.histogram[k, 0, j, half]
+            own.histogram[k, 0, place, half] = rest
+    offset = threshold_offset(tree.nodes[index].key, f) if settings.n_thresholds else -1.0
     best_split(
         settings,
-        histogram,
+        own.histogram,
         np.int64(0),
         feature,
         n_bins,
         offset,
-        sketch_outputs,
-        steps,
-        bounds,
-        orders,
-        scratch,
+        tree.sketch_outputs,
+        tree.steps,
+        own.bounds,
+        own.orders,
+        own.scratch,
         split,
     )
     if not split.gain > best.gain:
@@ -103,6 +122,31 @@ def _search_feature(
     return True
 
 
+@inline
+def _find_cells(
+    feature: np.record, cells: np.ndarray, bits: np.ndarray, word: int, left: int, found: np.ndarray
+) -> tuple[int, int, int, Sums]:
+    """List a feature's occupied bins, from the bits `left` of a `word` on.
+
+    Return where to go on, likewise, and then their count and their sums.
+    """
+    first, count, h, g, size = np.int64(feature.first_cell), np.uint64(0), 0, 0, 0
+    while True:
+        n_left = first + feature.n_bins - 64 * word
+        own = left if n_left >= 64 else left & (1 << n_left) - 1
+        left ^= own
+        while own:
+            cell, own = 64 * word + trailing_zeros(own), own & own - 1
+            found[count], count = cell - first, count + np.uint64(1)
+            gradient = cells[np.uint64(2 * cell + GRADIENT)]
+            h, g, size = h + cells[np.uint64(2 * cell + HESSIAN)], g + gradient, size + abs(gradient)
+        if n_left <= 64:
+            break
+        word += 1
+        left = bits[word]
+    return word, left, int(np.int64(count)), (h, g, size)
+
+
 @helper
 def _search_span(
     index: int,
@@ -110,23 +154,21 @@ def _search_span(
     slot: np.ndarray,
     bits: np.ndarray,
     to_beat: float,
-    table: tuple[Any, ...],
-    buffers: tuple[Any, ...],
+    tree: Tree,
+    own: Buffers,
     best: np.record,
 ) -> int:
     """Write a node's `best` split among some features, if that may reach `to_beat`. Return its feature."""
-    settings, nodes, features, steps, sketch_outputs, groups, side_bounds = table
-    bounds, found, totals = buffers[2], buffers[3], buffers[5][0]
-    cells, step, output = flattened(slot[0]), steps[0], sketch_outputs[0]
-    uses_gain_bounds = settings.n_sketch_outputs == 1 and not settings.is_monotone
-    least = SLACK * settings.min_child_weight / output.share if settings.n_sketch_outputs == 1 else 0.0
-    if totals[HESSIAN] * step[HESSIAN] < 2 * least:
+    settings, features, outputs, totals = tree.settings, tree.features, tree.sketch_outputs, own.totals
+    cells, step, is_alone = flattened(slot[0]), tree.steps[0], settings.n_sketch_outputs == 1
+    least = SLACK * settings.min_child_weight / outputs[0].share if is_alone else 0.0
+    if totals[0, HESSIAN] * step[HESSIAN] < 2 * least:
         return 0
-    for k in range(len(bounds)):
-        bounds[k, LOWER], bounds[k, UPPER] = bounds_of(nodes, index, k, side_bounds)
-    goal = goal_of(to_beat / output.gain_weight, settings, totals, step)
-    (word, last_word), f, winner = words_of(features, span[0], span[1], len(bits)), span[0], 0
-    left, fetched = bits[word] if word < last_word else 0, word
+    for k in range(len(own.bounds)):
+        own.bounds[k, LOWER], own.bounds[k, UPPER] = bounds_of(tree.nodes, index, k, tree.side_bounds)
+    goal = goal_of(to_beat / outputs[0].gain_weight, settings, totals[0], step)
+    word, last_word = words_of(features, span[0], span[1], len(bits))
+    f, winner, fetched, left = span[0], 0, word, bits[word] if word < last_word else 0
     while word < last_word:
         if not left:
             word += 1
@@ -135,52 +177,21 @@ def _search_span(
         if word >= fetched:
             fetched = fetch(cells, bits, word, last_word)
         f = _owner(features, f, span[1], 64 * word + trailing_zeros(left))
-        first, default, count, h, g, size = (
-            np.int64(features[f].first_cell),
-            features[f].default_bin,
-            np.uint64(0),
-            0,
-            0,
-            0,
-        )
-        while True:
-            n_left = first + features[f].n_bins - 64 * word
-            own = left if n_left >= 64 else left & (1 << n_left) - 1
-            left ^= own
-            while own:
-                cell, own = 64 * word + trailing_zeros(own), own & own - 1
-                found[count], count, own_g = (
-                    cell - first,
-                    count + np.uint64(1),
-                    cells[np.uint64(2 * cell + GRADIENT)],
-                )
-                h, g, size = h + cells[np.uint64(2 * cell + HESSIAN)], g + own_g, size + abs(own_g)
-            if n_left <= 64:
-                break
-            word += 1
-            left = bits[word]
-        if h * step[HESSIAN] < least or (
-            uses_gain_bounds and not any_subset_reaches((h, g, size), least, step, goal)
-        ):
+        word, left, count, sums = _find_cells(features[f], cells, bits, word, left, own.found)
+        found, first, default = own.found[:count], np.int64(features[f].first_cell), features[f].default_bin
+        if not is_alone:
+            may_beat = outputs_may_beat(to_beat, found, first, slot, totals, settings, tree.steps, outputs)
+        elif sums[0] * step[HESSIAN] < least:
             continue
-        listed, has_missing = found[: np.int64(count)], found[0] == MISSING_BIN or default == MISSING_BIN
-        if uses_gain_bounds and not (
-            has_missing
-            or any_threshold_reaches(listed, default, cells[2 * first :], (h, g, size), least, step, goal)
-        ):
-            continue
-        gain = larger(to_beat, best.gain)
-        if settings.n_sketch_outputs > 1 and not outputs_may_beat(
-            gain, listed, first, slot, buffers[5], table
-        ):
-            continue
-        if may_split_on(settings, groups, nodes, index, f) and _search_feature(
-            index, f, listed, slot, table, buffers, best
-        ):
-            winner, goal = (
-                f,
-                goal_of(larger(to_beat, best.gain) / output.gain_weight, settings, totals, step),
-            )
+        elif settings.is_monotone:
+            may_beat = True
+        else:
+            may_beat = any_subset_reaches(sums, least, step, goal)
+            if may_beat and found[0] != MISSING_BIN and default != MISSING_BIN:
+                may_beat = any_threshold_reaches(found, default, cells[2 * first :], sums, least, step, goal)
+        if may_beat and _search_feature(index, f, found, slot, tree, own, best):
+            winner, to_beat = f, larger(to_beat, best.gain)
+            goal = goal_of(to_beat / outputs[0].gain_weight, settings, totals[0], step)
     return winner
 
 
@@ -210,7 +221,7 @@ def find_splits(
     for b in range(BINS):
         orders[0, b] = b
     totals, n_groups = np.empty((settings.n_pairs, 2), np.int64), -(-len(features) // CELL_GROUP)
-    buffers = (
+    buffers = Buffers(
         np.empty((SCRATCH_ROWS, BINS)),
         orders,
         np.empty((settings.n_sketch_outputs * settings.is_monotone, 2)),
@@ -219,7 +230,7 @@ def find_splits(
         totals,
         np.empty(1, splits.dtype),
     )
-    table = (settings, nodes, features, steps, sketch_outputs, groups, side_bounds)
+    table = Tree(settings, nodes, features, steps, sketch_outputs, groups, side_bounds)
     for unit in range(task.start, task.stop):
         build, number = builds[unit // n_spans], unit % n_spans
         start, stop = (
