@@ -68,7 +68,7 @@ class Workload:
     @property
     def shape(self) -> str:
         details = [
-            self.rows and f"{self.rows:,} x {self.columns}",
+            self.rows and f"{self.rows:,} x {self.columns:,}",
             self.row_entries and f"{self.row_entries} non-zeros a row",
             self.outputs > 1 and f"{self.outputs} outputs",
             self.max_depth and f"depth {self.max_depth}",

@@ -42,6 +42,7 @@ ATOMICS = {
     "leaves": {"global.add.u64", "global.max.u64", "shared.add.u32"},
     "metrics": {"global.add.u64", "global.max.u64"},
     "partition": {"global.add.u32", "global.add.u64"},
+    "sparse_histogram": {"global.add.u64"},
     "survival": {"global.add.u64", "global.max.u64"},
     "row_sampling": {"global.add.u64", "shared.add.u32"},
 }

@@ -283,6 +283,8 @@ def _find_classes(name: str, y: np.ndarray) -> list[Any]:
 
 def _check_domain(targets: Sequence[FileColumn], y: np.ndarray, task: str, loss: str | None) -> None:
     """Reject targets outside the loss's domain. Unlike the estimator's error, this one names the cell."""
+    if y.ndim > 1 and task != "survival":
+        refuse_first(targets, np.isinf(y), "a finite number, or nothing")
     if task == "classification":
         if y.ndim > 1:
             refuse_first(targets, (y < 0) | (y > 1), "a label from 0 to 1, as one of several to classify")

@@ -36,8 +36,8 @@ struct Histogram {
 };
 
 // Where a feature's cells start among those of one pair.
-__device__ i64 first_cell(const Settings& settings, Feature feature, int in_block) {
-  return settings.n_cells ? feature.first_cell : (i64)in_block * BINS;
+__device__ u32 first_cell(const Settings& settings, Feature feature, u32 in_block) {
+  return settings.n_cells ? feature.first_cell : in_block * BINS;
 }
 
 // Replaces `value` with the sum over this thread and those before it, and returns the block's total.
@@ -225,8 +225,8 @@ search(const Settings* __restrict__ device_settings, const Status* __restrict__ 
   const Settings& settings = *device_settings;
   const int feature = first_feature + blockIdx.x, n_bins = features[feature].n_bins;
   const i64 pair_stride = cells_per_pair(settings);
-  pool += first_cell(settings, features[feature], blockIdx.x);
-  auto cells_in = [&](int slot) { return pool + slot * settings.n_pairs * pair_stride; };
+  const u32 first = first_cell(settings, features[feature], blockIdx.x);
+  auto cells_in = [&](int slot) { return pool + slot * settings.n_pairs * pair_stride + first; };
   for (int b = blockIdx.y; b < status->n_builds; b += gridDim.y) {
     const Build build = builds[b];
     for (int k = 0; k < settings.n_pairs && build.sibling != NONE && threadIdx.x < n_bins; ++k) {
