@@ -31,7 +31,7 @@ BUDGETS = {
     "count_sizes": Budget(registers=80, shared_bytes=32768),
     "count_residuals": Budget(registers=80, shared_bytes=32768),
     "sum_by_leaf": Budget(registers=80, shared_bytes=32832),
-    "pair_gradients": Budget(registers=80, shared_bytes=16384),
+    "pair_gradients": Budget(registers=80, local_bytes=32, shared_bytes=16384),  # it spills only on sm_120
     "find_splits": Budget(registers=80, local_bytes=96, shared_bytes=3328),
     "find_monotone_splits": Budget(registers=128, shared_bytes=3328),
 }

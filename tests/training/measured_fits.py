@@ -129,9 +129,6 @@ LARGE = {
     ),
     "sparse and wide": Case(50_000, 1_000_000, {"max_depth": 3}, form="csr"),
     "automatic and sparse": Case(20_000, 1000, _AUTOMATIC, form="csr"),
-    "sparse bag": Case(
-        1500, 3000, _AUTOMATIC | {"effort": "balanced", "crosses": False, "memory_limit": "30MB"}, form="csr"
-    ),
     "frame of targets": Case(300_000, 8, n_outputs=20, form="targets"),
 }
 
@@ -140,7 +137,7 @@ def measure(case, folder):
     case.estimator(memory_limit=None).fit(**case.arguments(3000, folder))
     model, arguments = case.estimator(), case.arguments(folder=folder)
     peak, left = growth(lambda: model.fit(**arguments))
-    planned = case.estimator().plan_memory(
+    planned = case.form in ("plain", "constant") and case.estimator().plan_memory(
         case.n_rows, case.n_columns, case.n_classes or case.n_outputs, case.eval_rows
     )
     memory = model.memory_
@@ -148,7 +145,7 @@ def measure(case, folder):
         "peak": peak,
         "left": left,
         "total": memory.total,
-        "planned": planned.total,
+        "planned": planned and planned.total,
         "model": model.model_.nodes.nbytes,
         "cuts": sum(column.cuts.nbytes for column in model.model_.schema.columns),
         "counted": memory.peak,

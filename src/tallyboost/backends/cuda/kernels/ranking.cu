@@ -60,7 +60,7 @@ __device__ double set_discounts(int method, const double* discounts, double tail
   return -precisions;
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK)
+extern "C" __global__ void __launch_bounds__(BLOCK, 3)
 pair_gradients(int method, int n_queries, const int* __restrict__ spans, const int* __restrict__ all_rows,
                const double* __restrict__ all_gains, const double* __restrict__ discounts,
                const double* __restrict__ tail_discounts, const float* __restrict__ scores, int n_rows,
@@ -89,6 +89,7 @@ pair_gradients(int method, int n_queries, const int* __restrict__ spans, const i
       const i64 key = key_of(scores[row], place);
       const double score = scores[row], odds = portable_exp(score - best), gain = gains[place];
       int rank = 0;
+#pragma unroll 4
       for (int other = 0; other < WARP; ++other) rank += top.key[other] > key;
       const double if_not = rank < WARP ? top.discount[0][rank] : tail;
       const double if_relevant = rank < WARP ? top.discount[1][rank] : tail;
