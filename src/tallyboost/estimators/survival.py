@@ -70,9 +70,7 @@ class TallySurvival(params.SurvivalParameters, TallyEstimator):
         if not held or len(held.y) < len(sample.y) or self.time_ordered:
             return trained, sample.y, sample.weight
         risks = held.raw[:, 0]
-        if (
-            self.loss == "cox"
-        ):  # nothing fixes the level of its risks, which drifts in the rounds after the stop
+        if self.loss == "cox":  # nothing fixes its risks' level, which drifts in the rounds after the stop
             risks = risks + (_mean(trained, sample.weight) - _mean(risks, held.weight))
         return risks, held.y, held.weight
 

@@ -55,6 +55,11 @@ def draws(seed: int, purpose: Purpose, start: int, stop: int) -> np.ndarray:
     return draw(draws_key(seed, purpose), np.arange(start, stop, dtype=np.uint64))
 
 
+def odd_factors(key: np.uint64, counters: np.ndarray) -> np.ndarray:
+    """Return an odd draw for each counter. A product with one loses no bits of a word."""
+    return draw(key, counters.astype(np.uint64)) | np.uint64(1)
+
+
 def threshold(fraction: float) -> np.uint64:
     """Return the largest draw that counts as a hit, for hits to have probability `fraction`."""
     return np.uint64(min(int(float(fraction) * 2**64), 2**64 - 1))

@@ -177,27 +177,23 @@ class Prediction:
         if not on_gpu and examples.binned and paging.is_mapped(examples.binned.bins):
             fixed += 2 * paging.FOLIO_BYTES
 
-        if self._sparse is not None:
-            return self._sparse_needs(self._sparse, fixed + width, is_staged)
+        sparse_scratch = None
+        if (matrix := self._sparse) is not None:  # each thread spreads a row out, and any may be the longest
+            longest = matrix.longest_row + len(model.schema.encodings)
+            on_host = self.backend.threads.size * n_columns + matrix.copy_bytes
+            fixed += width + self.backend.device.host_bytes(on_host)
+            width, sparse_scratch = 4 * longest + 8, min_sparse_scratch(0, n_columns, longest, on_gpu)
 
         def least(n_rows: int) -> int:
             """Return the least scratch for a chunk. Binning is over by the time that the trees are added."""
+            if sparse_scratch is not None:
+                return sparse_scratch
             binning = min_scratch(n_rows, 0, n_columns, on_gpu) if self._own_bins is None else 0
             return max(binning, self._forest.scratch_bytes(n_rows, self.backend.threads.size))
 
         row_bytes = width + self._transform.row_bytes(self._output) + self.empty.itemsize
         kept_row_bytes = (4 * model.n_outputs, width) if is_staged else (0, 0)
         return MemoryNeeds(self.n_rows, on_gpu, fixed, row_bytes, least, kept_row_bytes)
-
-    def _sparse_needs(self, matrix: SparseRows, fixed: int, is_staged: bool) -> MemoryNeeds:
-        """Each thread spreads a row out, and a chunk has room for rows that are all the longest."""
-        model, on_gpu, n_columns = self.predictor.model, self.backend.on_gpu, self._examples.layout[1]
-        longest = matrix.longest_row + len(model.schema.encodings)
-        fixed += self.backend.device.host_bytes(self.backend.threads.size * n_columns + matrix.copy_bytes)
-        width, scratch = 4 * longest + 8, min_sparse_scratch(0, n_columns, longest, on_gpu)
-        row_bytes = width + self._transform.row_bytes(self._output) + self.empty.itemsize
-        kept_row_bytes = (4 * model.n_outputs, width) if is_staged else (0, 0)
-        return MemoryNeeds(self.n_rows, on_gpu, fixed, row_bytes, lambda _: scratch, kept_row_bytes)
 
     def _free_bytes(self) -> int:
         """Return the memory that is free beside the result, which is outside the limit."""

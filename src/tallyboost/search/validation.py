@@ -89,7 +89,7 @@ def cross_validate(
     prepared, attributes = encode_targets(estimator, whole)
     groups = None if groups is None else group_labels(groups, whole.shard.n_rows, "groups")
     labels = prepared.target if is_opaque(whole.target) else whole.target
-    named = {name: column for name, column in ranked.items() if isinstance(column, str)}
+    named = MetaInfo(**ranked).named_columns()
     qid = None if qid is None or "qid" in named else group_labels(qid, whole.shard.n_rows, "qid")
     together = next((each for each in (groups, qid, whole.info.qid) if each is not None), None)
     strata = None if whole.info.qid is not None else strata_of(estimator, prepared)

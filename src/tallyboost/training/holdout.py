@@ -37,16 +37,18 @@ def split(
         few = f"{weights.n_positive} sample(s) are too few"
         reason = few if examples.info.groups is None else "no group can be spared from training"
         raise ValueError(f"early_stopping_rounds needs rows to hold out, and {reason}: pass an eval_set")
-    if lack := _lack(params, examples, held_out):
+    if lack := _lack(params, classes, held_out, weights):
         raise ValueError(f"early_stopping_rounds holds rows out, but could spare no {lack}: pass an eval_set")
     return examples.with_info(weight=remaining), validation, held_out
 
 
-def _lack(params: Parameters, examples: Examples, held_out: np.ndarray) -> str | None:
+def _lack(
+    params: Parameters, strata: np.ndarray | None, held_out: np.ndarray, weights: Weights
+) -> str | None:
     """Name what a measure of order needs, if these rows have none of it. All workers take part."""
-    if not isinstance(params, RankerParameters | SurvivalParameters):
+    if strata is None or not isinstance(params, RankerParameters | SurvivalParameters):
         return None
-    if any(examples.shard.comm.all_gather(np.asarray(strata_of(params, examples))[held_out].any())):
+    if any(weights.shard.comm.all_gather(strata[held_out].any())):
         return None
     return "relevant row" if isinstance(params, RankerParameters) else "event"
 
@@ -98,7 +100,7 @@ def folds_of(
     weights.shard.comm.all_reduce(counts)
     if not 0 < counts.max() <= max(_LARGEST_FOLD, (1 + params.validation_fraction) / 2) * weights.n_positive:
         return None
-    if _lack(params, examples, of_rows < n_folds):
+    if _lack(params, classes, of_rows < n_folds, weights):
         return None
     filled_first = np.argsort(np.argsort(counts == 0, kind="stable"))  # few groups leave some folds empty
     of_rows = np.append(filled_first, n_folds).astype(np.uint8)[of_rows]

@@ -128,11 +128,8 @@ class CpuBackend(Backend):
             return self._walk_sparse(forest, bins, scores, np.empty((0, 0), np.int32))
         if isinstance(forest, SimdForest) and forest.prefers_simd(len(bins)):
             return forest.add_in_threads(self.threads, read_only(bins), scores)
-        # All read-only, so that training and prediction share one compiled kernel.
-        trees = (forest.starts, forest.weights, _words(forest), forest.values, forest.outputs)
-        arrays = [read_only(array) for array in (*trees, bins)]
         row_cost = len(forest.weights) * (12 + forest.outputs.shape[1])
-        self._over_rows(predict.add_trees(*arrays, scores), row_cost, bins)
+        self._over_rows(predict.add_trees(*_arrays_of(forest), read_only(bins), scores), row_cost, bins)
 
     def find_leaves(self, forest: Forest, bins: Array) -> np.ndarray:
         leaves = self.meter.add(np.empty((len(bins), len(forest.weights)), np.int32))
@@ -144,8 +141,7 @@ class CpuBackend(Backend):
         return leaves
 
     def _walk_sparse(self, forest: Forest, bins: SparseBins, scores: np.ndarray, leaves: np.ndarray) -> None:
-        trees = map(read_only, (forest.starts, forest.weights, _words(forest), forest.values, forest.outputs))
-        walk = sparse_rows.walk_trees(*trees, tuple(map(read_only, bins.arrays)), scores, leaves)
+        walk = sparse_rows.walk_trees(*_arrays_of(forest), tuple(map(read_only, bins.arrays)), scores, leaves)
         row_cost = 2 * len(bins.entries) / max(len(bins), 1) + len(forest.weights) * (
             20 + forest.outputs.shape[1]
         )
@@ -180,6 +176,12 @@ class CpuBackend(Backend):
             launch = kernel(loop, values, rows.base_score, y, rows.has_missing_y, arguments, *sums)
         cost = len(rows.scores) * (1 if wanted.reads is Reads.ERROR else 5)
         self._launcher.run(launch, range(part.stop - part.start), cost)
+
+
+def _arrays_of(forest: Forest) -> list[np.ndarray]:
+    """All are read-only, so that training and prediction share one compiled kernel."""
+    arrays = forest.starts, forest.weights, _words(forest), forest.values, forest.outputs
+    return [read_only(array) for array in arrays]
 
 
 def _words(forest: Forest) -> np.ndarray:

@@ -27,12 +27,12 @@ from tallyboost.data.binning.scratch import (
 )
 from tallyboost.data.binning.text_columns import TextColumns
 from tallyboost.data.inputs.columns import (
-    EXACT_INTEGERS,
     Categories,
     Ordered,
     Times,
     Values,
     compact,
+    has_huge_integers,
     sorted_distinct,
 )
 from tallyboost.data.inputs.parts import Parts
@@ -302,15 +302,9 @@ def _column_of(sample: Ordered) -> Column:
     if isinstance(sample, Times):
         origin = _middle(sample.ticks.present()) // sample.per_second
         return Column("time", origin=origin, is_duration=sample.is_duration)
-    if _has_huge_integers(sample.values) and _has_huge_integers(present := sample.present()):
+    if has_huge_integers(sample.values) and has_huge_integers(present := sample.present()):
         return Column("number", origin=int(float(_middle(present))))
     return Column("number")
-
-
-def _has_huge_integers(array: np.ndarray) -> bool:
-    if array.dtype.kind not in "iu" or array.dtype.itemsize < 8 or not array.size:
-        return False
-    return max(int(array.max()), -int(array.min())) > EXACT_INTEGERS
 
 
 def _middle(integers: np.ndarray) -> int:

@@ -36,15 +36,19 @@ def min_scratch(n_rows: int, total_rows: int, n_columns: int, on_gpu: bool) -> i
     blocks = _MIN_BYTES + min(n_rows * n_columns, _MAX_BLOCK_BYTES) + n_columns * _ROW_CELL_BYTES
     if on_gpu:
         return blocks + n_columns * _GPU_COLUMN_BYTES
-    n_sampled = min(total_rows, cuts.SAMPLE_ROWS * 33 // 32)  # eleven standard deviations above the mean
+    n_sampled = _most_sampled(total_rows)
     sample = n_sampled * (SAMPLED_ROW_BYTES + SAMPLED_CELL_BYTES + SORTED_ROW_BYTES)
     return blocks + sample + n_columns * _HOST_COLUMN_BYTES
 
 
 def min_sparse_scratch(total_rows: int, n_columns: int, longest_row: int, on_gpu: bool) -> int:
     """Return what `min_scratch` does, for sparse bins. The host makes those."""
-    n_entries = 2 * min(total_rows, cuts.SAMPLE_ROWS * 33 // 32) + 2 * longest_row
+    n_entries = 2 * _most_sampled(total_rows) + 2 * longest_row
     return 0 if on_gpu else _MIN_BYTES + ENTRY_BYTES * n_entries + n_columns * _SPARSE_COLUMN_BYTES
+
+
+def _most_sampled(total_rows: int) -> int:
+    return min(total_rows, cuts.SAMPLE_ROWS * 33 // 32)  # eleven standard deviations above the mean
 
 
 def sample_bytes(n_rows: int, n_columns: int) -> int:

@@ -67,7 +67,6 @@ class SparseCuts:
         for block in self._blocks(np.minimum(self._counts(None), self.max_bin) * has_few):
             if has_few[block].any():  # these get a bin for each value of any row, if that is possible
                 found = self._distinct(block, None, has_few[block])
-                found = found.take(has_few[block][found.columns])
                 whole = self._columns(block, found._replace(totals=np.ones_like(found.totals)))
                 for offset in np.flatnonzero(has_few[block]).tolist():
                     columns[block.start + offset] = whole[offset]

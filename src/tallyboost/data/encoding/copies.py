@@ -132,7 +132,7 @@ def _hash_targets(y: np.ndarray) -> np.ndarray:
 
 
 def _factors(key: np.uint64, count: int) -> np.ndarray:
-    return hashing.draw(key, np.arange(count, dtype=np.uint64)) | np.uint64(1)
+    return hashing.odd_factors(key, np.arange(count))
 
 
 def _tiles(y: np.ndarray) -> list[slice]:

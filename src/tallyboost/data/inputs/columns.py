@@ -160,6 +160,21 @@ def sorted_distinct(values: np.ndarray) -> np.ndarray:
     return ordered[is_first]
 
 
+def has_huge_integers(array: np.ndarray) -> bool:
+    """Tell whether some integer may not be exact as a float64."""
+    if array.dtype.kind not in "iu" or array.dtype.itemsize < 8 or not array.size:
+        return False
+    return max(int(array.max()), -int(array.min())) > EXACT_INTEGERS
+
+
+def is_missing_in(column: Values) -> Array:
+    """Mark the rows whose value is missing."""
+    if isinstance(column, Categories):
+        return column.codes < 0
+    numbers = numbers_of(column)
+    return ~_known(numbers.values, numbers.missing)
+
+
 def is_empty(column: Values) -> bool:
     """Tell whether every value is missing."""
     if isinstance(column, Categories):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tallyboost.data.inputs.columns import EXACT_INTEGERS, Numbers, Source
+from tallyboost.data.inputs.columns import Numbers, Source, has_huge_integers
 from tallyboost.utils.arrays import row_ranges, weighted_ranges
 from tallyboost.utils.caching import cached_property
 
@@ -36,9 +36,7 @@ class SparseRows:
     @cached_property
     def is_exact(self) -> bool:
         """Whether float64 holds every value."""
-        if self.dtype.kind not in "iu" or not len(values := self._matrix.data):
-            return self.dtype.itemsize <= 8
-        return max(int(values.max()), -int(values.min())) <= EXACT_INTEGERS
+        return self.dtype.itemsize <= 8 and not has_huge_integers(self._matrix.data)
 
     @property
     def copy_bytes(self) -> int:
@@ -59,11 +57,9 @@ class SparseRows:
         """The number of entries before each row, and then of all."""
         return self._by_row.indptr
 
-    def count(self, rows: slice | np.ndarray) -> int:
+    def count(self, rows: slice) -> int:
         """Return the number of entries in some rows."""
-        if isinstance(rows, slice):
-            return int(self.starts[rows.stop]) - int(self.starts[rows.start])
-        return int((self.starts[rows + 1] - self.starts[rows]).sum())
+        return int(self.starts[rows.stop]) - int(self.starts[rows.start])
 
     @cached_property
     def longest_row(self) -> int:

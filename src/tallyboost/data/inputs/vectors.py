@@ -27,8 +27,8 @@ from tallyboost.data.inputs.columns import (
     canonical_level,
     from_array,
     is_missing,
+    is_missing_in,
     narrowed,
-    numbers_of,
     typed,
     with_arrays,
 )
@@ -298,14 +298,7 @@ def read_position(position: Any, n_rows: int, name: str) -> np.ndarray:
 def _complete(column: Values, name: str) -> Values:
     """Return a column on the host, unless it has a missing value."""
     values = with_arrays(column, to_host)
-    if isinstance(values, Categories):
-        is_missing = values.codes < 0
-    else:
-        numbers = numbers_of(values)
-        is_missing = (numbers.values != numbers.values) | (
-            False if numbers.missing is None else numbers.missing
-        )
-    _refuse(is_missing, name, "NaN or a missing value")
+    _refuse(is_missing_in(values), name, "NaN or a missing value")
     return values
 
 

@@ -167,9 +167,11 @@ def digest(table: Array, shard: Shard, tiling: Tiling, are_words: bool = False) 
     def add(rows: slice, columns: slice) -> None:
         words = block[rows, columns] if are_words else hashing.float_words(block[rows, columns])
         width = words.shape[1] // (columns.stop - columns.start)
-        by_row = words @ _factors(_COLUMN_KEY, np.arange(width * columns.start, width * columns.stop))
+        by_row = words @ hashing.odd_factors(
+            _COLUMN_KEY, np.arange(width * columns.start, width * columns.stop)
+        )
         numbers = shard.numbers(np.arange(first + rows.start, first + rows.stop))
-        sums.append(int(by_row @ _factors(_ROW_KEY, numbers)))
+        sums.append(int(by_row @ hashing.odd_factors(_ROW_KEY, numbers)))
 
     for block in blocks(table):
         block = block[:, None] if block.ndim == 1 else block
@@ -181,17 +183,16 @@ def digest(table: Array, shard: Shard, tiling: Tiling, are_words: bool = False) 
 def _digest_of_bins(bins: Array, shard: Shard, tiling: Tiling) -> str:
     if not isinstance(bins, SparseBins):
         return digest(bins.view(np.uint32), shard, tiling, are_words=True)
-    by_row = bins.dot_words(_factors(_COLUMN_KEY, np.arange(bins.shape[1] // 4)))
+    by_row = bins.dot_words(hashing.odd_factors(_COLUMN_KEY, np.arange(bins.shape[1] // 4)))
     tiles = row_ranges(len(bins), _TILE_ROWS)
     numbers = (shard.numbers(np.arange(rows.start, rows.stop)) for rows in tiles)
     return _total(
-        sum(int(by_row[rows] @ _factors(_ROW_KEY, own)) for rows, own in zip(tiles, numbers, strict=True)),
+        sum(
+            int(by_row[rows] @ hashing.odd_factors(_ROW_KEY, own))
+            for rows, own in zip(tiles, numbers, strict=True)
+        ),
         shard,
     )
-
-
-def _factors(key: np.uint64, numbers: np.ndarray) -> np.ndarray:
-    return hashing.draw(key, numbers.astype(np.uint64)) | np.uint64(1)
 
 
 def _total(own: int, shard: Shard) -> str:
