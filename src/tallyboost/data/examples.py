@@ -155,11 +155,7 @@ class Examples:
         if not isinstance(self.table, Table | Parts):
             return None
         tables = list(self.table.tables())
-        found = [
-            (first, own)
-            for first, table in tables
-            if isinstance(own := table.matrix, SparseRows) and own.is_exact
-        ]
+        found = [(first, table.sparse) for first, table in tables if table.sparse]
         return found if len(found) == len(tables) else None
 
     def count_nonzeros(self) -> int | None:

@@ -148,7 +148,7 @@ def _infer_schema(backend: Backend, problem: Problem, memory: Budget, cache: Cac
         matrices, n_columns = examples.sparse_matrices or (), examples.layout[1]
         scratch = ScratchBudget.for_sparse(scratch, n_columns, backend.on_gpu)
         search = SparseCuts(matrices, n_columns, weights, params.max_bin, scratch)
-        return cache(inputs, partial(search.schema, backend.threads))
+        return replace(cache(inputs, partial(search.schema, backend.threads)), names=examples.layout[0])
     inference = SchemaInference(
         table, weights, params.max_bin, listed, backend, scratch, ordered, before=before
     )

@@ -62,6 +62,11 @@ class Table:
         return self.names, self.n_columns
 
     @property
+    def sparse(self) -> SparseRows | None:
+        """The table's non-zeros, if sparse bins can be made from them."""
+        return self.matrix if isinstance(self.matrix, SparseRows) and self.matrix.is_exact else None
+
+    @property
     def kept_bytes(self) -> int:
         return sum(map(size_of, self.kept.values()))
 
