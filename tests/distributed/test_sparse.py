@@ -32,3 +32,14 @@ def test_a_cluster_gives_the_dense_arrays_bits(client, options, is_mixed):
     assert is_sparse(model) != is_mixed
     assert model.model_.fingerprint() == expected.model_.fingerprint()
     assert np.array_equal(model.predict(lazy).compute(), expected.predict(X.toarray()))
+
+
+def test_a_clusters_dataset_holds_sparse_bins(client):
+    (X, y), (other, labels) = make_sparse(900), make_sparse(300, seed=1)
+    dataset = tb.Dataset(spread(client, [X[:5], X[5:300], X[300:300], X[300:]], [1, 0, 2, 1]), y)
+    valid = tb.Dataset(spread(client, [other], [0]), labels, reference=dataset)
+    model = tb.TallyRegressor(n_estimators=4)
+    expected = clone(model).fit(X.toarray(), y, eval_set=[(other.toarray(), labels)])
+    assert is_sparse(model.fit(dataset, eval_set=[valid]))
+    assert model.model_.fingerprint() == expected.model_.fingerprint()
+    assert model.evals_result_ == expected.evals_result_

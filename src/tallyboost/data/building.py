@@ -1,8 +1,9 @@
 """Building a `Dataset`: binning rows once, within a memory limit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,15 +13,19 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.batches import Batches
 from tallyboost.data.binning.binner import BinnedTable
 from tallyboost.data.binning.inference import SchemaInference
-from tallyboost.data.binning.scratch import min_scratch
-from tallyboost.data.examples import Examples
+from tallyboost.data.binning.scratch import cuts_bytes, min_scratch, min_sparse_scratch
+from tallyboost.data.binning.sparse_binner import Nonzeros, has_plain_numbers, most_column_bins
+from tallyboost.data.examples import Codes, Examples
 from tallyboost.exact.weights import check_some_positive
-from tallyboost.model.schema import row_width
+from tallyboost.model.schema import Schema, row_width
 from tallyboost.utils import paging, sizes
-from tallyboost.utils.arrays import row_ranges
+from tallyboost.utils.arrays import Array, row_ranges
 
 _AMPLE_SCRATCH = 128 << 20
 _MIN_SET_ASIDE = 128 << 20
+
+Room: TypeAlias = Callable[[dict[str, int], int], int]
+"""Given the bytes that are held and the least scratch, it returns what is left of the limit, or refuses."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,14 @@ class Binning:
         if self.reference:
             self.reference.check_agrees(self.max_bin, self.categorical_features)
 
+    @property
+    def n_bins(self) -> int:
+        """The `max_bin` that the rows get."""
+        return self.reference.max_bin if self.reference else min(int(self.max_bin), params.MAX_BINS)
+
+    def table(self, schema: Schema, bins: Array, codes: Codes) -> BinnedTable:
+        return BinnedTable(schema, bins, codes, self.n_bins, self.reference is not None)
+
     def build(self, given: Examples) -> Examples:
         """Return the rows with their table binned: like the reference, or with cuts of its own."""
         if self.reference:
@@ -47,17 +60,63 @@ class Binning:
 
 
 def _build(given: Examples, options: Binning, backend: Backend) -> Examples:
-    reference, weight = options.reference, given.info.weight
-    schema = reference.schema if reference else None
-    max_bin = reference.max_bin if reference else min(int(options.max_bin), params.MAX_BINS)
-    check_some_positive(weight, given.shard.comm)
-    n_rows, n_columns, on_gpu = given.shard.n_rows, given.layout[1], backend.on_gpu
+    reference, comm, listed = options.reference, given.shard.comm, options.categorical_features
+    check_some_positive(given.info.weight, comm)
     named = sizes.parse(options.memory_limit)
     limit = named or backend.free_bytes() // 2  # the fit needs some too
-    room_beside = partial(_room, limit, named is not None, n_rows)
     # Vectors, codes and the sample stay on the host, which a GPU's limit does not count.
-    prepared_weights = 0 if weight is None else 4 * n_rows
-    held = {} if on_gpu else {"targets and weights": given.info.nbytes + prepared_weights}
+    prepared_weights = 0 if given.info.weight is None else 4 * given.shard.n_rows
+    held = {} if backend.on_gpu else {"targets and weights": given.info.nbytes + prepared_weights}
+    room_beside = partial(_room, limit, named is not None, given.shard.n_rows)
+    is_plain = has_plain_numbers(reference.schema) if reference else listed is None or not len(listed)
+    nonzeros = given.count_nonzeros() if is_plain else None
+    # A tight limit may have no room to copy CSC by row.
+    if nonzeros and all(comm.all_gather(backend.on_gpu or 2 * nonzeros.copy_bytes <= limit)):
+        table = _sparse_table(given, nonzeros, options, backend, room_beside, held)
+    else:
+        table = _dense_table(given, options, backend, room_beside, held)
+    if isinstance(given.table, Batches) and not backend.on_gpu:
+        given = replace(given, info=given.info.map(_set_aside))
+    return replace(given, table=table, prefix="")
+
+
+def _sparse_table(
+    given: Examples,
+    nonzeros: Nonzeros,
+    options: Binning,
+    backend: Backend,
+    room_beside: Room,
+    held: dict[str, int],
+) -> BinnedTable:
+    schema, shard, n_columns = options.reference and options.reference.schema, given.shard, given.layout[1]
+    on_gpu, host_bytes = backend.on_gpu, backend.device.host_bytes
+    size = 4 * nonzeros.n_entries + 8 * (shard.n_rows + 1) + row_width(n_columns)
+    writing = min_sparse_scratch(0, n_columns, nonzeros.longest_row, on_gpu)
+    pages = host_bytes(2 * paging.EDGE_BYTES)  # of the starts and of the entries
+    held["CSC by row"] = host_bytes(nonzeros.copy_bytes)
+    if not schema:
+        inferring = min_sparse_scratch(shard.total_rows, n_columns, nonzeros.longest_row, on_gpu)
+        n_cuts = most_column_bins(n_columns, nonzeros.n_entries * shard.comm.size, options.n_bins)
+        held["cuts"] = host_bytes(cuts_bytes(n_columns, n_cuts))
+        room = room_beside(held, max(inferring, writing + min(size, pages)))
+        scratch = max(min(room, _AMPLE_SCRATCH), inferring)
+        schema = given.sparse_schema(given.weights(), options.n_bins, backend, scratch)
+    n_cuts = sum(map(len, schema.feature_cuts))  # of which the binner has a copy
+    held["cuts"] = host_bytes(cuts_bytes(0, n_cuts) + cuts_bytes(n_columns, n_cuts) * (not options.reference))
+    room = room_beside(held, writing + min(size, pages))
+    backend.trim(size)
+    fits = room - size >= writing
+    scratch = max(min(room - (size if fits else pages), _AMPLE_SCRATCH), writing)
+    bins = given.host_sparse_bins(schema, backend, scratch, is_paged=not (fits or on_gpu))
+    return options.table(schema, bins.moved(backend.asarray) if on_gpu and fits else bins, {})
+
+
+def _dense_table(
+    given: Examples, options: Binning, backend: Backend, room_beside: Room, held: dict[str, int]
+) -> BinnedTable:
+    reference, max_bin = options.reference, options.n_bins
+    schema = reference.schema if reference else None
+    n_rows, n_columns, on_gpu = given.shard.n_rows, given.layout[1], backend.on_gpu
     writing = min_scratch(n_rows, 0, n_columns, on_gpu)
     size, pages = n_rows * row_width(n_columns), 0 if on_gpu else 2 * paging.FOLIO_BYTES
     min_to_write = writing + min(size, pages)
@@ -85,9 +144,7 @@ def _build(given: Examples, options: Binning, backend: Backend) -> Examples:
     codes = given.write_bins(
         schema, backend, bins, max(min(room, _AMPLE_SCRATCH), writing), warns=bool(reference)
     )
-    if isinstance(given.table, Batches) and not on_gpu:
-        given = replace(given, info=given.info.map(_set_aside))
-    return replace(given, table=BinnedTable(schema, bins, codes, max_bin, reference is not None), prefix="")
+    return options.table(schema, bins, codes)
 
 
 def _set_aside(vector: np.ndarray) -> np.ndarray:

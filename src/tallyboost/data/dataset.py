@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from types import EllipsisType
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,7 @@ class Dataset:
     """A table binned once, for any number of fits and eval sets.
 
     It keeps one byte for each cell on `device`, and copies of `y`, `sample_weight` and `base_margin`.
+    Of a wide matrix that is mostly zeros, it keeps four bytes for each of the other cells.
     `qid` has each row's query for a `TallyRanker`, or names the column of `X` that does.
     `max_bin`, `categorical_features`, `device` and `n_jobs` mean what they do for the estimators.
     An eval set needs the training set's bins: pass that set as `reference`.
@@ -98,7 +100,7 @@ class Dataset:
     def from_files(
         cls,
         path_or_glob: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
-        target: str | Sequence[str] | None,
+        target: str | Sequence[str] | EllipsisType | None = ...,
         *,
         weight: str | None = None,
         qid: str | None = None,
@@ -110,12 +112,13 @@ class Dataset:
         memory_limit: int | str | None = None,
         **reading: Any,
     ) -> Self:
-        """Bin CSV, Parquet, Feather or Excel files in batches: a file, a folder, a pattern or a list.
+        """Bin CSV, Parquet, Feather, Excel or LibSVM files in batches: a file, a folder, a pattern or a list.
 
         `target` names the column of `y`, or several, `weight` that of the weights and `qid` that of the
         queries. The other columns are the features, but for those that `ignore` lists. Their types are those
         of `reference`, or else follow from all rows of all files.
         A target that `categorical_features` lists is read as labels, whatever they look like.
+        LibSVM files hold their own labels and queries, so leave `target`, `weight` and `qid` out for them.
 
         Where a CSV file can be read in two ways, an error or a warning names the keyword that settles it:
         `header`, `sheet`, `skip_lines`, `separator`, `encoding`, `decimal`, `day_first`, `missing`,

@@ -1,16 +1,20 @@
 """A set of rows, as the user gives it and as checked input. Fits and predictions all start from these."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tallyboost.backends.protocol import Backend
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.data.binning.batches import CHUNK_BYTES, Batches, MakeBatches
 from tallyboost.data.binning.binner import BinnedTable, Binner
 from tallyboost.data.binning.scratch import ScratchBudget
-from tallyboost.data.binning.sparse_binner import is_mostly_zeros, sparse_binner
+from tallyboost.data.binning.sparse_binner import Nonzeros, is_mostly_zeros, sparse_binner, tile_entries
+from tallyboost.data.binning.sparse_cuts import SparseCuts
 from tallyboost.data.files.options import Conventions
 from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.data.inputs.parts import Parts
@@ -151,30 +155,68 @@ class Examples:
 
     @property
     def sparse_matrices(self) -> list[tuple[int, SparseRows]] | None:
-        """Each of this worker's matrices with its first row, if the table consists of sparse ones."""
+        """Each of this worker's matrices with its first row, if all are sparse and in memory."""
         if not isinstance(self.table, Table | Parts):
             return None
         tables = list(self.table.tables())
         found = [(first, table.sparse) for first, table in tables if table.sparse]
         return found if len(found) == len(tables) else None
 
-    def count_nonzeros(self) -> int | None:
+    def _matrices(self) -> Iterable[tuple[int, SparseRows]]:
+        return self.table.matrices() if isinstance(self.table, Batches) else self.sparse_matrices or ()
+
+    @property
+    def _nonzeros(self) -> Nonzeros | None:
+        if isinstance(self.table, Batches | BinnedTable):
+            return self.table.nonzeros
+        if (matrices := self.sparse_matrices) is None:
+            return None
+        return reduce(Nonzeros.plus, (matrix for _, matrix in matrices), Nonzeros())
+
+    def count_nonzeros(self) -> Nonzeros | None:
         """Return this worker's entries, if sparse bins would pay. All workers take part."""
-        matrices = self.sparse_matrices
-        own = None if matrices is None else sum(matrix.n_entries for _, matrix in matrices)
-        counts = [count for count in self.shard.comm.all_gather(own) if count is not None]
-        are_all_sparse = len(counts) == self.shard.comm.size
-        return (
-            own
-            if are_all_sparse and is_mostly_zeros(self.shard.total_rows, self.layout[1], sum(counts))
-            else None
-        )
+        own = self._nonzeros
+        counts = [found.n_entries for found in self.shard.comm.all_gather(own) if found]
+        pays = self.binned or is_mostly_zeros(self.shard.total_rows, self.layout[1], sum(counts))
+        return own if pays and len(counts) == self.shard.comm.size else None
+
+    def sparse_schema(self, weights: Weights, max_bin: int, backend: Backend, scratch: int) -> Schema:
+        """Find the cuts of rows that have `count_nonzeros`. All workers take part."""
+        names, n_columns = self.layout
+        scratch = ScratchBudget.for_sparse(scratch, n_columns, backend.on_gpu)
+        matrices: Any = self.sparse_matrices
+        if isinstance(self.table, Batches):
+            matrices = self.table.repeatable(tile_entries(scratch // 4))
+        search = SparseCuts(matrices, n_columns, weights, max_bin, scratch)
+        return self.with_notations(replace(search.schema(backend.threads), names=names))
 
     def sparse_bins(self, schema: Schema, backend: Backend, scratch: int, rows: slice | None = None) -> Array:
-        """Return the features of `sparse_matrices`. Only a lone matrix can give some `rows`."""
+        """Return the features of rows that have `count_nonzeros`, on the device."""
+        bins, table = self.host_sparse_bins(schema, backend, scratch, rows), self.binned
+        is_held = table and bins is table.bins.on_host and backend.holds(table.storage)
+        return table.bins if table and is_held else backend.held_bins(bins)
+
+    def host_sparse_bins(
+        self,
+        schema: Schema,
+        backend: Backend,
+        scratch: int,
+        rows: slice | None = None,
+        is_paged: bool = False,
+    ) -> SparseBins:
+        """Return them on the host. Only a lone matrix or a Dataset can give some `rows`."""
         scratch = ScratchBudget.for_sparse(scratch, self.layout[1], backend.on_gpu)
-        pieces = [(matrix, rows or slice(0, matrix.shape[0])) for _, matrix in self.sparse_matrices or ()]
-        return backend.held_bins(sparse_binner(schema).bin(pieces, scratch))
+        if self.binned:
+            return self.binned.sparse_features(schema, scratch, rows or slice(0, self.table.n_rows))
+        binner, nonzeros = sparse_binner(schema), self._nonzeros
+        assert nonzeros is not None
+        n_rows, n_entries = self.table.n_rows, nonzeros.n_entries
+        if rows:
+            ((_, matrix),) = self._matrices()
+            n_rows, n_entries = rows.stop - rows.start, matrix.count(rows)
+        # Unlike a loop, `map` holds no batch while the source makes the next.
+        tiles = map(lambda own: binner.tiles_of(own[1], scratch, rows), self._matrices())  # noqa: C417
+        return binner.bin(chain.from_iterable(tiles), n_rows, n_entries, is_paged)
 
     def with_notations(self, schema: Schema) -> Schema:
         """Add those of the files that the rows came from, so that a frame's text will be read alike."""
@@ -259,10 +301,18 @@ class Examples:
     ) -> Iterator[tuple[slice, Array, Codes]]:
         """Yield what `tiles` does, with `SparseBins` on the host."""
         scratch = ScratchBudget.for_sparse(scratch, self.layout[1], backend.on_gpu)
-        for first, matrix in self.sparse_matrices or ():
-            for rows in weighted_ranges(matrix.starts, scratch // 32, max(scratch // 256, 1)):
-                bins = sparse_binner(schema).bin([(matrix, rows)], scratch // 2)
+        if self.binned:
+            for rows in weighted_ranges(self.binned.bins.on_host.starts, scratch // 32, scratch // 256):
+                yield rows, self.binned.sparse_features(schema, scratch // 2, rows), {}
+                self.binned.bins.release(rows)
+            return
+        binner = sparse_binner(schema)
+        for first, matrix in self._matrices():
+            for rows in weighted_ranges(matrix.starts, scratch // 32, scratch // 256):
+                tiles = binner.tiles_of(matrix, scratch // 2, rows)
+                bins = binner.bin(tiles, rows.stop - rows.start, matrix.count(rows))
                 yield slice(first + rows.start, first + rows.stop), bins, {}
+            del matrix  # before the source makes the next batch
 
     def _beside_kept_columns(self, backend: Backend, scratch: int) -> int:
         """Return what is left of `scratch` beside the columns that tables keep, or drop those."""

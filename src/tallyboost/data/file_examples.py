@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from tallyboost.model.schema import Kind
 
 def bin_files(
     given: paths.Location | Iterable[paths.Location],
-    target: str | Sequence[str] | None,
+    target: str | Sequence[str] | EllipsisType | None,
     weight: str | None,
     qid: str | None,
     categorical_features: Sequence[str | int] | None,

@@ -15,7 +15,10 @@ from typing import Any
 import numpy as np
 
 from tallyboost import params
+from tallyboost.backends.layout import BIN_BITS
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.data.binning.binner import BinnedTable
+from tallyboost.data.binning.sparse_binner import has_plain_numbers
 from tallyboost.data.examples import Examples
 from tallyboost.data.files.options import Conventions
 from tallyboost.data.inputs.meta_info import MetaInfo
@@ -32,7 +35,7 @@ from tallyboost.model.container import (
 from tallyboost.model.schema import Column, row_width
 from tallyboost.model.schema_storage import decode_schema, describe_schema, schema_arrays
 from tallyboost.utils import paging
-from tallyboost.utils.arrays import row_ranges
+from tallyboost.utils.arrays import Array, row_ranges
 from tallyboost.utils.atomic_files import replacing
 
 MAGIC = b"\x89TBINS\r\n"
@@ -41,7 +44,7 @@ _FIELDS = ("y", "weight", "margin", "qid")
 """The file holds these fields of `MetaInfo`, in this order. Version 1 lacks the last."""
 _NUMBERS = "biuf"
 _DTYPES = r"[<|][biufSU][1-9]\d*|<[mM]8(\[([1-9]\d*)?[a-zA-Z]+\])?"
-_LABELS_AT_ONCE = 1 << 16
+_LABELS_AT_ONCE = _ENTRIES_AT_ONCE = 1 << 16
 
 
 class DatasetFileError(ValueError):
@@ -96,14 +99,18 @@ def _encode(examples: Examples) -> Iterator[bytes]:
         **({"bin_values": bin_values} if any(bin_values) else {}),
         **(examples.conventions or Conventions()).entry(),
     }
-    if info.qid is None:  # the first release can then open it too
+    is_first_version = info.qid is None and not table.is_sparse  # the first release can then open it too
+    if is_first_version:
         del header["qid"]
     else:
         header["qid_column"] = examples.qid_column
+    if table.is_sparse:
+        header["n_entries"] = len(table.storage)
+    bins = table.bins.on_host.arrays if table.is_sparse else [table.bins]
     codes = [table.codes[column] for column in sorted(table.codes)]
     present = [vector for vector in vectors.values() if vector is not None]
-    form = replace(_FORMAT, version=1) if info.qid is None else _FORMAT
-    return form.encode(header, [*schema_arrays(table.schema), table.bins, *codes, *present])
+    form = replace(_FORMAT, version=1) if is_first_version else _FORMAT
+    return form.encode(header, [*schema_arrays(table.schema), *bins, *codes, *present])
 
 
 def _number_labels(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -117,7 +124,7 @@ def _number_labels(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
 
 def _decode(contents: np.ndarray, name: str) -> Examples:
     with _FORMAT.decoding(contents, name) as (header, arrays, version):
-        header = header | {"qid": None, "qid_column": None} if version == 1 else header
+        header = header | {"qid": None, "qid_column": None, "n_entries": None} if version == 1 else header
         require(isinstance(header["qid_column"], str | None), "the name of its queries is not text")
         n_rows = header["n_rows"]
         require(1 <= n_rows <= MAX_ROWS, "its number of rows is out of range")
@@ -141,8 +148,12 @@ def _decode_table(header: dict[str, Any], arrays: Arrays) -> BinnedTable:
     last_bins = np.zeros(row_width(len(schema.columns)), np.uint8)  # padding is 0
     last_bins[: len(schema.columns)] = [len(column.cuts) + 1 for column in schema.columns]
     require(int(last_bins.max()) <= header["max_bin"], "a column has more bins than max_bin")
-    bins = arrays.view("u1", header["n_rows"], len(last_bins))
-    require(not any((block > last_bins).any() for block in blocks(bins)), "a bin is out of range")
+    if header.get("n_entries") is None:
+        bins: Array = arrays.view("u1", header["n_rows"], len(last_bins))
+        require(not any((block > last_bins).any() for block in blocks(bins)), "a bin is out of range")
+    else:
+        require(has_plain_numbers(schema), "its bins are sparse, but its columns are not all plain numbers")
+        bins = _decode_sparse_bins(header, arrays, last_bins)
     codes = {}
     for position, column in enumerate(schema.columns):
         require(not column.levels or len(column.cuts) < len(column.levels), "a column has too many cuts")
@@ -151,6 +162,28 @@ def _decode_table(header: dict[str, Any], arrays: Arrays) -> BinnedTable:
             codes[position] = arrays.view("<i4", len(bins))
             require(_is_within(codes[position], len(column.levels)), "a level's code is out of range")
     return BinnedTable(schema, bins, codes, header["max_bin"])
+
+
+def _decode_sparse_bins(header: dict[str, Any], arrays: Arrays, last_bins: np.ndarray) -> SparseBins:
+    starts, entries = arrays.view("<i8", header["n_rows"] + 1), arrays.view("<u4", header["n_entries"])
+    bins, n_columns = SparseBins(starts, entries, arrays.take("u1", len(last_bins))), len(header["columns"])
+    require((bins.defaults <= last_bins).all(), "a default bin is out of range")
+    require(starts[0] == 0 and starts[-1] == len(entries), "its rows do not hold all its entries")
+    for rows in row_ranges(len(bins), _ENTRIES_AT_ONCE):
+        own = starts[rows.start : rows.stop + 1]
+        require((own[:-1] <= own[1:]).all(), "its rows' starts are out of order")
+        require((np.diff(own) <= n_columns).all(), "a row has more entries than there are columns")
+        paging.release(own)
+    for rows, tile in bins.tiles(_ENTRIES_AT_ONCE):
+        columns, cells = tile.entries >> BIN_BITS, tile.entries.astype(np.uint8)
+        require((columns < n_columns).all(), "an entry's column is out of range")
+        require((cells <= last_bins[columns]).all(), "a bin is out of range")
+        require((cells != bins.defaults[columns]).all(), "an entry holds its column's default bin")
+        is_in_order = np.ones(len(columns) + 1, bool)
+        is_in_order[1:-1], is_in_order[tile.starts] = columns[:-1] < columns[1:], True
+        require(is_in_order.all(), "a row's entries are out of order")
+        bins.release(rows)
+    return bins
 
 
 def _with_bin_values(column: Column, listed: list[float] | None) -> Column:

@@ -10,13 +10,13 @@ import numpy as np
 
 from tallyboost.backends import DeviceError, backend_of, open_backend
 from tallyboost.backends.protocol import Backend
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.data.binning.binner import BinnedTable, Binner
 from tallyboost.data.binning.scratch import min_scratch, min_sparse_scratch
-from tallyboost.data.binning.sparse_binner import has_plain_numbers
+from tallyboost.data.binning.sparse_binner import Nonzeros, has_plain_numbers
 from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import Examples, RawExamples
 from tallyboost.data.inputs.records import as_rows
-from tallyboost.data.inputs.sparse_rows import SparseRows
 from tallyboost.data.inputs.table import Table, as_table
 from tallyboost.data.inputs.vectors import check_margin_outputs, read_margin
 from tallyboost.model.ensemble import Model
@@ -83,7 +83,9 @@ class Prediction:
         check_margin_outputs(self.margin, model.n_outputs, "base_margin")
         examples.check_bins(model.schema)
         binned = examples.binned
-        self._own_bins = binned.bins if binned and binned.has_features_of(model.schema) else None
+        self._own_bins = None
+        if binned and not binned.is_sparse and binned.has_features_of(model.schema):
+            self._own_bins = binned.bins
         self._sparse = self._sparse_matrix()
         self.backend = backend = choose_backend(examples.gpu_array, predictor.device, predictor.n_jobs)
         self._transform, self.empty = OutputTransform(model), predictor.empty(output)
@@ -99,13 +101,13 @@ class Prediction:
                 rows.start: self._zeros(rows) for rows in self.chunks(chunking.n_with_scores)
             }
 
-    def _sparse_matrix(self) -> SparseRows | None:
-        """Return the rows if they get sparse bins. A tight limit may have no room to copy CSC by row."""
-        matrices, limit = self._examples.sparse_matrices, sizes.parse(self.predictor.memory_limit)
-        if not matrices or self._examples.count_nonzeros() is None:
+    def _sparse_matrix(self) -> Nonzeros | None:
+        """Count the entries if they get sparse bins. A tight limit may have no room to copy CSC by row."""
+        if (nonzeros := self._examples.count_nonzeros()) is None:
             return None
-        has_room = limit is None or 2 * matrices[0][1].copy_bytes <= limit
-        return matrices[0][1] if has_room and has_plain_numbers(self.predictor.model.schema) else None
+        limit = sizes.parse(self.predictor.memory_limit)
+        has_room = limit is None or 2 * nonzeros.copy_bytes <= limit
+        return nonzeros if has_room and has_plain_numbers(self.predictor.model.schema) else None
 
     def advance(self, first: int, last: int) -> Array:
         """Return the output of the trees before `last`. The previous call ended at `first`."""
@@ -134,7 +136,7 @@ class Prediction:
             backend.add_trees(self._forest.trees(first, last), bins, scores)
             raw = self._raw(scores, rows)
             output = self._transform.apply(self._output, raw, self.predictor.classes, backend, self.on_device)
-        paging.release(bins)
+        paging.release(bins.entries if isinstance(bins, SparseBins) else bins)
         return output if self.on_device else to_host(output)
 
     def bins(self, rows: slice) -> Array:
@@ -144,7 +146,9 @@ class Prediction:
             return bins
         schema = self.predictor.model.schema
         if self._sparse is not None:
-            return self._examples.sparse_bins(schema, self.backend, self._scratch, rows)
+            bins = self._examples.sparse_bins(schema, self.backend, self._scratch, rows)
+            self._examples.release()
+            return bins
         bins = self.backend.zeros((rows.stop - rows.start, row_width(schema.n_features)), np.uint8)
         if isinstance(table := self._examples.table, Table):
             self._binner.write(table, rows, self.backend, bins, {}, self._scratch)
@@ -174,8 +178,8 @@ class Prediction:
         model, examples, on_gpu = self.predictor.model, self._examples, self.backend.on_gpu
         width, n_columns = row_width(model.schema.n_features), len(model.schema.columns)
         fixed = _GPU_EXTRA + 8 * model.n_outputs if on_gpu else _HOST_EXTRA
-        if not on_gpu and examples.binned and paging.is_mapped(examples.binned.bins):
-            fixed += 2 * paging.FOLIO_BYTES
+        if not on_gpu and examples.binned and paging.is_mapped(examples.binned.storage):
+            fixed += paging.EDGE_BYTES * (1 + examples.binned.is_sparse)
 
         sparse_scratch = None
         if (matrix := self._sparse) is not None:  # each thread spreads a row out, and any may be the longest

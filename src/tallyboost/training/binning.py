@@ -146,8 +146,9 @@ class _BinWriter:
             return examples.sparse_bins(schema, self.backend, self.scratch)
         for _, matrix in examples.sparse_matrices or ():
             matrix.drop_copy()  # an earlier plan may have had room for it
-        if examples.binned and origin_of_bins(examples, self.backend, schema) != "made":
-            return examples.binned.bins
+        table = examples.binned
+        if table and not table.is_sparse and origin_of_bins(examples, self.backend, schema) != "made":
+            return table.bins
         bins = self.backend.new_bins((examples.shard.n_rows, row_width(schema.n_features)))
         examples.write_features(schema, self.backend, bins, self.scratch, warns=bool(examples.prefix))
         return bins

@@ -12,8 +12,6 @@ from functools import partial
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.binner import BinnedTable
 from tallyboost.data.binning.inference import SchemaInference
-from tallyboost.data.binning.scratch import ScratchBudget
-from tallyboost.data.binning.sparse_cuts import SparseCuts
 from tallyboost.data.encoding import target_means
 from tallyboost.data.encoding.masking import LevelMask
 from tallyboost.model.schema import Schema
@@ -145,10 +143,7 @@ def _infer_schema(backend: Backend, problem: Problem, memory: Budget, cache: Cac
     before = problem.initial_model.schema if problem.initial_model else None
     inputs = params.max_bin, listed, ordered, before, weights.values, weights.max_repeats
     if memory.spec.is_sparse and allows_sparse_bins(params, before):
-        matrices, n_columns = examples.sparse_matrices or (), examples.layout[1]
-        scratch = ScratchBudget.for_sparse(scratch, n_columns, backend.on_gpu)
-        search = SparseCuts(matrices, n_columns, weights, params.max_bin, scratch)
-        return replace(cache(inputs, partial(search.schema, backend.threads)), names=examples.layout[0])
+        return cache(inputs, partial(examples.sparse_schema, weights, params.max_bin, backend, scratch))
     inference = SchemaInference(
         table, weights, params.max_bin, listed, backend, scratch, ordered, before=before
     )

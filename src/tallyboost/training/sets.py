@@ -25,11 +25,11 @@ def origin_of_bins(
 ) -> Literal["made", "mapped", "given"]:
     """Say where a set's bins come from. A Dataset's serve, unless they are elsewhere or lack features."""
     table = examples.binned
-    if table is None or table.codes or not backend.holds(table.bins):
+    if table is None or table.codes or not backend.holds(table.storage):
         return "made"
     if schema and not table.has_features_of(schema):
         return "made"
-    return "mapped" if paging.is_mapped(table.bins) else "given"
+    return "mapped" if paging.is_mapped(table.storage) else "given"
 
 
 def has_size_of(trained: Weights, other: Weights) -> bool:

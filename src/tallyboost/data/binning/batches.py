@@ -17,6 +17,7 @@ from tallyboost.data.binning.convert import chunk_rows, float_type, ordered_floa
 from tallyboost.data.binning.levels import LevelCounter, LevelCounts
 from tallyboost.data.binning.sample import ColumnSample, join
 from tallyboost.data.binning.scratch import sample_bytes
+from tallyboost.data.binning.sparse_binner import Nonzeros, is_mostly_zeros, tile_entries
 from tallyboost.data.inputs.columns import (
     Categories,
     Numbers,
@@ -31,10 +32,13 @@ from tallyboost.data.inputs.columns import (
 )
 from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.data.inputs.parts import Outline, read_part
+from tallyboost.data.inputs.sparse_rows import SparseRows
 from tallyboost.data.inputs.table import Table, categorical_positions, check_shape
 from tallyboost.exact.weights import Weights
 from tallyboost.model.schema import BINS, Column
+from tallyboost.utils import paging
 from tallyboost.utils.arrays import Array, beside, row_ranges, to_host
+from tallyboost.utils.spool import Spool
 
 MakeBatches: TypeAlias = Callable[[], Iterable[Any]]
 """Calling it starts a pass over batches of `(X, y)` or `(X, y, weight)`."""
@@ -43,6 +47,7 @@ CHUNK_BYTES = 8 << 20
 _CHECKED_ROWS = 1 << 15
 _AGAIN = "make_batches must return a fresh iterator of the same batches each time"
 _MAX_PIECES = 256
+_SPOOLED_ENTRY_BYTES = 16
 
 
 class FirstPass:
@@ -169,6 +174,8 @@ class Batches:
     scratch: int
     first_pass: FirstPass | None
     """This summary is dropped once a schema has been inferred from it."""
+    nonzeros: Nonzeros | None
+    """The batches' entries, if all are sparse."""
     alignments: tuple[tuple[Any, ...], ...] = ()
     gpu_array = None
 
@@ -186,11 +193,13 @@ class Batches:
         With `keeps_sample`, the sample for inferring a schema is kept whole and outside `scratch`. That then
         needs no pass of its own, unless for weighted rows of a column with many levels, or for mixed types.
         A sample that could pass `sample_limit` bytes is not kept: each block of columns then takes a pass.
+        Nor is one of batches that are mostly zeros, as it would be dense.
         """
         scratch = min(scratch, CHUNK_BYTES)
         outline, first_pass, n_rows = None, None, 0
         joined = defaultdict[str, _GrowingArray](_GrowingArray)
         lengths, checksums = [], []
+        nonzeros: Nonzeros | None = Nonzeros()
         for name, table, info in _read_batches(make_batches, warn=True):
             lengths.append(table.n_rows)
             if not table.n_rows:
@@ -200,19 +209,25 @@ class Batches:
             own = Outline.of(name, table, info)
             outline = own if outline is None else outline.admit(own, "")
             n_sample_bytes = sample_bytes(n_rows + table.n_rows, table.n_columns)
+            table = outline.ordered(table)
+            matrix = table.sparse if nonzeros else None
+            nonzeros = nonzeros.plus(matrix, in_turn=True) if nonzeros and matrix else None
+            keeps_sample &= not (matrix and is_mostly_zeros(table.n_rows, table.n_columns, matrix.n_entries))
             if not keeps_sample or (sample_limit is not None and n_sample_bytes > sample_limit):
                 first_pass = None
             elif first_pass is None:
                 listed = categorical_positions(*table.layout, categorical_features)
                 first_pass = FirstPass(outline.header(), listed)
-            checksums.append(_scan(outline.ordered(table), info, scratch, first_pass, n_rows))
+            checksums.append(_scan(table, info, scratch, first_pass, n_rows))
             for field in info.arrays():
                 joined[field].append(getattr(info, field))
             n_rows += table.n_rows
-            del table, info  # before the source makes the next
+            del table, info, matrix  # before the source makes the next
         if outline is None:
             raise ValueError(f"X is empty: make_batches gave {len(lengths)} batch(es), and no rows")
-        batches = cls(make_batches, outline, outline.header(), lengths, checksums, scratch, first_pass)
+        batches = cls(
+            make_batches, outline, outline.header(), lengths, checksums, scratch, first_pass, nonzeros
+        )
         return batches, outline.info.map_items(lambda field, _: joined[field].finish())
 
     @property
@@ -229,7 +244,33 @@ class Batches:
 
     def aligned(self, *alignment: Any) -> "Batches":
         header = self.header.aligned(*alignment)
-        return replace(self, header=header, first_pass=None, alignments=(*self.alignments, alignment))
+        nonzeros = self.nonzeros if header is self.header else None  # they were counted in other columns
+        alignments = (*self.alignments, alignment)
+        return replace(self, header=header, first_pass=None, nonzeros=nonzeros, alignments=alignments)
+
+    def matrices(self) -> Iterator[tuple[int, SparseRows]]:
+        """Make another pass over batches that have `nonzeros`."""
+        for first, table in self.tables():
+            if (matrix := table.sparse) is None:
+                raise ValueError(f"X{table.place} is not sparse, but was on the first pass: {_AGAIN}")
+            yield first, matrix
+            del table, matrix
+
+    def repeatable(self, size: int) -> Iterable[tuple[int, SparseRows]]:
+        """Return `matrices` for many passes: in tiles of `size` from a temporary file, if it fits."""
+        assert self.nonzeros is not None
+        try:
+            paging.check_room(_SPOOLED_ENTRY_BYTES * (self.nonzeros.n_entries + self.n_rows))
+        except OSError:
+            return _Passes(self.matrices)
+
+        def tiles() -> Iterator[tuple[int, SparseRows]]:
+            for first, matrix in self.matrices():
+                for rows, tile in matrix.tiles(slice(0, matrix.shape[0]), size):
+                    yield first + int(rows[0]), SparseRows(tile)
+                del matrix
+
+        return Spool(tiles())
 
     def tables(self) -> Iterator[tuple[int, Table]]:
         """Make another pass. Each table is valid until the next."""
@@ -259,6 +300,16 @@ class Batches:
             )
 
 
+@dataclass(frozen=True)
+class _Passes:
+    """Matrices that are read anew for each loop over them."""
+
+    start: Callable[[], Iterator[tuple[int, SparseRows]]]
+
+    def __iter__(self) -> Iterator[tuple[int, SparseRows]]:
+        return self.start()
+
+
 def _read_batches(make_batches: MakeBatches, warn: bool) -> Iterator[tuple[str, Table, MetaInfo]]:
     if not callable(make_batches):
         raise TypeError(
@@ -285,11 +336,17 @@ def _scan(
     checksum, matrix = 0, table.matrix
     for array in info.arrays().values():
         checksum = _checksum(array, checksum)
-    is_dense = isinstance(matrix, np.ndarray)
-    if is_dense:
+    is_summed = True
+    if isinstance(matrix, np.ndarray):
         checksum = _checksum(matrix, checksum)
-        if not first_pass:
-            return checksum
+    elif entries := matrix if isinstance(matrix, SparseRows) else table.sparse:
+        for _, tile in entries.tiles(slice(0, table.n_rows), tile_entries(scratch)):
+            for array in (tile.indptr, tile.indices, tile.data):
+                checksum = _checksum(array, checksum)
+    else:
+        is_summed = False
+    if is_summed and not first_pass:
+        return checksum
     with beside(table.gpu_array):
         for rows in row_ranges(table.n_rows, chunk_rows(table, range(table.n_columns), scratch)):
             if first_pass:
@@ -298,7 +355,7 @@ def _scan(
                 values = table.column(position, rows)
                 if first_pass:
                     first_pass.add(position, values, table.place)
-                if not is_dense:
+                if not is_summed:
                     checksum = _column_checksum(values, checksum)
     return checksum
 

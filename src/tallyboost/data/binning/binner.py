@@ -1,6 +1,6 @@
 """Turning a table into one byte for each cell, or a Dataset's bins into those of another schema."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -10,9 +10,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tallyboost.backends.protocol import Backend
+from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.data.binning.convert import Converter, LevelLookup, Tile, each_tile
 from tallyboost.data.binning.cross_lookup import CrossLookup
 from tallyboost.data.binning.scratch import ScratchBudget, backend_beside, less_mappings
+from tallyboost.data.binning.sparse_binner import Nonzeros, SparseBinner, as_matrix, rebinner, tile_entries
 from tallyboost.data.inputs.table import Table, categorical_positions
 from tallyboost.model.matching import codes_in
 from tallyboost.model.rounding import rounded_down
@@ -34,7 +36,7 @@ class BinnedTable:
     schema: Schema
     """The schema has no encodings, which each fit learns from its own targets."""
     bins: Array
-    """The bins are uint8, `(rows, row_width(columns))`."""
+    """The bins are uint8, `(rows, row_width(columns))`, or `SparseBins`."""
     codes: dict[int, Array]
     """Each column with many levels has int32 codes: 0 for missing, else 1 + the level's position."""
     max_bin: int = MAX_BINS
@@ -51,15 +53,29 @@ class BinnedTable:
 
     @property
     def gpu_array(self) -> Array | None:
-        return self.bins if on_gpu(self.bins) else None
+        return self.storage if on_gpu(self.storage) else None
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.bins, SparseBins)
+
+    @property
+    def storage(self) -> Array:
+        """An array that is where the bins are: on the host, on a GPU or in a file."""
+        return self.bins.entries if self.is_sparse else self.bins
+
+    @property
+    def nonzeros(self) -> Nonzeros | None:
+        return Nonzeros(len(self.bins.entries), self.bins.longest_row) if self.is_sparse else None
 
     def arrays(self) -> list[Array]:
-        return [self.bins, *self.codes.values()]
+        return [*(self.bins.arrays if self.is_sparse else [self.bins]), *self.codes.values()]
 
     def without_rows(self) -> "BinnedTable":
         """Return a table on the host with the same columns, which is small enough to send anywhere."""
         codes = {position: np.empty(0, np.int32) for position in self.codes}
-        return BinnedTable(self.schema, np.empty((0, self.bins.shape[1]), np.uint8), codes, self.max_bin)
+        bins = self.bins.take(np.arange(0)) if self.is_sparse else np.empty((0, self.bins.shape[1]), np.uint8)
+        return BinnedTable(self.schema, bins, codes, self.max_bin)
 
     def check_agrees(self, max_bin: int, categorical_features: Sequence[Any] | None) -> None:
         """Refuse binning parameters that come too late to have an effect."""
@@ -89,6 +105,21 @@ class BinnedTable:
         """Return those of its codes that are also the codes of `schema`."""
         return {p: own for p, own in self.codes.items() if self.schema.columns[p] == schema.columns[p]}
 
+    def sparse_features(self, schema: Schema, scratch: int, rows: slice) -> SparseBins:
+        """Return the features of some `rows` of sparse bins, on the host."""
+        tables, bins = translation(self.schema, schema), self.bins.on_host
+        if not (tables.bins or schema.encodings):
+            return bins if rows == slice(0, self.n_rows) else bins.rows(rows)
+        binner = _rebinner(tables, schema, bins.defaults)
+
+        def tiles() -> Iterator[Any]:
+            for some, tile in bins.tiles(tile_entries(scratch) // (2 + binner.n_further), rows):
+                yield as_matrix(tile, len(schema.columns))
+                bins.release(slice(rows.start + some.start, rows.start + some.stop))
+
+        n_entries = int(bins.starts[rows.stop] - bins.starts[rows.start])
+        return binner.bin(tiles(), rows.stop - rows.start, n_entries)
+
     def copy_features(
         self,
         schema: Schema,
@@ -113,22 +144,24 @@ class BinnedTable:
     ) -> None:
         n_columns, sources = len(schema.columns), schema.feature_columns
         tables = translation(self.schema, schema)
-        scratch = min(less_mappings(scratch, self.bins, bins) // 2, _MAX_COPY_BYTES)
+        scratch = min(less_mappings(scratch, self.storage, bins) // 2, _MAX_COPY_BYTES)
         for chunk in row_ranges(rows.stop - rows.start, scratch // (self.bins.shape[1] + bins.shape[1] + 4)):
             own = slice(rows.start + chunk.start, rows.start + chunk.stop)
-            bins[chunk, :n_columns] = backend.asarray(self.bins[own])[:, :n_columns]
+            block = self.bins.dense(own) if self.is_sparse else self.bins[own]
+            bins[chunk, :n_columns] = backend.asarray(block)[:, :n_columns]
             for feature, table in tables.bins.items():
-                _look_up(table, self._cells(sources[feature], own), backend, bins[chunk], feature, scratch)
+                cells = self._cells(sources[feature], own, block)
+                _look_up(table, cells, backend, bins[chunk], feature, scratch)
             for position, out in codes.items():
                 for some in row_ranges(own.stop - own.start, scratch // _CODE_BYTES):
-                    cells = to_host(self._cells(position, own)[some])
+                    cells = to_host(self._cells(position, own, block)[some])
                     out[chunk][some] = tables.codes[position][cells] if position in tables.codes else cells
-            for array in self.arrays():
-                paging.release(array[own])
-            paging.release(bins[chunk])
+            for array in (block, bins[chunk], *(held[own] for held in self.codes.values())):
+                paging.release(array)
+            block = cells = array = None  # before the next is made
 
-    def _cells(self, position: int, rows: slice) -> Array:
-        return self.codes[position][rows] if position in self.codes else self.bins[rows, position]
+    def _cells(self, position: int, rows: slice, block: Array) -> Array:
+        return self.codes[position][rows] if position in self.codes else block[:, position]
 
 
 cross_lookup = cached_for_each(CrossLookup)
@@ -279,7 +312,7 @@ class Translation:
             if position == NO_COLUMN:
                 continue
             source, column, target = own.columns[position], schema.columns[position], schema.feature(feature)
-            if target is column and source == column:
+            if target is column and (source is column or source == column):
                 continue
             if "empty" in (source.kind, column.kind) or source.kind != column.kind:
                 self.bins[feature] = np.full(len(source.levels) + len(source.cuts) + 2, MISSING_BIN, np.uint8)
@@ -318,6 +351,11 @@ def translation(own: Schema, schema: Schema) -> Translation:
     """Return a translation that is kept for as long as both schemas are."""
     kept = _translations_to(schema)
     return kept.get(own) or kept.setdefault(own, Translation(own, schema))
+
+
+@cached_for_each
+def _rebinner(tables: Translation, schema: Schema, defaults: np.ndarray) -> SparseBinner:
+    return rebinner(schema, tables.bins, defaults)
 
 
 @cached_for_each

@@ -25,6 +25,7 @@ SORTED_ROW_BYTES = 48
 _HOST_COLUMN_BYTES = 7 << 10  # its cuts, their copies for the kernels, and its objects
 _GPU_COLUMN_BYTES = 2 << 10
 _SPARSE_COLUMN_BYTES = 96
+_COLUMN_BYTES = 512  # its objects in a schema
 _ROW_CELL_BYTES = 256  # a block has at least one row
 _MIN_BYTES = 256 << 10
 _MAX_BLOCK_BYTES = 2 << 20
@@ -45,6 +46,11 @@ def min_sparse_scratch(total_rows: int, n_columns: int, longest_row: int, on_gpu
     """Return what `min_scratch` does, for sparse bins. The host makes those."""
     n_entries = 2 * _most_sampled(total_rows) + 2 * longest_row
     return 0 if on_gpu else _MIN_BYTES + ENTRY_BYTES * n_entries + n_columns * _SPARSE_COLUMN_BYTES
+
+
+def cuts_bytes(n_columns: int, n_cuts: int) -> int:
+    """Return what a schema of numbers takes."""
+    return n_columns * _COLUMN_BYTES + 8 * n_cuts
 
 
 def _most_sampled(total_rows: int) -> int:

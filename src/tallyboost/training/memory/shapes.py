@@ -1,13 +1,14 @@
 """A fit's sets as the planner sees them: their shapes, and the memory for reading them into bins."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tallyboost.backends.device import Footprint, nbytes
 from tallyboost.backends.protocol import Backend
-from tallyboost.data.binning.scratch import min_scratch, min_sparse_scratch
-from tallyboost.data.binning.sparse_binner import has_plain_numbers
+from tallyboost.data.binning.scratch import cuts_bytes, min_scratch, min_sparse_scratch
+from tallyboost.data.binning.sparse_binner import has_plain_numbers, most_column_bins
 from tallyboost.data.examples import Examples
 from tallyboost.losses.objective import Objective
 from tallyboost.model.schema import BINS, Schema, row_width
@@ -18,7 +19,14 @@ from tallyboost.training.memory.spec import FitSpec, SetShape
 from tallyboost.training.sets import Sets, origin_of_bins
 from tallyboost.utils import paging
 
-_COLUMN_BYTES = 512  # its objects
+
+class _SparseDatasetShape(SetShape):
+    """The shape of a Dataset whose bins are sparse, and so serve no fit that needs dense ones."""
+
+    def __init__(self, *fields: Any, **named: Any) -> None:
+        super().__init__(*fields, **named)
+        if self.n_nonzeros is None and not self.shares_scores:
+            vars(self).update(bins="made", copies_file=self.copies_file or self.bins == "mapped")
 
 
 def shapes_of(
@@ -33,23 +41,22 @@ def shapes_of(
         made = info if len(shard.lengths) > 1 else examples.copied_info  # parts are joined
         if holdout.has_classes(params, examples):
             made |= info.only({"y"})
-        n_nonzeros = examples.count_nonzeros() if may_be_sparse else None
-        matrices = [own for _, own in examples.sparse_matrices or () if n_nonzeros is not None]
-        return SetShape(
+        nonzeros, table = examples.count_nonzeros() if may_be_sparse else None, examples.binned
+        return (_SparseDatasetShape if table and table.is_sparse else SetShape)(
             shard.n_rows,
             shard.total_rows,
             len(shard.own),
             info.weight is not None,
             info.margin is not None,
             origin,
-            origin == "made" and paging.is_mapped(examples.binned and examples.binned.bins),
+            origin == "made" and paging.is_mapped(table and table.storage),
             vector_bytes=made.nbytes + n_derived_weights * info.only({"weight"}).nbytes,
             mapped_bytes=sum(array.nbytes for array in info.arrays().values() if paging.is_mapped(array)),
             n_borrowed_rows=loss.n_borrowed_rows(info.qid, shard),
             has_positions=info.position is not None,
-            n_nonzeros=n_nonzeros,
-            longest_row=max((own.longest_row for own in matrices), default=0),
-            copy_bytes=sum(own.copy_bytes for own in matrices),
+            n_nonzeros=nonzeros.n_entries if nonzeros else None,
+            longest_row=nonzeros.longest_row if nonzeros else 0,
+            copy_bytes=nonzeros.copy_bytes if nonzeros else 0,
         )
 
     def eval_shape(examples: Examples) -> SetShape:
@@ -67,11 +74,6 @@ def allows_sparse_bins(params: Parameters, schema: Schema | None = None) -> bool
     """Sparse bins have no categories, and a GAM reads its columns' bins whole."""
     lists_none = params.categorical_features is None or not len(params.categorical_features)
     return lists_none and not is_additive(params) and (schema is None or has_plain_numbers(schema))
-
-
-def most_column_bins(n_columns: int, n_nonzeros: int, max_bin: int) -> int:
-    """A column has a bin for missing values, one for zero, and at most one for each entry."""
-    return min(2 * n_columns + n_nonzeros, (max_bin + 1) * n_columns)
 
 
 def bins_footprint(spec: FitSpec, page_bytes: int | None) -> Footprint:
@@ -96,7 +98,7 @@ def cuts_footprint(spec: FitSpec) -> Footprint:
     n_cuts = BINS * n_columns
     if (n_nonzeros := spec.train.n_nonzeros) is not None:  # once they are known, the binner has a copy
         n_cuts = (2 * spec.n_column_bins) or most_column_bins(n_columns, n_nonzeros * spec.n_workers, BINS)
-    return Footprint({"cuts": spec.device.host_bytes(n_columns * _COLUMN_BYTES + nbytes(np.float64, n_cuts))})
+    return Footprint({"cuts": spec.device.host_bytes(cuts_bytes(n_columns, n_cuts))})
 
 
 def schema_footprint(spec: FitSpec) -> Footprint:
