@@ -247,8 +247,8 @@ def test_the_index_plays_no_part():
     ("frame", "error", "message"),
     [
         (pd.DataFrame(np.ones((120, 2)), columns=["a", "a"]), ValueError, "more than one column named 'a'"),
-        (pd.DataFrame({"x": [[1]] * 120}), TypeError, "column 'x'"),
-        (pl.DataFrame({"x": [[1]] * 120}), TypeError, "column 'x'"),
+        (pd.DataFrame({"x": [["a"]] * 120}), TypeError, "column 'x'"),
+        (pl.DataFrame({"x": [["a"]] * 120}), TypeError, "column 'x'"),
         (pd.DataFrame({"x": Y + 1j}), ValueError, "column 'x'.*Complex"),
         (pl.LazyFrame({"x": Y}), TypeError, "collect"),
         (pd.DataFrame({"x": []}), ValueError, "empty"),

@@ -27,6 +27,7 @@ from tallyboost.estimators.fitted import FittedModelMixin
 from tallyboost.estimators.tasks import Task
 from tallyboost.losses.objective import Objective
 from tallyboost.model import storage
+from tallyboost.model.elements import count_user_columns, user_names
 from tallyboost.model.ensemble import Model
 from tallyboost.params import aliases
 from tallyboost.prediction.outputs import Output, OutputTransform
@@ -234,14 +235,14 @@ class TallyEstimator(FittedModelMixin, BaseEstimator, metaclass=ABCMeta):
     @property
     def n_features_in_(self) -> int:
         check_is_fitted(self)
-        return len(self.model_.schema.columns)
+        return count_user_columns(*self.model_.schema.layout)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         check_is_fitted(self)
         if self.model_.schema.names is None:
             raise AttributeError("feature_names_in_ is set only by a table with column names")
-        return np.array(self.model_.schema.names, object)
+        return np.array(user_names(self.model_.schema.names), object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

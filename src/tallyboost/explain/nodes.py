@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from tallyboost.data.inputs.columns import TICKS_PER_SECOND
+from tallyboost.model.elements import user_columns
 from tallyboost.model.ensemble import NO_OUTPUT, Model
 from tallyboost.model.schema import Column, Level, Schema
 from tallyboost.model.splits import Splits, right_levels
@@ -20,7 +21,7 @@ _MAX_TICKS = np.iinfo(np.int64).max
 
 
 def importance(model: Model, kind: Importance) -> np.ndarray:
-    """Return each column's total over its splits, including those on its encodings.
+    """Return each column's total over its splits, including those on its encodings or its elements.
 
     The columns of a cross share its gain and cover equally, and each counts its splits.
     """
@@ -36,7 +37,8 @@ def importance(model: Model, kind: Importance) -> np.ndarray:
     for feature, cross in schema.crosses.items():
         own = by_feature[feature]
         totals[list(cross.columns)] += own if terms is None else own / len(cross.columns)
-    return totals
+    firsts = np.flatnonzero(np.diff(user_columns(*schema.layout), prepend=-1))
+    return np.add.reduceat(totals, firsts)
 
 
 def import_pandas(method: str) -> Any:

@@ -7,6 +7,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 
 from tallyboost.explain import drawing
 from tallyboost.explain.nodes import Importance, importance
+from tallyboost.model.elements import user_names
 from tallyboost.utils.arrays import to_host
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def plot_importance(
     """Draw a bar for each of the `max_features` columns with the largest `feature_importance(kind)`."""
     model = drawing.fitted_model(estimator)
     drawing.check_count("max_features", max_features, 1)
-    totals, names = importance(model, kind), model.schema.column_names
+    totals, names = importance(model, kind), user_names(model.schema.column_names)
     shown = np.argsort(-totals, kind="stable")[:max_features]
 
     ax = drawing.axes_or_new(ax, 7, 1.1 + 0.25 * len(shown))

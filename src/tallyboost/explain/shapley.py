@@ -8,6 +8,7 @@ from scipy.special import roots_sh_legendre
 
 from tallyboost.backends.cpu.kernels import shapley
 from tallyboost.model.crosses import MAX_COLUMNS
+from tallyboost.model.elements import user_columns
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import NO_COLUMN, Schema
 from tallyboost.utils.arrays import read_only, row_ranges
@@ -61,12 +62,14 @@ class TreeShap:
 def _players(schema: Schema) -> tuple[np.ndarray, np.ndarray]:
     """Return each feature's player, and each player's columns, padded to `(players, MAX_COLUMNS)`.
 
-    A player is a column with its encodings, or a set of columns with its crosses.
+    A player is a column with its encodings, or a set of columns with its crosses. Each element of an
+    embedding is a player, whose value goes to the user's column.
     """
     numbers: dict[tuple[int, ...], int] = {}
     players = [numbers.setdefault(tuple(sorted(own)), len(numbers)) for own in schema.feature_sources]
     padded = [[*own, *[NO_COLUMN] * (MAX_COLUMNS - len(own))] for own in numbers]
-    return np.array(players), np.array(padded)
+    places = np.append(user_columns(*schema.layout), NO_COLUMN)  # which counts from the end
+    return np.array(players), places[np.array(padded)]
 
 
 def _quadratures(n_points: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:

@@ -9,14 +9,16 @@ import numpy as np
 from tallyboost.model import crosses
 from tallyboost.model.container import Arrays, require
 from tallyboost.model.crosses import CategoryCross, Combinations, Cross, NumberCross, Operation
+from tallyboost.model.elements import embedding_lengths, expanded, user_names
 from tallyboost.model.schema import MAX_CUTS, Column, Encoding, Kind, LevelType, Notation, Schema
 
 
 def describe_schema(schema: Schema) -> dict[str, Any]:
     """Return the schema's entries in a header."""
-    tables = schema.combinations
+    tables, lengths = schema.combinations, embedding_lengths(schema.names)
     return {
-        "names": schema.names,
+        "names": schema.names and tuple(user_names(schema.names)),
+        **({"embeddings": lengths} if lengths else {}),
         "columns": [
             {"kind": c.kind, "origin": c.origin, "levels": c.levels, "n_cuts": len(c.cuts)}
             | ({"duration": True} if c.is_duration else {})
@@ -59,10 +61,7 @@ def schema_arrays(schema: Schema) -> list[np.ndarray]:
 def decode_schema(header: dict[str, Any], arrays: Arrays) -> Schema:
     columns = tuple(_decode_column(entry, arrays) for entry in header["columns"])
     require(columns, "it has no columns")
-    names = None if header["names"] is None else tuple(header["names"])
-    if names is not None:
-        require(all(isinstance(name, str) for name in names), "a column's name is not text")
-        require(len(set(names)) == len(names) == len(columns), "its names do not match its columns")
+    names = _decode_names(header, len(columns))
     tables = [_decode_combinations(entry, columns, arrays) for entry in header.get("combinations", ())]
     require(sum(math.prod(table.radices) for table in tables) < 2**63, "its combinations are too many")
     encodings: list[Encoding | Cross] = []
@@ -81,6 +80,19 @@ def decode_schema(header: dict[str, Any], arrays: Arrays) -> Schema:
     schema = Schema(columns, names, tuple(encodings))
     require(len(schema.crosses) <= crosses.MAX_CROSSES, "it has too many crosses")
     return schema
+
+
+def _decode_names(header: dict[str, Any], n_columns: int) -> tuple[str, ...] | None:
+    given, lengths = header["names"], dict(header.get("embeddings", {}))
+    require(lengths.keys() <= set(given or ()), "an embedding is not among its columns")
+    if given is None:
+        return None
+    require(all(isinstance(name, str) for name in given), "a column's name is not text")
+    require(all(type(n) is int and n > 0 for n in lengths.values()), "an embedding's length is out of range")
+    require(sum(lengths.get(name, 1) for name in given) == n_columns, "its names do not match its columns")
+    names = expanded(given, lengths)
+    require(len(set(names)) == len(names), "its names do not match its columns")
+    return names
 
 
 def _decode_column(entry: dict[str, Any], arrays: Arrays) -> Column:

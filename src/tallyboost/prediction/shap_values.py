@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost.model.elements import count_user_columns
 from tallyboost.model.schema import row_width
 from tallyboost.prediction.chunking import NEGLIGIBLE_BYTES, MemoryNeeds
 from tallyboost.prediction.outputs import Output
@@ -34,7 +35,7 @@ class ShapPredictor(Predictor):
         return _ShapPrediction(self, X, margin).compute()
 
     def empty(self, output: Output) -> np.ndarray:
-        return np.empty((0, len(self.model.schema.columns) + 1, *self.outputs.shape))
+        return np.empty((0, count_user_columns(*self.model.schema.layout) + 1, *self.outputs.shape))
 
 
 class _ShapPrediction(Prediction):

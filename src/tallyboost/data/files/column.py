@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from unicodedata import normalize
 
 import numpy as np
@@ -13,6 +14,14 @@ from tallyboost.data.files.options import NOTATIONS, ReadContext
 from tallyboost.data.files.parts import Part
 from tallyboost.data.inputs import formats
 from tallyboost.data.inputs.columns import Categories, Values, canonical_level, typed
+from tallyboost.data.inputs.embeddings import (
+    NULL,
+    Embedding,
+    first_length,
+    flatten_arrow,
+    is_embedding_type,
+    list_lengths,
+)
 from tallyboost.data.inputs.formats import MISSING_AMONG_TEXT, Format, folded, text_of
 from tallyboost.data.inputs.frames import from_arrow
 from tallyboost.data.inputs.survey import NEEDS, Messages, Remedy, Survey, in_words
@@ -22,6 +31,8 @@ _IN_WORDS = {"number": "numbers", "time": "dates", "category": "text", "empty": 
 _FEW = 0.02
 """Up to this share, leading zeros among integers may be slips rather than the mark of a code."""
 _FEW_WORDS, _MAX_LOCATED = 256, 20
+_FIRST_LISTS = 1 << 20
+"""Lists of unknown length are read as though they were this long, in the shortest batches."""
 LONGEST_CODE = 2
 """In text that is no longer, case is likely to matter: the letters a and A, or the genotypes aa and Aa."""
 
@@ -39,6 +50,42 @@ class FileColumn(Messages):
     """This tells the user how to have the column read as categories, and is empty if there is no way."""
     trained: tuple[str, Column] | None = None
     """This is the model's name for the column, and what training made of it."""
+    length: int = 0
+    """This is the length of its lists, once it is known to be a feature that has any."""
+
+    @property
+    def holds_lists(self) -> bool:
+        return any(part.is_typed and is_embedding_type(part.type) for part in self.parts)
+
+    def measure_lists(self) -> None:
+        """Set `length`. A file in which the column is of another type must have no values there."""
+        lists = [part for part in self.parts if part.is_typed and is_embedding_type(part.type)]
+        for part in self.parts if lists else ():
+            if part not in lists and any(array.null_count < len(array) for array in part.arrays()):
+                found = f"is a {part.type}, but holds lists of numbers in {lists[0].file.path}"
+                raise ValueError(f"{part.file.path}: {self.label} {found}")
+        self.length = first_length(array for part in lists for array in part.arrays(_FIRST_LISTS))
+
+    def _read_lists(self, part: Part, array: pa.Array) -> Embedding:
+        if not np.isin(list_lengths(array), (NULL, self.length)).all():
+            (path, place, length), (first_path, first, _) = map(self._find_list, (False, True))
+            first += "" if first_path == path else f" of {first_path}"
+            raise ValueError(
+                f"{path}: {self.label} has a list of {length:,} in {place}, but one of {self.length:,} in "
+                f"{first}: all its lists must be equally long"
+            )
+        lists = flatten_arrow(array, self.length, lambda flat: from_arrow(self.cleaned(part, flat)))
+        return Embedding(self.length, lambda: [lists])
+
+    def _find_list(self, is_usual: bool) -> tuple[str, str, int]:
+        """Return the file, place and length of the first list of the usual length, or of another."""
+        for part in self.parts:
+            row = 0
+            for lengths in map(list_lengths, part.arrays(self.length)):
+                for at in np.flatnonzero((lengths != NULL) & ((lengths == self.length) == is_usual)).tolist():
+                    return str(part.file.path), part.place(row + at), int(lengths[at])
+                row += len(lengths)
+        raise ValueError(f"{self.parts[0].file.path} changed while it was read")
 
     def describe(self, where: int | str) -> str:
         """Show the cell in a row of the whole table, or the first with a text. This reads the files again."""
@@ -127,11 +174,13 @@ class FileColumn(Messages):
         is_plain = dtype.kind == "b" or (found <= formats.INTEGERS and dtype.kind != "f")
         return "number" if is_plain and kinds <= {"number"} and (kinds or found) else "category"
 
-    def readers(self, kind: Kind, others: Survey) -> list[Callable[[pa.Array], Values]]:
+    def readers(self, kind: Kind, others: Survey) -> Sequence[Callable[[pa.Array], Values | Embedding]]:
         """Check that the cells can be read as `kind`, and return what does so for each file.
 
         `others` is the survey of all the table's columns of numbers.
         """
+        if self.length:
+            return [partial(self._read_lists, part) for part in self.parts]
         notation, spellings = None, self._spellings() if kind == "category" else {}
         if kind in NEEDS and self.survey.found:
             self.survey.require(kind, self, self.trained[1] if self.trained else None)

@@ -72,8 +72,8 @@ class Part(NamedTuple):
     def is_duration(self) -> bool:
         return pa.types.is_duration(self.type) or pa.types.is_time(self.type)
 
-    def arrays(self) -> Iterator[pa.Array]:
-        return (array for (array,) in batches([self]))
+    def arrays(self, n_outputs: int = 0) -> Iterator[pa.Array]:
+        return (array for (array,) in batches([self], n_outputs))
 
     def place(self, row: int) -> str:
         return "its folder" if self.position is None else self.file.place(row, self.position)

@@ -15,10 +15,12 @@ from tallyboost.data.files.column import FileColumn
 from tallyboost.data.files.options import Conventions, Options, ReadContext, listed
 from tallyboost.data.files.parts import File, Part
 from tallyboost.data.files.text_table import UNNAMED
-from tallyboost.data.inputs.columns import Values, storage
+from tallyboost.data.inputs.columns import storage
+from tallyboost.data.inputs.embeddings import Embedding
 from tallyboost.data.inputs.formats import NUMBERS, folded
 from tallyboost.data.inputs.survey import NEEDS, Survey
 from tallyboost.data.inputs.table import Table
+from tallyboost.model.elements import embedding_lengths, user_names
 from tallyboost.model.schema import Kind, Schema
 from tallyboost.utils.threads import ThreadPool
 
@@ -40,7 +42,7 @@ class FileTable:
     ) -> None:
         use_threads = ThreadPool(n_jobs).size >= pa.cpu_count()  # Arrow's pool belongs to the whole process
         self.context, self._n_jobs = ReadContext(options, trained or Conventions(), use_threads), n_jobs
-        self._files = [parts.open_file(path, expected, self.context) for path in files]
+        self._files = [parts.open_file(path, user_names(expected), self.context) for path in files]
         first, folders = self._files[0], list(map(paths.partitions, files))
         self.path, self.has_header, self.n_stored = first.path, first.has_header, len(first.names)
         self.columns: list[FileColumn] = []
@@ -96,6 +98,11 @@ class FileTable:
         columns, kinds = self.select(self.others(taken)), dict[str, Kind]()
         self.survey([*columns, *self.select(list(taken))])
         for column in columns:
+            if column.holds_lists:
+                if column.name in categorical:
+                    raise ValueError(f"{self.path}: {column.label} holds lists, which cannot be categories")
+                kinds[column.name] = "number"
+                continue
             column.category_hint = f"list the column in {self.context.options.listing}"
             kind = column.kind_of_labels() if column.name in categorical else column.guess_kind()
             if not column.parts[0].is_typed and column.name not in categorical:
@@ -112,11 +119,13 @@ class FileTable:
         return kinds
 
     def features_of(self, kinds: Mapping[str, Kind]) -> Features:
-        return {name: (own, kinds[name]) for name, own in zip(kinds, self.select(list(kinds)), strict=True)}
+        pairs = zip(kinds.items(), self.select(list(kinds)), strict=True)
+        return {name: _feature(column, kind) for (name, kind), column in pairs}
 
     def features_as_trained(self, schema: Schema, taken: Collection[str] = ()) -> Features:
         """Find a model's features. If it has no names, they are the columns besides `taken`, in order."""
-        names, others = schema.names or tuple(map(str, range(len(schema.columns)))), self.others(taken)
+        every = schema.names or tuple(map(str, range(len(schema.columns))))
+        names, others, lengths = user_names(every), self.others(taken), embedding_lengths(every)
         by_name = set(names) <= set(self.names) or (self.has_header and schema.names is not None)
         if not self.has_header:  # the features may be in their old places, despite any that are left out
             by_name &= self.n_stored in (self.context.trained.n_columns, len(names))
@@ -134,9 +143,12 @@ class FileTable:
         left_out = set(self.names).difference(others)
         found = self.select(names) if by_name else [own for own in self.columns if own.name not in left_out]
         self._ignored([column.name for column in found])
-        features = Features()
-        for name, column, trained in zip(names, found, schema.columns, strict=True):
-            column.trained = name, trained
+        features, columns = Features(), dict(zip(every, schema.columns, strict=True))
+        for name, column in zip(names, found, strict=True):
+            if name in lengths:
+                features[name] = _feature(column, "number")
+                continue
+            column.trained = name, (trained := columns[name])
             is_numbered = trained.kind == "category" and "text" not in trained.level_types
             features[name] = column, "number" if is_numbered else trained.kind
         return features
@@ -179,6 +191,7 @@ class FileTable:
         readers: Sequence[Callable[..., Any]],
         n_outputs: int = 0,
     ) -> Iterator[list[Any]]:
+        n_outputs += sum(column.length for column in columns)
         with closing(ThreadPool(self._n_jobs)) as threads:
             for batch in parts.batches([column.parts[file] for column in columns], n_outputs):
                 yield threads.map(call, list(map(partial, readers, batch)))
@@ -188,8 +201,19 @@ def _survey(column: FileColumn, file: int, array: pa.Array) -> None:
     arrays.add_to_survey(column.survey, column.cleaned(column.parts[file], array))
 
 
-def table_of(features: Features, columns: Sequence[Values]) -> Table:
-    return Table(len(storage(columns[0])), len(columns), tuple(features), columns.__getitem__)
+def _feature(column: FileColumn, kind: Kind) -> tuple[FileColumn, Kind]:
+    """Prepare a feature that may hold lists of numbers. If none has any, it is empty."""
+    if kind != "number" or not column.holds_lists:
+        return column, kind
+    column.measure_lists()
+    return column, "number" if column.length else "empty"
+
+
+def table_of(features: Features, columns: Sequence[Any]) -> Table:
+    """Return a batch as a table. Each of the `columns` is `Values` or an `Embedding`."""
+    embeddings = {position: own for position, own in enumerate(columns) if isinstance(own, Embedding)}
+    n_rows = embeddings[0].n_rows if 0 in embeddings else len(storage(columns[0]))
+    return Table(n_rows, len(columns), tuple(features), columns.__getitem__).expanded(embeddings, "the file")
 
 
 def _positions(file: File, first: File) -> Sequence[int | None]:

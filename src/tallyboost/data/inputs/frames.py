@@ -53,7 +53,7 @@ def open_frame(data: Any) -> tuple[list[Any], int, Callable[[int], Source]] | No
             return None
         opener = _open_pandas if library == "pandas" else _open_cudf
         return data.columns.tolist(), len(data), lambda position: opener(data, position)
-    if _is_polars(data):  # wrapping the whole frame takes longer than predicting a row
+    if is_polars(data):  # wrapping the whole frame takes longer than predicting a row
         wrap = partial(nw.from_native, series_only=True)
         return data.columns, len(data), lambda position: _open_narwhals(wrap(data.to_series(position)))
     if isinstance(data, getattr(sys.modules.get("pyarrow"), "RecordBatch", ())):
@@ -74,7 +74,7 @@ def cells_of(frame: Any) -> np.ndarray | None:
             return frame.to_numpy(object)
         except (ValueError, OverflowError, NotImplementedError):  # a value that Python has no object for
             return None
-    if not _is_polars(frame):
+    if not is_polars(frame):
         return None
     polars, kinds = sys.modules["polars"], [dtype.__class__ for dtype in frame.dtypes]
     text_or_other = (polars.String, polars.Categorical, polars.Enum, polars.Boolean, polars.Null)
@@ -87,7 +87,7 @@ def cells_of(frame: Any) -> np.ndarray | None:
     return np.array(cells, object).T
 
 
-def _is_polars(data: Any) -> bool:
+def is_polars(data: Any) -> bool:
     return isinstance(data, getattr(sys.modules.get("polars"), "DataFrame", ()))
 
 
@@ -221,8 +221,12 @@ def _order_of(series: Any) -> Order | None:
 
 def _from_narwhals(series: Any) -> Values:
     dtype, native = series.dtype, series.to_native()
+    if dtype in (nw.List, nw.Array) and series.null_count() == len(series):
+        return Numbers(np.full(len(series), np.nan, np.float32))
     if dtype.is_nested():
-        raise TypeError(f"its type is {dtype}, but a cell must hold one number, date or text")
+        raise TypeError(
+            f"its type is {dtype}, but a cell must hold a number, a date, text or a list of some numbers"
+        )
     own_type = native.type if hasattr(native, "chunks") else native.dtype  # Narwhals hides scales and units
     if dtype == nw.Decimal or dtype in _BEYOND_NUMPY:
         if getattr(own_type, "scale", 0):  # by way of text, as Arrow's own cast rounds wrongly

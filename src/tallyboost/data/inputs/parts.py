@@ -10,6 +10,7 @@ from tallyboost.data.inputs.columns import Numbers
 from tallyboost.data.inputs.meta_info import ARGUMENTS, MetaInfo
 from tallyboost.data.inputs.table import Table, check_shape, open_table, some_names
 from tallyboost.exact.communicator import Communicator, Shard
+from tallyboost.model.elements import embedding_lengths, expanded, user_names
 from tallyboost.utils.arrays import Array
 
 
@@ -32,9 +33,25 @@ class Outline(NamedTuple):
         """Return a table with these columns and no rows."""
         return Table(0, self.n_columns, self.names, lambda _: Numbers(np.empty(0)), numbered=self.numbered)
 
+    def with_embeddings(self, lengths: dict[str, int]) -> "Outline":
+        """Expand the columns that hold lists in other parts, and here may be missing throughout."""
+        if not (lengths and (self.names or self.numbered)):
+            return self
+        names = expanded(self.names or tuple(map(str, range(self.n_columns))), lengths)
+        return self._replace(names=names, n_columns=len(names), numbered=False)
+
     def admit(self, other: "Outline", prefix: str) -> "Outline":
         """Refuse a part that does not fit, and return an outline whose types hold the values of both."""
-        own_names, other_names = set(self.names or ()), set(other.names or ())
+        lengths = embedding_lengths(self.names)
+        for column, length in embedding_lengths(other.names).items():
+            if lengths.get(column, length) != length or column in (self.names or ()):
+                before = f"lists of {lengths[column]:,}" if column in lengths else "no lists"
+                raise ValueError(
+                    f"column {column!r} of {prefix}{other.name} starts with a list of {length:,}, "
+                    f"but has {before} in {self.name}"
+                )
+        other = other.with_embeddings(lengths)
+        own_names, other_names = set(user_names(self.names or ())), set(user_names(other.names or ()))
         if own_names != other_names or self.n_columns != other.n_columns:
             raise ValueError(
                 f"{prefix}{other.name} has other columns than {self.name}: "
@@ -49,7 +66,7 @@ class Outline(NamedTuple):
 
     def ordered(self, table: Table) -> Table:
         """Return an admitted table with its columns in this order."""
-        return table.aligned(self.names, self.n_columns, "X", self.name)
+        return table.aligned(self.names, self.n_columns, f"X{table.place}", self.name)
 
 
 def _columns(outline: Outline, only: set[str]) -> str:
@@ -97,6 +114,7 @@ class Parts:
             raise ValueError(f"{prefix}X is empty: none of its {n_parts} partition(s) has a row")
         outline = outlines[min(outlines)]
         for number in sorted(outlines):
+            outline = outline.with_embeddings(embedding_lengths(outlines[number].names))
             outline = outline.admit(outlines[number], prefix)
         check_shape(max(shard.n_rows, 1), outline.n_columns, f"{prefix}X on one worker")
         info = MetaInfo.concatenate([outline.info, *(info for _, info in filled.values())])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost.data.inputs.frames import library_of
+from tallyboost.model.elements import embedding_lengths
 
 _NEVER_RECORDS = (list, tuple, np.ndarray, float, int, str)
 
@@ -49,7 +50,8 @@ def as_rows(X: Any, names: Sequence[str] | None) -> Any:
         return X
     wanted = set(names)
     values = [value for label, value in cells if str(label) in wanted]
-    is_row = values and all(isinstance(v, str | bytes) or not hasattr(v, "__len__") for v in values)
+    is_known = values or not embedding_lengths(names).keys().isdisjoint(str(label) for label, _ in cells)
+    is_row = is_known and all(isinstance(v, str | bytes) or not hasattr(v, "__len__") for v in values)
     return [X] if is_row else X
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,29 @@ from tallyboost.data.inputs.columns import (
     Text,
     Values,
     from_array,
+    is_empty,
     is_missing,
     open_array,
     size_of,
     storage,
     take,
 )
+from tallyboost.data.inputs.embeddings import (
+    Embedding,
+    embeddings_in_cells,
+    embeddings_in_frame,
+    may_hold_lists,
+)
 from tallyboost.data.inputs.frames import cells_of, library_of, open_frame
 from tallyboost.data.inputs.records import has_records, is_renamed, read_records
 from tallyboost.data.inputs.sparse_rows import SparseRows
+from tallyboost.model.elements import (
+    count_user_columns,
+    elements,
+    embedding_lengths,
+    expanded,
+    user_names,
+)
 from tallyboost.utils import limits
 from tallyboost.utils.arrays import Array
 from tallyboost.utils.lazy import refuse_lazy
@@ -33,6 +48,7 @@ from tallyboost.utils.lazy import refuse_lazy
 MAX_ROWS = 2**31 - 2**16
 """Row numbers are int32, with room for kernels to step past the last."""
 _MAX_LISTED = 10
+_FEW_ROWS = 8  # whose cells, which a prediction needs anyway, are quicker to look at than a frame's types
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,16 +135,18 @@ class Table:
             if is_renamed(own, wanted):
                 own = wanted
             positions = {column: position for position, column in enumerate(own)}
-            if absent := [column for column in wanted if column not in positions]:
+            blanks = _match_embeddings(own, wanted, positions, name)
+            if absent := user_names([column for column in wanted if column not in positions]):
                 listed = some_names(absent)
                 raise ValueError(f"{name} lacks {len(absent)} of the columns seen in training: {listed}")
             order = [positions[column] for column in wanted]
+            table = self._with_blanks(blanks, name) if blanks else self
             return replace(
                 self,
                 n_columns=len(wanted),
                 names=wanted,
-                open_column=lambda position: self.open_column(order[position]),
-                cells=lambda: None if (cells := self.cells()) is None else cells[:, order],
+                open_column=lambda position: table.open_column(order[position]),
+                cells=lambda: None if (cells := table.cells()) is None else cells[:, order],
             )
         if self.n_columns != len(wanted):
             raise ValueError(
@@ -136,6 +154,75 @@ class Table:
                 f"but {expecter} is expecting {len(wanted)} features as input."
             )
         return self
+
+    def _with_blanks(self, blanks: list[int], name: str) -> "Table":
+        """Return a table that refuses values in `blanks`. It waits, as Dask aligns made-up rows first."""
+
+        @cache
+        def blank(position: int) -> Values:
+            if not is_empty(values := self.column(position)):
+                raise ValueError(f"{self.label(position)} of {name} must hold lists, but has single values")
+            return values
+
+        def cells() -> np.ndarray | None:
+            for position in blanks:
+                blank(position)
+            return self.cells()
+
+        return replace(
+            self, open_column=lambda p: blank(p) if p in blanks else self.open_column(p), cells=cells
+        )
+
+    def expanded(self, embeddings: dict[int, Embedding], name: str) -> "Table":
+        """Return a table with the elements of `embeddings`, in the place of the columns at their keys."""
+        if not embeddings:
+            return self
+        own = self.names or tuple(map(str, range(self.n_columns)))
+        counts = [embeddings[p].length if p in embeddings else 1 for p in range(self.n_columns)]
+        limits.check(sum(counts), limits.MAX_COLUMNS, name, "columns", "an element of a list counts as one")
+        names = expanded(own, {own[position]: counts[position] for position in embeddings})
+        _check_distinct(names, name)
+        stops = np.cumsum(counts)
+
+        def open_column(position: int) -> Source:
+            source = int(stops.searchsorted(position, "right"))
+            if source in embeddings:
+                return embeddings[source].open_element(int(position - stops[source]) + counts[source])
+            return self.open_column(source)
+
+        def cells() -> np.ndarray | None:
+            if (found := self.cells()) is None:
+                return None
+            found = found.repeat(counts, axis=1)
+            for position, embedding in embeddings.items():
+                try:
+                    found[:, stops[position] - embedding.length : stops[position]] = embedding.cells()
+                except (TypeError, ValueError):  # which matters only if the column is read
+                    return None
+            return found
+
+        return Table(self.n_rows, len(names), names, open_column, cells=cells)
+
+
+def _match_embeddings(
+    own: Sequence[str], wanted: Sequence[str], positions: dict[str, int], name: str
+) -> list[int]:
+    """Refuse lists of other lengths than are wanted, and return the columns that have none but should.
+
+    Those may be missing throughout, so `positions` gets them for all their elements.
+    """
+    lengths, blanks = embedding_lengths(wanted), []
+    for column, length in embedding_lengths(own).items():
+        if lengths.get(column, length) != length or column in wanted:
+            before = f"lists of {lengths[column]:,}" if column in lengths else "no lists"
+            raise ValueError(
+                f"column {column!r} of {name} starts with a list of {length:,}, but held {before} in training"
+            )
+    for column, length in lengths.items():
+        if column in positions:
+            blanks.append(positions[column])
+            positions |= dict.fromkeys(elements(column, length), positions[column])
+    return blanks
 
 
 def as_table(data: Any, name: str = "X") -> Table:
@@ -150,11 +237,19 @@ def open_table(data: Any, name: str) -> Table:
     if isinstance(data, Table):
         return data
     if (frame := open_frame(data)) is not None:
-        return _from_frame(data, *frame, name)
+        labels, n_rows, open_column = frame
+        is_short = 0 < n_rows <= _FEW_ROWS
+        few = cells_of(data) if is_short else None
+        table = _from_frame(
+            data, labels, n_rows, open_column, lambda: few if is_short else cells_of(data), name
+        )
+        return table.expanded(embeddings_in_frame(data, labels, name), name) if may_hold_lists(few) else table
     if has_records(data):
         labels, cells = read_records(data, name)
-        table = _from_frame(data, labels, len(cells), lambda position: open_array(cells[:, position]), name)
-        return replace(table, cells=lambda: cells)
+        table = _from_frame(data, labels, len(cells), lambda p: open_array(cells[:, p]), lambda: cells, name)
+        return (
+            table.expanded(embeddings_in_cells(cells, labels, name), name) if may_hold_lists(cells) else table
+        )
     return _from_matrix(data, name)
 
 
@@ -173,20 +268,28 @@ def categorical_positions(
     """Return the columns that `categorical_features` lists, by name, by position or as a mask."""
     entries = [] if categorical_features is None else list(categorical_features)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
-        if len(entries) != n_columns:
-            raise ValueError(f"categorical_features has {len(entries)} booleans for {n_columns} columns")
-        return set(np.flatnonzero(entries).tolist())
+        if len(entries) != (count := count_user_columns(names, n_columns)):
+            raise ValueError(f"categorical_features has {len(entries)} booleans for {count} columns")
+        entries = np.flatnonzero(entries).tolist()
     return {column_position(names, n_columns, entry, "categorical_features") for entry in entries}
 
 
 def column_position(names: tuple[str, ...] | None, n_columns: int, column: str | int, parameter: str) -> int:
-    if isinstance(column, str):
-        if names is None or column not in names:
-            raise ValueError(f"{parameter} names {column!r}, which is not a column of X")
+    """Find a column by its name, or by its position among the user's. An embedding's elements have names."""
+    if not isinstance(column, str):
+        count = count_user_columns(names, n_columns)
+        if not 0 <= column < count:
+            raise ValueError(f"{parameter} has position {column}, but X has {count} columns")
+        if not (names and embedding_lengths(names)):
+            return int(column)
+        column = user_names(names)[column]
+    if names and column in names:
         return names.index(column)
-    if not 0 <= column < n_columns:
-        raise ValueError(f"{parameter} has position {column}, but X has {n_columns} columns")
-    return int(column)
+    if column in embedding_lengths(names):
+        raise ValueError(
+            f"{parameter} has column {column!r}, which holds lists: name its elements, such as '{column}[0]'"
+        )
+    raise ValueError(f"{parameter} names {column!r}, which is not a column of X")
 
 
 def some_names(names: Sequence[str]) -> str:
@@ -195,17 +298,26 @@ def some_names(names: Sequence[str]) -> str:
 
 
 def _from_frame(
-    data: Any, labels: list[Any], n_rows: int, open_column: Callable[[int], Source], name: str
+    data: Any,
+    labels: list[Any],
+    n_rows: int,
+    open_column: Callable[[int], Source],
+    cells: Callable[[], np.ndarray | None],
+    name: str,
 ) -> Table:
     is_numbered = all(not is_missing(label) and label == number for number, label in enumerate(labels))
     names = None if is_numbered else tuple(map(str, labels))
-    if names and len(set(names)) < len(names):
-        repeated = next(column for column, count in Counter(names).items() if count > 1)
-        raise ValueError(f"{name} has more than one column named {repeated!r}")
-    table = Table(n_rows, len(labels), names, open_column, numbered=is_numbered, cells=lambda: cells_of(data))
+    _check_distinct(names or (), name)
+    table = Table(n_rows, len(labels), names, open_column, numbered=is_numbered, cells=cells)
     if labels and library_of(data) == "cudf":
         return replace(table, gpu_array=storage(table.column(0, slice(1))))
     return table
+
+
+def _check_distinct(names: Sequence[str], name: str) -> None:
+    if len(set(names)) < len(names):
+        repeated = next(column for column, count in Counter(names).items() if count > 1)
+        raise ValueError(f"{name} has more than one column named {repeated!r}")
 
 
 def _from_matrix(data: Any, name: str) -> Table:
