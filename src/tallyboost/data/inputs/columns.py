@@ -104,6 +104,21 @@ class Objects(Text):
         return narrowed(self)
 
 
+@dataclass(frozen=True, slots=True)
+class SparseColumn:
+    """A source of numbers that are 0 but in the ascending `rows`."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    n_rows: int
+
+    def __call__(self, rows: slice) -> Numbers:
+        start, stop, _ = rows.indices(self.n_rows)
+        own, values = slice(*self.rows.searchsorted([start, stop])), np.zeros(stop - start, self.values.dtype)
+        values[self.rows[own] - start] = self.values[own]
+        return Numbers(values)
+
+
 Ordered: TypeAlias = Numbers | Times
 Values: TypeAlias = Numbers | Times | Categories
 Source: TypeAlias = Values | Callable[[slice], Values]

@@ -21,12 +21,14 @@ from tallyboost.data.inputs.columns import (
     Objects,
     Order,
     Source,
+    SparseColumn,
     Text,
     Times,
     Values,
     compact,
     from_array,
     from_objects,
+    is_missing,
     open_array,
     typed,
     with_arrays,
@@ -103,10 +105,19 @@ def _open_pandas(frame: Any, position: int) -> Source:
         return Categories(series.array.codes, dtype.categories.tolist(), order)
     if hasattr(dtype, "pyarrow_dtype"):
         return _open_narwhals(_arrow_of(series))
+    if _is_sparse_with_zeros(dtype):
+        stored = series.array
+        return SparseColumn(stored.sp_index.to_int_index().indices, stored.sp_values, len(stored))
     if dtype.name in ("str", "string"):
         text = series.array  # a series would also cut its index, and make another of the levels
         return lambda rows: Text(*_factorized(text if rows == ALL_ROWS else text[rows]))
     return lambda rows: _from_pandas(series if rows == ALL_ROWS else series.iloc[rows])
+
+
+def _is_sparse_with_zeros(dtype: Any) -> bool:
+    """Tell whether a pandas type leaves out numbers that are 0 or False, rather than NaN or anything else."""
+    fill = getattr(dtype, "fill_value", None)
+    return dtype.kind in "biuf" and not is_missing(fill) and bool(fill == 0)
 
 
 def _from_pandas(series: Any) -> Values:

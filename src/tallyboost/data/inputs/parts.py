@@ -24,10 +24,13 @@ class Outline(NamedTuple):
     numbered: bool
     info: MetaInfo
     """Its arrays have no rows."""
+    looks_sparse: bool
 
     @classmethod
     def of(cls, name: str, table: Table, info: MetaInfo) -> "Outline":
-        return cls(name, table.names, table.n_columns, table.numbered, info.without_rows())
+        return cls(
+            name, table.names, table.n_columns, table.numbered, info.without_rows(), table.looks_sparse
+        )
 
     def header(self) -> Table:
         """Return a table with these columns and no rows."""
@@ -66,7 +69,8 @@ class Outline(NamedTuple):
 
     def ordered(self, table: Table) -> Table:
         """Return an admitted table with its columns in this order."""
-        return table.aligned(self.names, self.n_columns, f"X{table.place}", self.name)
+        table = table.aligned(self.names, self.n_columns, f"X{table.place}", self.name)
+        return replace(table, follows_zeros=True) if self.looks_sparse and not table.looks_sparse else table
 
 
 def _columns(outline: Outline, only: set[str]) -> str:

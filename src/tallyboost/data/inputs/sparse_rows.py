@@ -1,5 +1,6 @@
 """Reading a sparse matrix: in dense blocks, or in tiles of its entries."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tallyboost.data.inputs.columns import Numbers, Source, has_huge_integers
-from tallyboost.utils.arrays import row_ranges, weighted_ranges
+from tallyboost.utils.arrays import beside, row_ranges, weighted_ranges
 from tallyboost.utils.caching import cached_property
 
 _ENTRY_BYTES = 64
@@ -125,6 +126,15 @@ class SparseRows:
             before = undecided & (indices.take(middle, mode="clip") < row)
             low, high = np.where(before, middle + 1, low), np.where(before, high, middle)
         return low
+
+
+def with_entries_on_host(data: Any) -> Any:
+    """Return a SciPy copy of one of CuPy's sparse matrices, and anything else as it is."""
+    kind: Any = getattr(sys.modules.get("cupyx.scipy.sparse"), "spmatrix", ())
+    if not isinstance(data, kind):
+        return data
+    with beside(data.data):
+        return data.get()
 
 
 def _longest(bounds: np.ndarray) -> int:

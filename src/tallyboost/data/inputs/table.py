@@ -10,11 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from tallyboost.backends import adopt_gpu_array
+from tallyboost.data.binning.sparse_binner import is_mostly_zeros
+from tallyboost.data.inputs import nonzeros
 from tallyboost.data.inputs.columns import (
     ALL_ROWS,
     Categories,
     Numbers,
     Source,
+    SparseColumn,
     Text,
     Values,
     from_array,
@@ -33,7 +36,7 @@ from tallyboost.data.inputs.embeddings import (
 )
 from tallyboost.data.inputs.frames import cells_of, library_of, open_frame
 from tallyboost.data.inputs.records import has_records, is_renamed, read_records
-from tallyboost.data.inputs.sparse_rows import SparseRows
+from tallyboost.data.inputs.sparse_rows import SparseRows, with_entries_on_host
 from tallyboost.model.elements import (
     count_user_columns,
     elements,
@@ -43,6 +46,7 @@ from tallyboost.model.elements import (
 )
 from tallyboost.utils import limits
 from tallyboost.utils.arrays import Array
+from tallyboost.utils.caching import cached_property
 from tallyboost.utils.lazy import refuse_lazy
 
 MAX_ROWS = 2**31 - 2**16
@@ -69,18 +73,46 @@ class Table:
     """Errors name one of several tables by this, as in " in batch 3"."""
     cells: Callable[[], np.ndarray | None] = lambda: None
     """This returns the whole table as an array of Python objects, if that is quick for few rows."""
+    follows_zeros: bool = False
+    """The table is a batch or a partition of a set whose first one `looks_sparse`."""
     kept: dict[int, Values] = field(default_factory=dict, init=False)
     """Columns that were converted to infer the schema stay here until binning, while there is room."""
-    _sources: dict[int, Source] = field(default_factory=dict, init=False)
 
     @property
     def layout(self) -> tuple[tuple[str, ...] | None, int]:
         return self.names, self.n_columns
 
-    @property
+    @cached_property
     def sparse(self) -> SparseRows | None:
-        """The table's non-zeros, if sparse bins can be made from them."""
-        return self.matrix if isinstance(self.matrix, SparseRows) and self.matrix.is_exact else None
+        """The table's non-zeros, if sparse bins can be made from them. A dense table may take a pass."""
+        if isinstance(self.matrix, SparseRows):
+            return self.matrix if self.matrix.is_exact else None
+        if self.gpu_array is not None or not (self.follows_zeros or self.looks_sparse):
+            return None
+        return nonzeros.count_nonzeros(self._read_nonzeros, self.n_rows, self.n_columns)
+
+    @cached_property
+    def is_dense(self) -> bool:
+        """The table stores every cell, unlike a sparse matrix or a frame with sparse columns."""
+        if self.matrix is not None or self.gpu_array is not None:
+            return not isinstance(self.matrix, SparseRows)
+        return not any(isinstance(self._source(p), SparseColumn) for p in range(self.n_columns))
+
+    @cached_property
+    def looks_sparse(self) -> bool:
+        """The table is a frame or an array on the host whose non-zeros are worth counting."""
+        if self.gpu_array is not None or isinstance(self.matrix, SparseRows):
+            return False
+        if not is_mostly_zeros(self.n_rows, self.n_columns, 0):
+            return False
+        return not self.is_dense or nonzeros.starts_with_zeros(
+            self._read_nonzeros, self.n_rows, self.n_columns
+        )
+
+    @property
+    def _read_nonzeros(self) -> nonzeros.Read:
+        matrix: Any = self.matrix
+        return nonzeros.reader(matrix, self._source, self.n_columns)
 
     @property
     def kept_bytes(self) -> int:
@@ -119,10 +151,10 @@ class Table:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"cannot read {self.label(position)}{self.place}: {error}") from error
 
-    def _source(self, position: int) -> Source:
-        if position not in self._sources:
-            self._sources[position] = self.open_column(position)
-        return self._sources[position]
+    @cached_property
+    def _source(self) -> Callable[[int], Source]:
+        """This opens each column once. It does not hold the table, so `sparse` makes no cycle with it."""
+        return cache(self.open_column)
 
     def aligned(self, names: tuple[str, ...] | None, n_columns: int, name: str, expecter: str) -> "Table":
         """Return the columns of the training table: by name where both sides have names, else by position."""
@@ -250,7 +282,7 @@ def open_table(data: Any, name: str) -> Table:
         return (
             table.expanded(embeddings_in_cells(cells, labels, name), name) if may_hold_lists(cells) else table
         )
-    return _from_matrix(data, name)
+    return _from_matrix(with_entries_on_host(data), name)
 
 
 def check_shape(n_rows: int, n_columns: int, name: str) -> None:
