@@ -134,7 +134,7 @@ def named(**columns):
         ),
         ([named(a=["1"]), named(a=[1])], "'a' holds numbers in batch 1, but text in batch 0"),
         ([named(a=[1]), named(a=np.array([1], "M8[s]"))], "holds dates or durations in batch 1"),
-        ([named(a=[1]), named(a=[[1]])], "cannot read column 'a' in batch 1"),
+        ([named(a=[1]), named(a=[{1}])], "cannot read column 'a' in batch 1"),
         ([(X, Y), (X, None)], "y is absent in batch 1, but numbers in batch 0"),
         ([(X, Y), (X, Y.astype(str))], "y is text in batch 1"),
         ([(X, Y), (X, X)], "y is 3 columns of numbers in batch 1"),
