@@ -10,7 +10,7 @@ from tallyboost.cli import flags
 from tallyboost.utils import atomic_files
 from tallyboost.version import __version__
 
-_FILES = "CSV, Parquet, Feather or Excel files with the same columns, a folder, or a pattern like 'part-*'."
+_FILES = "CSV, Parquet, Feather, Excel or LibSVM files of one table, a folder, or a pattern like 'part-*'."
 _TASKS = tuple(flags.ESTIMATORS)
 _SHARED_MODULES = {"profile": "train", "plan": "models", "export": "models"}  # the others have their own
 
@@ -139,8 +139,13 @@ def _build_parser() -> argparse.ArgumentParser:
 
 def _add_training(train: argparse.ArgumentParser, needs_output: bool) -> None:
     train.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
-    target = train.add_mutually_exclusive_group(required=True)
-    target.add_argument("--target", type=lambda name: [name], metavar="COLUMN", help="The column to predict.")
+    target = train.add_mutually_exclusive_group()
+    target.add_argument(
+        "--target",
+        type=lambda name: [name],
+        metavar="COLUMN",
+        help="The column to predict. A LibSVM file needs none.",
+    )
     target.add_argument(
         "--targets",
         dest="target",
@@ -164,7 +169,7 @@ def _add_training(train: argparse.ArgumentParser, needs_output: bool) -> None:
         "--task",
         choices=_TASKS,
         help="By default, text, booleans or two distinct values mean classification, as do several targets "
-        "of 0 and 1, unless --loss is for another task. --qid means ranking, and --event survival.",
+        "of 0 and 1, unless --loss is for another task. Queries mean ranking, and --event survival.",
     )
     train.add_argument(
         "--no-score",

@@ -10,11 +10,11 @@ import pyarrow as pa
 from tallyboost.cli import errors, flags
 from tallyboost.cli.arguments import check_outputs
 from tallyboost.cli.writing import TableWriter
+from tallyboost.data.file_examples import find_targets, refuse_columns
 from tallyboost.data.files import paths
 from tallyboost.data.files.arrays import trimmed, words_to_null
-from tallyboost.data.files.column import FileColumn
-from tallyboost.data.files.table import Features, FileTable, table_of
-from tallyboost.data.inputs.table import Table
+from tallyboost.data.files.libsvm import LibsvmTable, is_libsvm
+from tallyboost.data.files.table import FileTable, table_of
 from tallyboost.estimators.loading import load
 from tallyboost.estimators.saving import conventions_of
 
@@ -34,12 +34,23 @@ def run_predict(arguments: argparse.Namespace) -> None:
         raise ValueError(
             f"--times needs a survival model, but {arguments.model} is for {_task_of(estimator)}"
         )
-    schema, options = estimator.model_.schema, flags.file_options(arguments)
-    table = FileTable(files, estimator.n_jobs, options, schema.names or (), conventions_of(estimator))
-    ids = {cells.name: cells for cells in map(table.find, arguments.id)}
-    features = table.features_as_trained(schema, ids)
-    writer.write(_batches(estimator, table, features, list(ids.values()), arguments))
-    errors.print_notes(table.context)
+    schema, options, trained = (
+        estimator.model_.schema,
+        flags.file_options(arguments),
+        conventions_of(estimator),
+    )
+    n_outputs = estimator.model_.n_outputs * (1 + arguments.proba) + len(arguments.times)
+    if is_libsvm(files, options, trained.zero_based is not None, trained):
+        refuse_columns(files[0], options, ["--id"] * bool(arguments.id))
+        rows = LibsvmTable(files, options, len(schema.columns), trained)
+        columns = (_predicted_columns(estimator, X, arguments) for X, _, _ in rows.batches(n_outputs))
+        batches: Iterator[pa.RecordBatch] = map(pa.record_batch, columns)
+        context = rows.context
+    else:
+        table = FileTable(files, estimator.n_jobs, options, schema.names or (), trained)
+        batches, context = _batches(estimator, table, n_outputs, arguments), table.context
+    writer.write(batches)
+    errors.print_notes(context)
     if writer.n_guarded:
         errors.warn(
             f"a spreadsheet would run {writer.n_guarded:,} of the cells as formulas, so they now start with "
@@ -55,11 +66,13 @@ def _task_of(estimator: Any) -> str:
 
 
 def _batches(
-    estimator: Any, table: FileTable, features: Features, ids: list[FileColumn], asked: argparse.Namespace
+    estimator: Any, table: FileTable, n_outputs: int, asked: argparse.Namespace
 ) -> Iterator[pa.RecordBatch]:
+    ids = find_targets(table, asked.id)
+    features = table.features_as_trained(estimator.model_.schema, [cells.name for cells in ids])
     wanted = [*((cells, None) for cells in ids), *features.values()]
     keeps_type = [all(part.is_typed and part.type == c.parts[0].type for part in c.parts) for c in ids]
-    for batch in table.reader(wanted, estimator.model_.n_outputs * (1 + asked.proba) + len(asked.times))():
+    for batch in table.reader(wanted, n_outputs)():
         predicted, copied = _predicted_columns(estimator, table_of(features, batch[len(ids) :]), asked), {}
         for cells, column, is_kept in zip(ids, batch, keeps_type, strict=False):
             if cells.name.lower() in map(str.lower, predicted):
@@ -68,7 +81,7 @@ def _batches(
         yield pa.record_batch(copied | predicted)
 
 
-def _predicted_columns(estimator: Any, X: Table, asked: argparse.Namespace) -> dict[str, np.ndarray]:
+def _predicted_columns(estimator: Any, X: Any, asked: argparse.Namespace) -> dict[str, np.ndarray]:
     predictions = estimator.predict(X)
     if predictions.ndim == 1:
         columns = {"prediction": predictions}

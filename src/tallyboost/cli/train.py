@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.base import clone
@@ -16,12 +16,21 @@ from tallyboost.cli import errors, flags
 from tallyboost.cli.arguments import check_outputs
 from tallyboost.data.binning.batches import Batches
 from tallyboost.data.examples import Examples
-from tallyboost.data.file_examples import find_targets, guess_target_kind, read_examples, refuse_first
+from tallyboost.data.file_examples import (
+    find_targets,
+    guess_target_kind,
+    read_examples,
+    read_libsvm,
+    refuse_columns,
+    refuse_first,
+)
 from tallyboost.data.files import paths
 from tallyboost.data.files.column import FileColumn
-from tallyboost.data.files.options import listed
+from tallyboost.data.files.libsvm import LibsvmTable, is_libsvm
+from tallyboost.data.files.options import flag, listed
 from tallyboost.data.files.table import FileTable
 from tallyboost.data.inputs.columns import take
+from tallyboost.data.inputs.sparse_rows import SparseRows
 from tallyboost.data.inputs.table import Table
 from tallyboost.estimators.base import TallyEstimator
 from tallyboost.losses.regression import REGRESSION_LOSSES
@@ -32,15 +41,33 @@ from tallyboost.utils import limits, phases
 _SHARE, _FEWEST_ROWS, _MAX_ROWS = 0.2, 50_000, 200_000
 """The size of the second fit's sample, chosen so that it adds little to a long first fit."""
 _FEW_CLASSES = 20
+_NAMING_COLUMNS = (
+    "target",
+    "qid",
+    "event",
+    "categorical_features",
+    "monotone_constraints",
+    "interaction_constraints",
+)
+
+Targets: TypeAlias = Sequence[FileColumn | LibsvmTable]
+"""These can show the cell that a row's target came from."""
 
 
 class _Layout:
     """The column types inferred from the training file, which the validation file must share."""
 
     def __init__(
-        self, table: FileTable, arguments: argparse.Namespace, task: str | None, categorical: Sequence[str]
+        self, files: list[Path], arguments: argparse.Namespace, task: str | None, values: dict[str, Any]
     ) -> None:
-        self._task, self._has_events = task, bool(arguments.event)
+        if not arguments.target:
+            raise ValueError(f"{files[0]} is no LibSVM file, so --target must name the column to predict")
+        if task == "ranking" and not arguments.qid:
+            raise ValueError("ranking needs each row's query: name that column in --qid")
+        self._reading = values.get("n_jobs"), flags.file_options(arguments)
+        self._table = table = FileTable(files, *self._reading, arguments.target)
+        self._categorical = categorical = values.get("categorical_features") or ()
+        self._task, self._has_events, self._limit = task, bool(arguments.event), values.get("memory_limit")
         self._qid = arguments.qid and table.find(arguments.qid).name
         found = find_targets(table, [*arguments.target, *filter(None, [arguments.event])])
         if task == "survival" and (len(found) != 2 or len(arguments.target) + self._has_events != 2):
@@ -55,17 +82,54 @@ class _Layout:
         self.features = table.guess_kinds([*self.targets, *filter(None, [self._qid])], categorical)
         self.target_kind = _target_kind(found, task)
 
-    def read(
-        self, table: FileTable, categorical: Any, limit: int | str | None, reference: Examples | None = None
-    ) -> Examples:
-        """Read a table's rows. For a validation set, `reference` is the training set."""
+    def read(self, files: list[Path], reference: Examples | None = None) -> tuple[Examples, Targets]:
+        """Read the rows of `files`. For a validation set, `reference` is the training set."""
+        table, categorical = self._table, None if reference else self._categorical
+        if reference:
+            table = FileTable(files, *self._reading, self.targets, reference.conventions)
         found, features = find_targets(table, self.targets), table.features_of(self.features)
-        inputs = (found, self.target_kind, categorical, limit, reference)
+        inputs = (found, self.target_kind, categorical, self._limit, reference)
         examples = read_examples(table, features, *inputs, qid=table.find(self._qid) if self._qid else None)
         errors.print_notes(table.context)
         if self._task == "survival":
-            return examples.with_info(y=_bounds(found, examples.target, self._has_events))
-        return examples
+            examples = examples.with_info(y=_bounds(found, examples.target, self._has_events))
+        return examples, found
+
+    def print_columns(self) -> None:
+        kinds = self.features | dict.fromkeys(self._categorical, "category")
+        for kind in dict.fromkeys(kinds.values()):
+            names = [name for name in kinds if kinds[name] == kind]
+            print(f"{kind} columns ({len(names):,}): {listed(names)}", flush=True)
+
+
+class _LibsvmLayout:
+    """The same for LibSVM files, whose columns are all numbers."""
+
+    def __init__(
+        self, files: list[Path], arguments: argparse.Namespace, task: str | None, values: dict[str, Any]
+    ) -> None:
+        self._options, self._limit = flags.file_options(arguments), values.get("memory_limit")
+        given = vars(arguments)
+        refuse_columns(files[0], self._options, [flag(name) for name in _NAMING_COLUMNS if given.get(name)])
+        if task == "survival":
+            raise ValueError(
+                f"survival needs two columns, but {files[0]} is a LibSVM file, which has one label"
+            )
+        self.targets, self._table = ["label"], LibsvmTable(files, self._options)
+        self._needs_queries = task == "ranking" or (task is None and self._table.has_queries)
+
+    def read(self, files: list[Path], reference: Examples | None = None) -> tuple[Examples, Targets]:
+        table = self._table
+        if reference:
+            table = LibsvmTable(files, self._options, table.n_columns, reference.conventions)
+        if self._needs_queries and not table.has_queries:
+            raise ValueError(f"ranking needs each row's query, but {table.path} has no qid")
+        errors.print_notes(table.context)
+        return read_libsvm(table, None, self._limit, reference), [table]
+
+    def print_columns(self) -> None:
+        first, count = self._table.first_index, self._table.n_columns
+        print(f"number columns ({count:,}): the indices {first} to {first + count - 1}", flush=True)
 
 
 def _bounds(targets: Sequence[FileColumn], y: np.ndarray, has_events: bool) -> np.ndarray:
@@ -130,24 +194,24 @@ def _fit(arguments: argparse.Namespace, *watchers: Callback) -> tuple[TallyEstim
     valid_files = paths.find(arguments.valid) if arguments.valid else []
     _check(arguments, [*files, *valid_files], values, task)
     callbacks = [*watchers, *_checkpoints(arguments.checkpoint, arguments.checkpoint_every)]
-    threads, categorical = values.get("n_jobs"), values.get("categorical_features") or ()
-    loss, limit, options = values.get("loss"), values.get("memory_limit"), flags.file_options(arguments)
-    table = FileTable(files, threads, options, arguments.target)
-    layout = _Layout(table, arguments, task, categorical)
-    sets = [layout.read(table, categorical, limit)]
-    task = task or _guess_task(sets[0].target)
+    kind = _LibsvmLayout if is_libsvm(files, flags.file_options(arguments), not arguments.target) else _Layout
+    layout = kind(files, arguments, task, values)
+    examples, targets = layout.read(files)
+    task = task or ("ranking" if examples.info.qid is not None else _guess_task(examples.target))
     flags.check(values, task)
-    _check_domain(find_targets(table, layout.targets), sets[0].target, task, loss)
+    _check_domain(targets, examples.target, task, values.get("loss"))
+    sets = [examples]
     if valid_files:
-        table = FileTable(valid_files, threads, options, layout.targets, sets[0].conventions)
-        sets.append(layout.read(table, None, limit, sets[0]))
-        _check_domain(find_targets(table, layout.targets), sets[1].target, task, loss)
+        examples, targets = layout.read(valid_files, sets[0])
+        _check_domain(targets, examples.target, task, values.get("loss"))
+        sets.append(examples)
     has_classes = task == "classification" and len(layout.targets) == 1
     if has_classes and any(own.target.dtype.kind == "f" and (own.target % 1).any() for own in sets):
         # As text, or fractions would be taken for probabilities.
         sets = [own.with_info(y=own.target.astype(float).astype(str)) for own in sets]
 
-    _describe(task, layout, categorical, [own.target for own in sets])
+    _describe(task, layout.targets, [own.target for own in sets])
+    layout.print_columns()
     # These are no Datasets, so that one plan covers all memory, and cuts follow the fit's weights.
     train, *valid = sets
     estimator = flags.ESTIMATORS[task](**values, callbacks=callbacks)
@@ -161,8 +225,6 @@ def _given_task(arguments: argparse.Namespace, values: dict[str, Any]) -> str | 
     task = arguments.task or implied or flags.task_of_loss(values)
     if implied and task != implied:
         raise ValueError(f"{flag} is for {implied}, but --task is {task}")
-    if task == "ranking" and not arguments.qid:
-        raise ValueError("ranking needs each row's query: name that column in --qid")
     return task
 
 
@@ -191,26 +253,22 @@ def _checkpoints(path: Path | None, every: int | None) -> list[Checkpoint]:
     return []
 
 
-def _describe(task: str, layout: _Layout, categorical: Sequence[str], ys: list[np.ndarray]) -> None:
+def _describe(task: str, targets: Sequence[str], ys: list[np.ndarray]) -> None:
     y = ys[0]
     if task == "survival":
-        print(f"task: survival of {listed(layout.targets)}")
+        print(f"task: survival of {listed(targets)}")
         print(f"events: {(y[:, 1] < np.inf).sum():,}")
     elif y.ndim > 1:
         several = "multilabel" if task == "classification" else "multi-output"
-        print(f"task: {several} {task} of {listed(layout.targets)}")
+        print(f"task: {several} {task} of {listed(targets)}")
         print(f"unknown targets: {np.isnan(y).sum():,} of {y.size:,} cells")
     else:
-        print(f"task: {task} of {layout.targets[0]!r}")
+        print(f"task: {task} of {targets[0]!r}")
         if task == "classification":
-            classes = _find_classes(layout.targets[0], y)
+            classes = _find_classes(targets[0], y)
             print(f"classes ({len(classes):,}): {listed(classes)}")
     validation = f", and {len(ys[1]):,} more for validation" if ys[1:] else ""
     print(f"rows: {len(y):,}{validation}")
-    kinds = layout.features | dict.fromkeys(categorical, "category")
-    for kind in dict.fromkeys(kinds.values()):
-        names = [name for name in kinds if kinds[name] == kind]
-        print(f"{kind} columns ({len(names):,}): {listed(names)}", flush=True)
 
 
 def _print_scores(estimator: TallyEstimator, iteration: int) -> None:
@@ -246,10 +304,13 @@ def _score_second_fit(estimator: TallyEstimator, train: Examples) -> None:
 def _sample(
     train: Examples, rows: np.ndarray, categorical: Sequence[Any] | None, limit: int | str | None
 ) -> Examples:
-    def make_batches() -> Iterator[tuple[Table, None]]:
+    def make_batches() -> Iterator[tuple[Any, None]]:
         assert isinstance(train.table, Batches)
         for first, table in train.table.tables():
-            if len(own := rows[slice(*rows.searchsorted([first, first + table.n_rows]))] - first):
+            own = rows[slice(*rows.searchsorted([first, first + table.n_rows]))] - first
+            if isinstance(matrix := table.matrix, SparseRows):
+                yield from ((tile, None) for _, tile in matrix.tiles(own, matrix.n_entries + table.n_rows))
+            elif len(own):
                 columns = [take(table.column(position), own) for position in range(table.n_columns)]
                 yield Table(len(own), table.n_columns, table.names, columns.__getitem__), None
 
@@ -281,7 +342,7 @@ def _find_classes(name: str, y: np.ndarray) -> list[Any]:
     return sorted(classes)
 
 
-def _check_domain(targets: Sequence[FileColumn], y: np.ndarray, task: str, loss: str | None) -> None:
+def _check_domain(targets: Targets, y: np.ndarray, task: str, loss: str | None) -> None:
     """Reject targets outside the loss's domain. Unlike the estimator's error, this one names the cell."""
     if y.ndim > 1 and task != "survival":
         refuse_first(targets, np.isinf(y), "a finite number, or nothing")

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
@@ -13,6 +14,7 @@ from tallyboost.data.building import Binning
 from tallyboost.data.examples import Examples
 from tallyboost.data.files import paths
 from tallyboost.data.files.column import LONGEST_CODE, FileColumn
+from tallyboost.data.files.libsvm import LibsvmTable, is_libsvm
 from tallyboost.data.files.options import Options, ReadContext
 from tallyboost.data.files.table import Features, FileTable, table_of
 from tallyboost.data.inputs.columns import Categories, Numbers, Values
@@ -31,7 +33,62 @@ def bin_files(
     binning: Binning,
     options: Options,
 ) -> Examples:
-    """Return the binned rows for the arguments of `Dataset.from_files`."""
+    """Return the binned rows for the arguments of `Dataset.from_files`. `target` is `...` if not given."""
+    files, trained = paths.find(given), reference.conventions if reference else None
+    if is_libsvm(files, options, target is ..., trained):
+        named = {"target": None if target is ... else target, "weight": weight, "qid": qid}
+        refuse_columns(files[0], options, [argument for argument, name in named.items() if name is not None])
+        table = LibsvmTable(files, options, reference.layout[1] if reference else None, trained)
+        examples = read_libsvm(table, categorical_features, binning.memory_limit, reference)
+        examples = examples.with_info(y=None) if target is None else examples
+        binning, context = replace(binning, categorical_features=categorical_features), table.context
+    elif target is ...:
+        files[0].stat()
+        raise TypeError(f"{files[0]} is no LibSVM file, so target must name a column, or be None")
+    else:
+        arguments = target, weight, qid, categorical_features, reference, binning, options
+        examples, binning, context = _read_table(files, *arguments)
+    examples = binning.build(examples)
+    for warning in context.warnings:
+        warnings.warn(warning, stacklevel=3)  # the caller of `from_files`
+    return examples
+
+
+def refuse_columns(path: Path, options: Options, arguments: Sequence[str]) -> None:
+    """Refuse the `arguments` that name columns of a LibSVM file."""
+    if arguments:
+        raise ValueError(
+            f"{path} is a LibSVM file, whose columns have no names: leave out {arguments[0]}. Its labels and "
+            f"queries are read as they are. If it is a table, pass {options.spell(separator=' ')} or the like"
+        )
+
+
+def read_libsvm(
+    table: LibsvmTable,
+    categorical: Sequence[str | int] | None,
+    limit: int | str | None,
+    reference: Examples | None,
+) -> Examples:
+    """Make the first pass over the rows, as `read_examples` does."""
+
+    def make_batches() -> Iterator[tuple[Any, ...]]:
+        return ((X, y, None, queries) for X, y, queries in table.batches())
+
+    examples = Examples.of_batches(make_batches, categorical, reference is None, limit)
+    return replace(examples, conventions=table.conventions)
+
+
+def _read_table(
+    files: Sequence[Path],
+    target: str | Sequence[str] | None,
+    weight: str | None,
+    qid: str | None,
+    categorical_features: Sequence[str | int] | None,
+    reference: Examples | None,
+    binning: Binning,
+    options: Options,
+) -> tuple[Examples, Binning, ReadContext]:
+    """Return the rows, `binning` with the positions of their categories, and what was found in reading."""
     schema, limit = binning.reference and binning.reference.schema, binning.memory_limit
     trained, reference_y = (reference.conventions, reference.info.y) if reference else (None, None)
     target_names = [] if target is None else [target] if isinstance(target, str) else target
@@ -42,7 +99,7 @@ def bin_files(
         if not isinstance(name, str | None):
             raise TypeError(f"{argument} must be the name of a column, not {type(name).__name__}")
     expected = target_names or (schema and schema.names) or ()
-    table = FileTable(paths.find(given), binning.n_jobs, options, expected, trained)
+    table = FileTable(files, binning.n_jobs, options, expected, trained)
     targets = find_targets(table, target_names)
     weights, queries = (None if name is None else table.find(name) for name in (weight, qid))
     taken = [cells.name for cells in (*targets, weights, queries) if cells]
@@ -57,10 +114,7 @@ def bin_files(
     kind = _target_kind(targets, len(of_features) < len(entries), reference_y)
     positions = [position for position, name in enumerate(features) if name in categorical]
     examples = read_examples(table, features, targets, kind, positions, limit, reference, weights, queries)
-    examples = replace(binning, categorical_features=positions).build(examples)
-    for warning in table.context.warnings:
-        warnings.warn(warning, stacklevel=3)  # the caller of `from_files`
-    return examples
+    return examples, replace(binning, categorical_features=positions), table.context
 
 
 def _target_kind(targets: Sequence[FileColumn], is_listed: bool, reference_y: np.ndarray | None) -> Kind:
@@ -136,7 +190,9 @@ def read_examples(
     return replace(examples.with_info(y=y), conventions=conventions, qid_column=qid.name if qid else None)
 
 
-def refuse_first(columns: Sequence[FileColumn], faulty: np.ndarray, needed: str, first_row: int = 0) -> None:
+def refuse_first(
+    columns: Sequence[FileColumn | LibsvmTable], faulty: np.ndarray, needed: str, first_row: int = 0
+) -> None:
     if faulty.any():
         row, column = divmod(int(faulty.argmax()), len(columns))
         raise ValueError(f"{columns[column].describe(first_row + row)}, but needs {needed}")

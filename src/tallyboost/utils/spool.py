@@ -14,10 +14,17 @@ class Spool(Generic[Item]):
 
     def __init__(self, items: Iterable[Item]) -> None:
         self._file, self._starts = tempfile.TemporaryFile(prefix="tallyboost-"), []  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, self._file.raw.close)  # what a full disk left in the buffer is not wanted
         for item in items:
             self._starts.append(self._file.tell())
-            pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+            try:
+                pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+                self._file.flush()
+            except OSError as error:
+                fault = f"cannot keep the rows in {tempfile.gettempdir()}: {error.strerror}"
+                raise OSError(
+                    error.errno, f"{fault}. Make room there, or name another folder in TMPDIR"
+                ) from None
             del item  # before the next is made
 
     def __iter__(self) -> Iterator[Item]:

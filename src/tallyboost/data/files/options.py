@@ -59,13 +59,16 @@ class Conventions:
     """This has the decimal mark of each column that had a decimal comma or thousands separators."""
     n_columns: int | None = None
     """The number of columns is kept only for files without a header."""
+    zero_based: bool | None = None
+    """For LibSVM files, this says whether the first column has the index 0."""
 
     def notation(self, name: str, kind: Kind) -> Notation | None:
         return NOTATIONS.get((self.day_first if kind == "time" else self.decimal).get(folded(name)))
 
     def entry(self) -> dict[str, Any]:
         """Return what the header of a model or dataset file gains: nothing, for plain files."""
-        return {} if self == Conventions() else {"reading": asdict(self)}
+        stored = {key: own for key, own in asdict(self).items() if key != "zero_based" or own is not None}
+        return {} if self == Conventions() else {"reading": stored}
 
     @classmethod
     def restore(cls, header: Mapping[str, Any]) -> "Conventions | None":
@@ -80,9 +83,10 @@ class Conventions:
         day_first, decimal = dict(stored["day_first"]), dict(stored["decimal"])
         checks = {_SWITCH: [header, *day_first.values()], _WORDS: words, _MARK: decimal.values()}
         checks[_COUNT.or_none()] = [n_columns]
+        checks[_SWITCH.or_none()] = [zero_based := stored.get("zero_based")]
         if not all(rule.accepts(value) for rule, values in checks.items() for value in values):
             raise ValueError("its notes on how to read files are not valid")
-        return cls(header, tuple(words[0]), tuple(words[1]), day_first, decimal, n_columns)
+        return cls(header, tuple(words[0]), tuple(words[1]), day_first, decimal, n_columns, zero_based)
 
 
 def _option(doc: str, rule: Rule, metavar: str = "", **off: str) -> Any:
@@ -121,6 +125,9 @@ class Options:
         "Labels that differ only in letter case are one class.",
         _SWITCH,
         keep_case="They are different classes.",
+    )
+    zero_based: bool | None = _option(
+        "In a LibSVM file, the first column has the index 0.", _SWITCH, one_based="It has the index 1."
     )
 
     as_flags: bool = False

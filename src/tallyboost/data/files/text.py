@@ -7,7 +7,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -51,10 +51,11 @@ def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator
         yield io.TextIOWrapper(unpacked, codec, "surrogateescape", newline)
 
 
-def encoding_of(path: Path) -> str:
-    """Return the encoding that the first line beyond ASCII has."""
+def encoding_of(path: Path, n_blocks: int | None = None) -> str:
+    """Return the encoding that the first line beyond ASCII has, in the whole file or its first blocks."""
     with open_text(path, "latin-1", newline="") as file:
-        ends = (block for block in blocks(file) if not block.isascii() or len(block) > BLOCK + MAX_LINE_BYTES)
+        searched = islice(blocks(file), n_blocks)
+        ends = (block for block in searched if not block.isascii() or len(block) > BLOCK + MAX_LINE_BYTES)
         line = next(filterfalse(bytes.isascii, next(ends, "").encode("latin-1").splitlines(True)), b"")
     # Only validity may count: judged as prose, a table's symbols make UTF-8 look like another encoding.
     found = charset_normalizer.from_bytes(
