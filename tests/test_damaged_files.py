@@ -104,6 +104,7 @@ FILES = {
     "dataset of several targets": lambda path: tb.Dataset(X, np.column_stack([y, y]), max_bin=8).save(path),
     "dataset from a file": stored("data/fixtures/v1-from-a-file.bins"),
     "checkpoint": save_checkpoint,
+    "dataset of sparse bins": stored("data/fixtures/v2_sparse.bins"),
 }
 
 

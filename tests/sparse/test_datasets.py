@@ -192,6 +192,7 @@ def test_a_batch_that_changes_is_refused(changed):
         tb.Dataset.from_batches(lambda: [(next(matrices), Y)])
 
 
+@pytest.mark.slow
 def test_the_least_limit_is_kept_by_paging_the_bins():
     n_rows, n_entries, rng = 30_000, 100, np.random.default_rng(0)
     columns = (np.arange(n_entries) * 40 + rng.integers(0, 40, (n_rows, n_entries))).astype(np.int32)
