@@ -104,7 +104,8 @@ def _catboost(table: Table, *frames: pd.DataFrame) -> tuple[Any, ...]:
     import catboost
 
     estimator = catboost.CatBoostClassifier if table.task in CLASS_TASKS else catboost.CatBoostRegressor
-    text, options = text_columns(frames[0]), {"thread_count": 1, "verbose": False}
+    text = [name for name in text_columns(frames[0]) if name not in table.prose]
+    options = {"thread_count": 1, "verbose": False, "text_features": list(table.prose) or None}
     if table.task == "multiclass" and len(text) * len(np.unique(table.y)) >= _MANY_MEANS:
         options["one_hot_max_size"] = 10
     return estimator(cat_features=text, allow_writing_files=False, **options), *with_plain_text(*frames)

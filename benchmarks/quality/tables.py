@@ -23,8 +23,12 @@ class Table:
     X: pd.DataFrame
     y: np.ndarray  # floats or class indices; `(rows, outputs)` for several outputs or labels
     margin: np.ndarray | None = None  # the logarithm of the exposure, for counts
-    has_prose: bool = False
+    prose: tuple[str, ...] = ()  # the columns of free text
     qid: np.ndarray | None = None  # each row's query, numbered from 0
+
+    @property
+    def has_prose(self) -> bool:
+        return bool(self.prose)
 
     def take(self, rows: np.ndarray) -> "Rows":
         return Rows(self.X.iloc[rows], self.y[rows], None if self.margin is None else self.margin[rows])
@@ -57,11 +61,13 @@ def load_tables(folder: str | Path, tasks: tuple[str, ...] = TASKS) -> dict[str,
 def _load(folder: Path, name: str, entry: dict[str, Any]) -> Table:
     task, targets = entry["task"], entry["target"]
     X = pd.read_parquet(folder / f"{name}.parquet")
+    if task == "text_corpus":
+        task = "binary" if X[targets[0]].nunique() == 2 else "multiclass"
     margin = np.log(X.pop(entry["exposure"]).to_numpy(float)) if "exposure" in entry else None
     qid = X.pop(entry["group"]).factorize()[0] if task == "ranking" else None
     target = X[targets if len(targets) > 1 else targets[0]]
     y = target.factorize(sort=True)[0] if task in CLASS_TASKS else target.to_numpy(float)
-    return Table(name, task, X.drop(columns=targets), y, margin, "text" in entry, qid)
+    return Table(name, task, X.drop(columns=targets), y, margin, tuple(entry.get("text", ())), qid)
 
 
 def split_table(table: Table, seed: int) -> Split:

@@ -38,10 +38,11 @@ class Binning:
     device: str
     n_jobs: int | None
     memory_limit: int | str | None
+    text_features: Sequence[str | int] | str | None = "auto"
 
     def __post_init__(self) -> None:
         if self.reference:
-            self.reference.check_agrees(self.max_bin, self.categorical_features)
+            self.reference.check_agrees(self.max_bin, self.categorical_features, self.text_features)
 
     @property
     def n_bins(self) -> int:
@@ -60,7 +61,7 @@ class Binning:
 
 
 def _build(given: Examples, options: Binning, backend: Backend) -> Examples:
-    reference, comm, listed = options.reference, given.shard.comm, options.categorical_features
+    reference, comm = options.reference, given.shard.comm
     check_some_positive(given.info.weight, comm)
     named = sizes.parse(options.memory_limit)
     limit = named or backend.free_bytes() // 2  # the fit needs some too
@@ -68,7 +69,8 @@ def _build(given: Examples, options: Binning, backend: Backend) -> Examples:
     prepared_weights = 0 if given.info.weight is None else 4 * given.shard.n_rows
     held = {} if backend.on_gpu else {"targets and weights": given.info.nbytes + prepared_weights}
     room_beside = partial(_room, limit, named is not None, given.shard.n_rows)
-    is_plain = has_plain_numbers(reference.schema) if reference else listed is None or not len(listed)
+    lists_any = any(map(params.lists_columns, (options.categorical_features, options.text_features)))
+    is_plain = has_plain_numbers(reference.schema) if reference else not lists_any
     nonzeros = given.count_nonzeros() if is_plain else None
     # A tight limit may have no room to copy CSC by row.
     if nonzeros and all(comm.all_gather(backend.on_gpu or 2 * nonzeros.copy_bytes <= limit)):
@@ -131,9 +133,13 @@ def _dense_table(
             room -= given.table.sample_bytes
         assert not isinstance(given.table, BinnedTable)
         arguments = max_bin, options.categorical_features, backend, max(min(room, _AMPLE_SCRATCH), inferring)
-        schema = SchemaInference(given.table, given.weights(), *arguments, keeps_values=True).run()
-        schema = given.with_notations(schema)
+        inference = SchemaInference(
+            given.table, given.weights(), *arguments, keeps_values=True, text_features=options.text_features
+        )
+        schema = given.with_notations(inference.run())
+    documents = given.documents(schema, backend, max(min(room, _AMPLE_SCRATCH), writing))
     if not on_gpu:
+        held["terms of text"] = sum(own.nbytes for own in documents.values())
         held["category codes"] = 4 * n_rows * len(schema.many_level_columns)
     room, shape = room_beside(held, min_to_write), (n_rows, row_width(n_columns))
     backend.trim(size + inferring)
@@ -144,7 +150,7 @@ def _dense_table(
     codes = given.write_bins(
         schema, backend, bins, max(min(room, _AMPLE_SCRATCH), writing), warns=bool(reference)
     )
-    return options.table(schema, bins, codes)
+    return replace(options.table(schema, bins, codes), documents=documents)
 
 
 def _set_aside(vector: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class Dataset:
     It keeps one byte for each cell on `device`, and copies of `y`, `sample_weight` and `base_margin`.
     Of a wide matrix that is mostly zeros, it keeps four bytes for each of the other cells.
     `qid` has each row's query for a `TallyRanker`, or names the column of `X` that does.
-    `max_bin`, `categorical_features`, `device` and `n_jobs` mean what they do for the estimators.
+    `max_bin`, `categorical_features`, `text_features`, `device` and `n_jobs` are as for the estimators.
     An eval set needs the training set's bins: pass that set as `reference`.
     Cuts follow the weights given here, and not a later fit's `sample_weight` or `class_weight`.
 
@@ -60,13 +60,16 @@ class Dataset:
         reference: "Dataset | None" = None,
         *,
         qid: Any = None,
+        text_features: Sequence[str | int] | str | None = "auto",
         device: str = "auto",
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
     ) -> None:
         if isinstance(X, Dataset):
             raise TypeError("X is a Dataset already: pass it to fit, with a new y or weights if needed")
-        options = _checked_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
+        options = _checked_options(
+            max_bin, categorical_features, text_features, reference, device, n_jobs, memory_limit
+        )
         self._bin(RawExamples(X, MetaInfo(y, sample_weight, base_margin, qid=qid)), options)
 
     def _bin(self, raw: RawExamples, options: Binning) -> None:
@@ -83,6 +86,7 @@ class Dataset:
         max_bin: int = params.MAX_BINS,
         categorical_features: Sequence[str | int] | None = None,
         reference: "Dataset | None" = None,
+        text_features: Sequence[str | int] | str | None = "auto",
         device: str = "auto",
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
@@ -92,7 +96,9 @@ class Dataset:
         `make_batches()` returns a fresh iterator of `(X, y[, weight[, qid]])`. It is called more than
         once, and must give the same rows each time.
         """
-        options = _checked_options(max_bin, categorical_features, reference, device, n_jobs, memory_limit)
+        options = _checked_options(
+            max_bin, categorical_features, text_features, reference, device, n_jobs, memory_limit
+        )
         given = Examples.of_batches(make_batches, categorical_features, reference is None, memory_limit)
         return cls._of(options.build(given))
 
@@ -107,6 +113,7 @@ class Dataset:
         max_bin: int = params.MAX_BINS,
         categorical_features: Sequence[str | int] | None = None,
         reference: "Dataset | None" = None,
+        text_features: Sequence[str | int] | str | None = "auto",
         device: str = "auto",
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
@@ -127,7 +134,7 @@ class Dataset:
         from tallyboost.data.file_examples import bin_files  # PyArrow is slow to import
 
         params.check(categorical_features=categorical_features)  # which here may also list the target
-        binning = _checked_options(max_bin, None, reference, device, n_jobs, memory_limit)
+        binning = _checked_options(max_bin, None, text_features, reference, device, n_jobs, memory_limit)
         options, like = Options.of(reading), None if reference is None else reference.as_examples()
         return cls._of(
             bin_files(path_or_glob, target, weight, qid, categorical_features, like, binning, options)
@@ -191,14 +198,20 @@ class Dataset:
 
 
 def _checked_options(
-    max_bin: Any, categorical_features: Any, reference: Any, device: Any, n_jobs: Any, memory_limit: Any
+    max_bin: Any,
+    categorical_features: Any,
+    text_features: Any,
+    reference: Any,
+    device: Any,
+    n_jobs: Any,
+    memory_limit: Any,
 ) -> Binning:
-    params.check(max_bin=max_bin, categorical_features=categorical_features)
+    params.check(max_bin=max_bin, categorical_features=categorical_features, text_features=text_features)
     params.check(device=device, n_jobs=n_jobs, memory_limit=memory_limit)
     if reference is not None and not isinstance(reference, Dataset):
         raise TypeError(f"reference must be a Dataset, not {type(reference).__name__}")
     table = None if reference is None else reference.binned
-    return Binning(max_bin, categorical_features, table, device, n_jobs, memory_limit)
+    return Binning(max_bin, categorical_features, table, device, n_jobs, memory_limit, text_features)
 
 
 def _owned(vector: np.ndarray, given: Any) -> np.ndarray:

@@ -21,6 +21,7 @@ from tallyboost.data.inputs.parts import Parts
 from tallyboost.data.inputs.sparse_rows import SparseRows
 from tallyboost.data.inputs.table import Table, as_table, open_table
 from tallyboost.data.inputs.vectors import is_copy
+from tallyboost.data.text.documents import Documents, read_documents
 from tallyboost.exact.communicator import Communicator, Shard
 from tallyboost.exact.weights import Weights
 from tallyboost.model.schema import Schema, row_width
@@ -278,6 +279,20 @@ class Examples:
         codes = {position: np.empty(n_rows, np.int32) for position in coded if position not in held}
         self.write_features(schema, backend, bins, scratch, codes, warns)
         return {position: to_host((held | codes)[position]) for position in coded}
+
+    def documents(self, schema: Schema, backend: Backend, scratch: int) -> dict[int, Documents]:
+        """Return the terms of each column of free text, in a pass of their own."""
+        vocabularies, scratch = schema.vocabularies, ScratchBudget.of(scratch, 0, backend.on_gpu).host
+        if isinstance(self.table, BinnedTable):
+            rows = slice(0, self.table.n_rows)
+            return {p: self.table.documents_in(p, own, rows) for p, own in vocabularies.items()}
+        parts: dict[int, list[Documents]] = {position: [] for position in vocabularies}
+        for _, table in self.table.tables() if vocabularies else ():
+            for position, vocabulary in vocabularies.items():
+                chunks = read_documents(table, position, vocabulary, slice(0, table.n_rows), scratch // 2)
+                parts[position] += (documents for _, documents in chunks)
+            del table  # before the source makes the next batch
+        return {position: Documents.joined(parts.pop(position)) for position in vocabularies}
 
     def tiles(self, schema: Schema, backend: Backend, scratch: int) -> Iterator[tuple[slice, Array, Codes]]:
         """Yield ranges of rows with what `write_bins` would make of them, in one pass that keeps no bins."""

@@ -24,6 +24,7 @@ from tallyboost.data.files.options import Conventions
 from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.data.inputs.table import MAX_ROWS
 from tallyboost.data.inputs.vectors import read_weight
+from tallyboost.data.text.documents import Documents
 from tallyboost.model.container import (
     Arrays,
     Format,
@@ -99,7 +100,8 @@ def _encode(examples: Examples) -> Iterator[bytes]:
         **({"bin_values": bin_values} if any(bin_values) else {}),
         **(examples.conventions or Conventions()).entry(),
     }
-    is_first_version = info.qid is None and not table.is_sparse  # the first release can then open it too
+    has_news = info.qid is not None or table.is_sparse or table.documents or "embeddings" in header
+    is_first_version = not has_news  # the first release can then open it too
     if is_first_version:
         del header["qid"]
     else:
@@ -108,9 +110,10 @@ def _encode(examples: Examples) -> Iterator[bytes]:
         header["n_entries"] = len(table.storage)
     bins = table.bins.on_host.arrays if table.is_sparse else [table.bins]
     codes = [table.codes[column] for column in sorted(table.codes)]
+    texts = [array for column in sorted(table.documents) for array in table.documents[column].arrays]
     present = [vector for vector in vectors.values() if vector is not None]
     form = replace(_FORMAT, version=1) if is_first_version else _FORMAT
-    return form.encode(header, [*schema_arrays(table.schema), *bins, *codes, *present])
+    return form.encode(header, [*schema_arrays(table.schema), *bins, *codes, *texts, *present])
 
 
 def _number_labels(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -141,7 +144,8 @@ def _decode(contents: np.ndarray, name: str) -> Examples:
 def _decode_table(header: dict[str, Any], arrays: Arrays) -> BinnedTable:
     schema = decode_schema(header, arrays)
     require(not schema.encodings, "it has encodings, which belong to a model")
-    require(all(c.levels for c in schema.columns if c.kind == "category"), "a category has no levels")
+    categories = (c for c in schema.columns if c.kind == "category" and c.vocabulary is None)
+    require(all(c.levels for c in categories), "a category has no levels")
     if "bin_values" in header:
         pairs = zip(schema.columns, header["bin_values"], strict=True)
         schema = replace(schema, columns=tuple(starmap(_with_bin_values, pairs)))
@@ -161,7 +165,25 @@ def _decode_table(header: dict[str, Any], arrays: Arrays) -> BinnedTable:
         if column.has_many_levels:
             codes[position] = arrays.view("<i4", len(bins))
             require(_is_within(codes[position], len(column.levels)), "a level's code is out of range")
-    return BinnedTable(schema, bins, codes, header["max_bin"])
+    documents = {p: _decode_documents(arrays, len(bins), len(own)) for p, own in schema.vocabularies.items()}
+    return BinnedTable(schema, bins, codes, header["max_bin"], documents=documents)
+
+
+def _decode_documents(arrays: Arrays, n_rows: int, n_terms: int) -> Documents:
+    starts = arrays.view("<i8", n_rows + 1)
+    _check_starts(starts, n_terms, "terms than its vocabulary")
+    terms = arrays.view("<u2", int(starts[-1]))
+    require(not len(terms) or _is_within(terms, n_terms - 1), "a term is out of range")
+    return Documents(starts, terms)
+
+
+def _check_starts(starts: np.ndarray, longest: int, excess: str) -> None:
+    require(starts[0] == 0, "its first row does not start at 0")
+    for rows in row_ranges(len(starts) - 1, _ENTRIES_AT_ONCE):
+        own = starts[rows.start : rows.stop + 1]
+        require((own[:-1] <= own[1:]).all(), "its rows' starts are out of order")
+        require((np.diff(own) <= longest).all(), f"a row has more {excess}")
+        paging.release(own)
 
 
 def _decode_sparse_bins(header: dict[str, Any], arrays: Arrays, last_bins: np.ndarray) -> SparseBins:
@@ -169,11 +191,7 @@ def _decode_sparse_bins(header: dict[str, Any], arrays: Arrays, last_bins: np.nd
     bins, n_columns = SparseBins(starts, entries, arrays.take("u1", len(last_bins))), len(header["columns"])
     require((bins.defaults <= last_bins).all(), "a default bin is out of range")
     require(starts[0] == 0 and starts[-1] == len(entries), "its rows do not hold all its entries")
-    for rows in row_ranges(len(bins), _ENTRIES_AT_ONCE):
-        own = starts[rows.start : rows.stop + 1]
-        require((own[:-1] <= own[1:]).all(), "its rows' starts are out of order")
-        require((np.diff(own) <= n_columns).all(), "a row has more entries than there are columns")
-        paging.release(own)
+    _check_starts(starts, n_columns, "entries than there are columns")
     for rows, tile in bins.tiles(_ENTRIES_AT_ONCE):
         columns, cells = tile.entries >> BIN_BITS, tile.entries.astype(np.uint8)
         require((columns < n_columns).all(), "an entry's column is out of range")

@@ -269,7 +269,7 @@ def given_sets(
     """Check the parameters, and sort the arguments of `fit` into the training set and the eval sets."""
     params.check_for_fit(estimator)
     if isinstance(X, Dataset):
-        X.binned.check_agrees(estimator.max_bin, estimator.categorical_features)
+        X.binned.check_agrees(estimator.max_bin, estimator.categorical_features, estimator.text_features)
     evals = eval_entries(eval_set)
     evals |= _validation_entry(*validation, evals)
     for raw in evals.values():

@@ -13,11 +13,12 @@ from tallyboost.data.examples import RawExamples
 from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.exact.communicator import Shard
 from tallyboost.explain.nodes import Importance, importance, trees_to_dataframe
+from tallyboost.explain.words import word_importance
 from tallyboost.export.xgboost_model import write_xgboost
 from tallyboost.model.ensemble import Model
 from tallyboost.prediction.outputs import Output
 from tallyboost.prediction.predictor import Predictor
-from tallyboost.prediction.shap_values import ShapPredictor
+from tallyboost.prediction.shap_values import ShapPredictor, word_shap_values
 from tallyboost.prediction.small_batch import small_batch_predictor
 from tallyboost.utils.arrays import Array, to_host
 from tallyboost.utils.lazy import is_on_cluster
@@ -75,6 +76,24 @@ class FittedModelMixin(params.Parameters):
         check_is_fitted(self)
         return importance(self.model_, kind)
 
+    def word_importance(self, column: str | int, kind: Importance = "gain") -> dict[str, float]:
+        """Divide the `feature_importance` of a column of free text among its words and pairs, largest first.
+
+        The key "" has what belongs to no word, such as splits on the text's length.
+        """
+        check_is_fitted(self)
+        return word_importance(self.model_, column, kind)
+
+    def word_shap_values(
+        self, X: Any, column: str | int, output: int | None = None
+    ) -> list[dict[str, float]]:
+        """Divide each row's SHAP value of a column of free text among its words and pairs, largest first.
+
+        The key "" has the rest, such as the effect of the length, or of words that the row lacks.
+        A model with several outputs needs the position of one as `output`.
+        """
+        return word_shap_values(self._predictor(), X, column, output)
+
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the total gain of all splits."""
@@ -103,6 +122,7 @@ class FittedModelMixin(params.Parameters):
             raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}')
         from tallyboost.export.onnx_model import to_onnx
 
+        _refuse_text(self.model_, "ONNX")
         return to_onnx(self.model_, getattr(self, "classes_", None), np.dtype(dtype))
 
     def to_xgboost(self, path: str | os.PathLike[str], *, recode: bool = True) -> None:
@@ -112,7 +132,16 @@ class FittedModelMixin(params.Parameters):
         re-code a frame to match. Treelite refuses such a file. A ValueError names what the file cannot hold.
         """
         check_is_fitted(self)
+        _refuse_text(self.model_, "XGBoost's format")
         write_xgboost(path, self.model_, getattr(self, "classes_", None), recode)
+
+
+def _refuse_text(model: Model, format: str) -> None:
+    if used := model.used_columns & model.schema.vocabularies.keys():
+        raise ValueError(
+            f"the model reads column {model.schema.column_names[min(used)]!r} as free text, which {format} "
+            "cannot hold: fit with text_features=None, or without that column"
+        )
 
 
 def _predict_anywhere(predictor: Predictor, output: Output, X: Any, margin: Any) -> Array:

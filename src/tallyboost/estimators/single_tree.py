@@ -27,6 +27,7 @@ _NOT_FOR_ONE_TREE = (
     "random_thresholds",
     "max_bin",
     "categorical_features",
+    "text_features",
     "verbose",
 )
 _TREE_PARAMETERS = [

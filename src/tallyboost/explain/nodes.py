@@ -25,20 +25,23 @@ def importance(model: Model, kind: Importance) -> np.ndarray:
 
     The columns of a cross share its gain and cover equally, and each counts its splits.
     """
+    schema, of_features = model.schema, by_feature(model, kind)
+    totals = np.zeros(len(schema.columns) + 1, of_features.dtype)  # the last is for `NO_COLUMN`
+    np.add.at(totals, schema.feature_columns, of_features)
+    for feature, derived in schema.derived.items():
+        own = of_features[feature]
+        totals[list(derived.columns)] += own if kind == "splits" else own / len(derived.columns)
+    firsts = np.flatnonzero(np.diff(user_columns(*schema.layout), prepend=-1))
+    return np.add.reduceat(totals[:-1], firsts)
+
+
+def by_feature(model: Model, kind: Importance) -> np.ndarray:
     if not isinstance(kind, str) or kind not in get_args(Importance):
         raise ValueError(f"kind must be 'gain', 'splits' or 'cover', not {kind!r}")
-    is_split, schema = ~model.is_leaf, model.schema
-    features, n_columns = model.nodes["feature"][is_split], len(schema.columns)
+    is_split = ~model.is_leaf
     terms = None if kind == "splits" else (model.gains if kind == "gain" else model.covers)[is_split]
-    # Crosses are counted past the last column.
-    totals = np.bincount(schema.feature_columns[features] % (n_columns + 1), terms, n_columns)[:n_columns]
-    totals = totals.astype(np.int64 if terms is None else np.float64)  # with no splits it is integer
-    by_feature = np.bincount(features, terms, schema.n_features)
-    for feature, cross in schema.crosses.items():
-        own = by_feature[feature]
-        totals[list(cross.columns)] += own if terms is None else own / len(cross.columns)
-    firsts = np.flatnonzero(np.diff(user_columns(*schema.layout), prepend=-1))
-    return np.add.reduceat(totals, firsts)
+    totals = np.bincount(model.nodes["feature"][is_split], terms, model.schema.n_features)
+    return totals.astype(np.int64 if terms is None else np.float64)  # with no splits it is integer
 
 
 def import_pandas(method: str) -> Any:

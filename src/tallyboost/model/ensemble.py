@@ -10,6 +10,7 @@ import numpy as np
 
 from tallyboost.model.crosses import NumberCross
 from tallyboost.model.schema import BINS, Schema
+from tallyboost.model.text import TextFeature, Vocabulary
 from tallyboost.utils.arrays import read_only
 
 MASK_WORDS = BINS // 32
@@ -126,12 +127,18 @@ class Model:
         if len(self.round_starts) <= self.n_trees:  # else every tree has every output
             parts.append(self.tree_outputs)
         described: list[object] = [self.link]
-        schema, sources, crosses = self.schema, self.schema.feature_sources, self.schema.crosses
+        schema, sources, derived = self.schema, self.schema.feature_sources, self.schema.derived
+        vocabularies: dict[Vocabulary, int] = {}
         for feature in self.used_features:
+            if isinstance(made := derived.get(feature), TextFeature):
+                number = vocabularies.setdefault(made.vocabulary, len(vocabularies))
+                described.append([made.column, number, made.term])
+                parts += [made.thresholds] if made.weights is None else [made.thresholds, made.weights]
+                continue
             for position in sources[feature]:
                 column = schema.columns[position]
                 described.append([position, column.kind, column.origin, column.levels])
-            if (cross := crosses.get(feature)) is None:
+            if (cross := made) is None:
                 own = schema.feature(feature)
                 parts.append(own.level_bins if own.cuts is None else own.cuts)
             elif isinstance(cross, NumberCross):
@@ -140,6 +147,9 @@ class Model:
             else:
                 described.append(cross.combinations.radices)
                 parts += [*cross.combinations.digits, cross.combinations.keys, cross.bins]
+        for vocabulary in vocabularies:
+            described.append(vocabulary.words)
+            parts += [vocabulary.pairs, vocabulary.rarities]
         digest = hashlib.sha256(json.dumps([described, [part.shape for part in parts]]).encode())
         for part in parts:
             digest.update(part.tobytes())

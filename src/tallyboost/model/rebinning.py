@@ -21,6 +21,7 @@ from tallyboost.model.schema import (
     MISSING_BIN,
     NO_COLUMN,
     Column,
+    Derived,
     Encoding,
     Schema,
     cuts_between,
@@ -28,23 +29,24 @@ from tallyboost.model.schema import (
 )
 from tallyboost.model.splits import Splits, bin_groups, masks_of, right_bins, splits_by_feature
 from tallyboost.model.terms import TermWeights, term_shape
+from tallyboost.model.text import TextFeature
 from tallyboost.utils.arrays import row_ranges
 
 _FEW_LEVELS = 32
-Moved: TypeAlias = tuple[Encoding | Cross, np.ndarray]
+Moved: TypeAlias = tuple[Encoding | Derived, np.ndarray]
 """An encoding for the old trees, and the nodes that split on it."""
 
 
 def pruned(model: Model) -> Model:
     """Return a model that predicts the same, without the levels that all its splits treat as unknown ones.
 
-    A column in use keeps them all if they are a short vocabulary or a scale, which plots and tables show.
+    A column in use keeps them all if they are a short list or a scale, which plots and tables show.
     """
     schema = model.schema
     if not any(column.levels for column in schema.columns):
         return model
     splits, nodes, columns = splits_by_feature(model.nodes), model.nodes.copy(), list(schema.columns)
-    whole = {position for position in model.used_columns if _is_vocabulary(columns[position])}
+    whole = {position for position in model.used_columns if _keeps_all_levels(columns[position])}
     kept = {p: own for p, own in _needed_codes(model).items() if p not in whole and not own.all()}
     for position, is_kept in kept.items():
         column = schema.columns[position]
@@ -100,8 +102,8 @@ def _needed_codes(model: Model) -> dict[int, np.ndarray]:
     return needed
 
 
-def _is_vocabulary(column: Column) -> bool:
-    """Say whether a column keeps all its levels. Otherwise the commoner of "yes" and "no" would be lost."""
+def _keeps_all_levels(column: Column) -> bool:
+    """Pruning a short list would lose the commoner of "yes" and "no"."""
     n_levels = len(column.levels)
     return n_levels <= len(column.cuts) + 1 and (column.is_ordered or n_levels <= _FEW_LEVELS)
 
@@ -156,7 +158,7 @@ def rebinned(model: Model, learned: Schema, max_bin: int) -> Model:
     )
     nodes = model.nodes.copy()
     with_cuts, crosses = _move_crosses(model, columns)
-    encodings: list[Encoding | Cross] = []
+    encodings: list[Encoding | Derived] = []
     thresholds, sets = _move_thresholds(model, columns, nodes), _move_sets(model, columns, nodes)
     for encoding, own in chain(with_cuts, thresholds, crosses, sets):
         nodes["feature"][own] = len(columns) + len(encodings)
@@ -204,14 +206,17 @@ def _move_thresholds(model: Model, columns: Sequence[Column], nodes: np.ndarray)
 def _move_sets(model: Model, columns: Sequence[Column], nodes: np.ndarray) -> Iterator[Moved]:
     """Rewrite the `nodes` that split categories, or yield their old bins if the new ones are too coarse.
 
-    Old encodings all stay, and come last, where a fit on the same rows looks for its own.
+    Old encodings and text features all stay, and come last, where a fit on the same rows looks for its own.
     """
     old, splits = model.schema, splits_by_feature(model.nodes)
     categories = [position for position, column in enumerate(old.columns) if column.kind == "category"]
     codes = {position: codes_in(old.columns[position], columns[position].levels) for position in categories}
+    derived = old.derived
     for feature, position in enumerate(old.feature_columns.tolist()):
         own, is_encoding = splits.get(feature, np.empty(0, np.intp)), feature >= len(columns)
-        if position in codes and (len(own) or is_encoding):
+        if isinstance(made := derived.get(feature), TextFeature):
+            yield made, own
+        elif position in codes and (len(own) or is_encoding):
             bins, groups = old.feature(feature).level_bins[codes[position]], bin_groups(nodes[own])
             new_bins = columns[position].level_bins
             old_bins = np.zeros(len(columns[position].cuts) + 2, np.uint8)

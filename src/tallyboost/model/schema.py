@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tallyboost.model.crosses import CategoryCross, Combinations, Cross
+from tallyboost.model.text import TextFeature, Vocabulary
 from tallyboost.utils.arrays import read_only
 
 BINS = 256
@@ -45,6 +46,8 @@ class Column:
     """The median number or time in each bin but that of missing values. Only a Dataset has them."""
     notation: Notation | None = None
     """The notation of the numbers or dates, if they came as text in training."""
+    vocabulary: Vocabulary | None = None
+    """A column of free text has one, and its levels are then the digests of whole texts."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cuts", read_only(self.cuts))
@@ -74,7 +77,7 @@ class Column:
         return (
             isinstance(other, Column)
             and (self.kind, self.origin, self.levels) == (other.kind, other.origin, other.levels)
-            and self.is_ordered == other.is_ordered
+            and (self.is_ordered, self.vocabulary) == (other.is_ordered, other.vocabulary)
             and np.array_equal(self.cuts, other.cuts)
         )
 
@@ -101,13 +104,17 @@ class Encoding:
         return self.column == other.column and np.array_equal(self.level_bins, other.level_bins)
 
 
+Derived: TypeAlias = Cross | TextFeature
+"""Such a feature has thresholds of its own, and does not follow from one column's bins or levels."""
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The features are the columns, then the encodings with cuts, and then other encodings and crosses."""
+    """The features are the columns, then the encodings with cuts, and then all others."""
 
     columns: tuple[Column, ...]
     names: tuple[str, ...] | None
-    encodings: tuple[Encoding | Cross, ...] = ()
+    encodings: tuple[Encoding | Derived, ...] = ()
 
     @property
     def layout(self) -> tuple[tuple[str, ...] | None, int]:
@@ -121,7 +128,7 @@ class Schema:
 
     @property
     def feature_names(self) -> list[str]:
-        """The name of each feature's column, or a cross's formula."""
+        """The name of each feature's column, or a derived feature's formula."""
         names = self.column_names
         return names + [names[e.column] if isinstance(e, Encoding) else e.name(names) for e in self.encodings]
 
@@ -140,21 +147,39 @@ class Schema:
 
     @property
     def feature_columns(self) -> np.ndarray:
-        """The column that each feature comes from, or `NO_COLUMN` for a cross."""
+        """The column that each feature comes from, or `NO_COLUMN` for a derived one."""
         further = (e.column if isinstance(e, Encoding) else NO_COLUMN for e in self.encodings)
         return np.array([*range(len(self.columns)), *further])
 
     @property
     def column_encodings(self) -> dict[int, Encoding]:
-        """The encodings that are no crosses, by their features."""
+        """The encodings that are not derived, by their features."""
         numbered = enumerate(self.encodings, len(self.columns))
         return {feature: each for feature, each in numbered if isinstance(each, Encoding)}
 
     @property
-    def crosses(self) -> dict[int, Cross]:
-        """The crosses, by their features."""
+    def derived(self) -> dict[int, Derived]:
+        """The crosses and the text features, by their numbers."""
         numbered = enumerate(self.encodings, len(self.columns))
         return {feature: each for feature, each in numbered if not isinstance(each, Encoding)}
+
+    @property
+    def crosses(self) -> dict[int, Cross]:
+        return {feature: each for feature, each in self.derived.items() if not isinstance(each, TextFeature)}
+
+    @property
+    def text_runs(self) -> dict[int, list[TextFeature]]:
+        """The features that each fit made of each column of free text, by the first, which is the length."""
+        runs: dict[int, list[TextFeature]] = {}
+        for feature, each in self.derived.items():
+            if isinstance(each, TextFeature):
+                runs.setdefault(feature if each.is_length else max(runs), []).append(each)
+        return runs
+
+    @property
+    def vocabularies(self) -> dict[int, Vocabulary]:
+        """Those of the columns of free text, by position."""
+        return {p: c.vocabulary for p, c in enumerate(self.columns) if c.vocabulary is not None}
 
     @property
     def combinations(self) -> list[Combinations]:
@@ -168,7 +193,7 @@ class Schema:
         return [*(column.cuts for column in self.columns), *further]
 
     def feature(self, number: int) -> Column | Encoding:
-        """Return a feature that is no cross."""
+        """Return a feature that is not derived."""
         n_columns = len(self.columns)
         own = self.columns[number] if number < n_columns else self.encodings[number - n_columns]
         assert isinstance(own, Column | Encoding)

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 
 from tallyboost.model import crosses
 from tallyboost.model.container import Arrays, require
-from tallyboost.model.crosses import CategoryCross, Combinations, Cross, NumberCross, Operation
+from tallyboost.model.crosses import CategoryCross, Combinations, NumberCross, Operation
 from tallyboost.model.elements import embedding_lengths, expanded, user_names
-from tallyboost.model.schema import MAX_CUTS, Column, Encoding, Kind, LevelType, Notation, Schema
+from tallyboost.model.schema import MAX_CUTS, Column, Derived, Encoding, Kind, LevelType, Notation, Schema
+from tallyboost.model.text import MAX_TERMS, TextFeature, Vocabulary, term_feature
 
 
 def describe_schema(schema: Schema) -> dict[str, Any]:
     """Return the schema's entries in a header."""
     tables, lengths = schema.combinations, embedding_lengths(schema.names)
+    vocabularies = _vocabularies(schema)
     return {
         "names": schema.names and tuple(user_names(schema.names)),
         **({"embeddings": lengths} if lengths else {}),
@@ -25,18 +28,38 @@ def describe_schema(schema: Schema) -> dict[str, Any]:
             | ({"ordered": True} if c.is_ordered else {})
             | ({"omitted": sorted(c.omitted)} if c.omitted else {})
             | ({"notation": c.notation} if c.notation else {})
+            | ({} if c.vocabulary is None else {"vocabulary": vocabularies.index(c.vocabulary)})
             for c in schema.columns
         ],
-        "encodings": [_describe_encoding(each, tables) for each in schema.encodings],
+        "encodings": [_describe_encoding(each, tables, vocabularies) for each in schema.encodings],
         **({"combinations": list(map(_describe_combinations, tables))} if tables else {}),
+        **({"vocabularies": list(map(_describe_vocabulary, vocabularies))} if vocabularies else {}),
     }
 
 
-def _describe_encoding(encoding: Encoding | Cross, tables: list[Combinations]) -> Any:
+def _vocabularies(schema: Schema) -> list[Vocabulary]:
+    of_features = (run[0].vocabulary for run in schema.text_runs.values())
+    return list(dict.fromkeys([*schema.vocabularies.values(), *of_features]))
+
+
+def _describe_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
+    return {"words": vocabulary.words, "n_pairs": len(vocabulary.pairs)}
+
+
+def _describe_encoding(
+    encoding: Encoding | Derived, tables: list[Combinations], vocabularies: list[Vocabulary]
+) -> Any:
     if isinstance(encoding, Encoding):
         column, cuts = encoding.column, encoding.cuts
         return column if cuts is None else {"column": column, "n_cuts": len(cuts)}
-    if isinstance(encoding, NumberCross):
+    own: dict[str, Any]
+    if isinstance(encoding, TextFeature):
+        if encoding.term is not None:
+            return {"term": encoding.term}
+        own = {"score": encoding.label}
+        if encoding.is_length:
+            own = {"column": encoding.column, "vocabulary": vocabularies.index(encoding.vocabulary)}
+    elif isinstance(encoding, NumberCross):
         own = {"features": encoding.features, "operation": encoding.operation, "factor": encoding.factor}
     else:
         own = {"combinations": tables.index(encoding.combinations), "statistic": encoding.statistic}
@@ -48,29 +71,44 @@ def _describe_combinations(table: Combinations) -> dict[str, Any]:
 
 
 def schema_arrays(schema: Schema) -> list[np.ndarray]:
-    arrays = [column.cuts for column in schema.columns]
+    arrays = [array for own in _vocabularies(schema) for array in (own.pairs, own.rarities)]
+    arrays += [column.cuts for column in schema.columns]
     arrays += [array for table in schema.combinations for array in (*table.digits, table.keys)]
     for each in schema.encodings:
         if isinstance(each, Encoding):
             arrays.append(each.level_bins if each.cuts is None else each.cuts)
+        elif isinstance(each, TextFeature):
+            arrays += [each.thresholds] * (each.term is None) + (
+                [] if each.weights is None else [each.weights]
+            )
         else:
             arrays += [each.thresholds, each.bins] if isinstance(each, CategoryCross) else [each.thresholds]
     return arrays
 
 
 def decode_schema(header: dict[str, Any], arrays: Arrays) -> Schema:
-    columns = tuple(_decode_column(entry, arrays) for entry in header["columns"])
+    vocabularies = [_decode_vocabulary(entry, arrays) for entry in header.get("vocabularies", ())]
+    columns = tuple(_decode_column(entry, vocabularies, arrays) for entry in header["columns"])
     require(columns, "it has no columns")
     names = _decode_names(header, len(columns))
     tables = [_decode_combinations(entry, columns, arrays) for entry in header.get("combinations", ())]
     require(sum(math.prod(table.radices) for table in tables) < 2**63, "its combinations are too many")
-    encodings: list[Encoding | Cross] = []
+    encodings: list[Encoding | Derived] = []
     with_cuts = [(position, column.cuts) for position, column in enumerate(columns)]
     for entry in header["encodings"]:
         if isinstance(entry, dict) and "operation" in entry:
             encodings.append(_decode_number_cross(entry, columns, with_cuts, arrays))
         elif isinstance(entry, dict) and "statistic" in entry:
             encodings.append(_decode_category_cross(entry, tables, arrays))
+        elif isinstance(entry, dict) and "vocabulary" in entry:
+            require(_are_below([entry["column"]], len(columns)), "a text feature's column is out of range")
+            require(
+                columns[entry["column"]].vocabulary is not None, "a text feature's column is no free text"
+            )
+            vocabulary = _chosen_vocabulary(entry, vocabularies)
+            encodings.append(TextFeature(entry["column"], vocabulary, _decode_cuts(entry, arrays)))
+        elif isinstance(entry, dict) and entry.keys() & {"term", "score"}:
+            encodings.append(_decode_text_feature(entry, encodings[-1] if encodings else None, arrays))
         else:
             encodings.append(own := _decode_encoding(entry, columns, arrays))
             if own.cuts is not None:
@@ -95,7 +133,33 @@ def _decode_names(header: dict[str, Any], n_columns: int) -> tuple[str, ...] | N
     return names
 
 
-def _decode_column(entry: dict[str, Any], arrays: Arrays) -> Column:
+def _decode_vocabulary(entry: dict[str, Any], arrays: Arrays) -> Vocabulary:
+    words, pairs = tuple(entry["words"]), arrays.take("<u4", entry["n_pairs"])
+    require(all(isinstance(word, str) for word in words), "a vocabulary's word is not text")
+    require(len(words) + len(pairs) <= MAX_TERMS, "a vocabulary has too many terms")
+    is_in_range = not len(pairs) or int(pairs.view("<u2").max()) < len(words)
+    require(is_in_range and (pairs[:-1] < pairs[1:]).all(), "a vocabulary's pairs are out of range or order")
+    return Vocabulary(words, pairs, arrays.take("u1", len(words) + len(pairs)))
+
+
+def _chosen_vocabulary(entry: dict[str, Any], vocabularies: list[Vocabulary]) -> Vocabulary:
+    require(_are_below([entry["vocabulary"]], len(vocabularies)), "a vocabulary's number is out of range")
+    return vocabularies[entry["vocabulary"]]
+
+
+def _decode_text_feature(entry: dict[str, Any], before: Any, arrays: Arrays) -> TextFeature:
+    """A term or a score has the column and the vocabulary of the feature `before` it."""
+    require(isinstance(before, TextFeature), "a term or a score follows no text feature")
+    column, vocabulary = before.column, before.vocabulary
+    if "term" in entry:
+        require(_are_below([entry["term"]], len(vocabulary)), "a text feature's term is out of range")
+        return term_feature(column, vocabulary, entry["term"])
+    require(isinstance(entry["score"], str), "a score's name is not text")
+    thresholds, weights = _decode_cuts(entry, arrays), arrays.take("<i2", len(vocabulary))
+    return TextFeature(column, vocabulary, thresholds, None, weights, entry["score"])
+
+
+def _decode_column(entry: dict[str, Any], vocabularies: list[Vocabulary], arrays: Arrays) -> Column:
     cuts, omitted = _decode_cuts(entry, arrays), frozenset(entry.get("omitted", ()))
     flags = entry.get("duration") is True, entry.get("ordered") is True
     notation = entry.get("notation")
@@ -112,7 +176,10 @@ def _decode_column(entry: dict[str, Any], arrays: Arrays) -> Column:
     else:
         require(not (column.levels or column.is_ordered), "a column's levels do not match its kind")
         require(column.kind == "empty" or not omitted, "a column of numbers or times omits levels")
-    return column
+    if "vocabulary" not in entry:
+        return column
+    require(column.is_unordered, "a column that is no category has a vocabulary")
+    return replace(column, vocabulary=_chosen_vocabulary(entry, vocabularies))
 
 
 def _decode_encoding(entry: Any, columns: Sequence[Column], arrays: Arrays) -> Encoding:

@@ -13,7 +13,7 @@ class Splits:
     """The test that each node makes. Every array has the shape `(nodes,)`."""
 
     columns: np.ndarray
-    """The column that a node tests, also through an encoding. `NO_COLUMN` for a leaf or a cross."""
+    """The column that a node tests, also through an encoding. `NO_COLUMN` for a leaf or a derived feature."""
     by_level: np.ndarray
     """Whether the node tests a categorical column. `right_levels` then gives its test."""
     thresholds: np.ndarray
@@ -25,7 +25,7 @@ class Splits:
     missing_right: np.ndarray
     """Whether missing values go right. Levels and combinations that training did not see count as missing."""
     cross_thresholds: np.ndarray
-    """Like `thresholds`, for the nodes that test a cross's value. NaN for the others."""
+    """Like `thresholds`, for the nodes that test a derived feature. NaN for the others."""
 
     @classmethod
     def of(cls, schema: Schema, nodes: np.ndarray) -> "Splits":
@@ -34,7 +34,7 @@ class Splits:
         by_level = np.array([*(column.kind == "category" for column in schema.columns), False])[columns]
 
         # A feature's cuts, between NaN and infinity: the one at `b - 1` is the last below bin `b`.
-        cuts = dict(enumerate(schema.feature_cuts)) | {f: c.thresholds for f, c in schema.crosses.items()}
+        cuts = dict(enumerate(schema.feature_cuts)) | {f: c.thresholds for f, c in schema.derived.items()}
         edges = [np.concatenate([[np.nan], cuts.get(f, ()), [np.inf]]) for f in range(schema.n_features)]
         starts = np.cumsum([0, *map(len, edges)])
         positions = np.minimum(starts[features] + _first_right_bins(nodes) - 1, starts[features + 1] - 1)

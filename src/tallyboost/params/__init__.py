@@ -188,6 +188,11 @@ class Parameters:
         rules.COLUMNS.or_none(),
         "Numeric columns to treat as categorical. Text and categorical columns always are.",
     )
+    text_features: Sequence[str | int] | str | None = _data(
+        "auto",
+        rules.COLUMNS.or_none().or_auto(),
+        "The columns of free text, whose words become features. 'auto' recognises prose, and None has none.",
+    )
     time_ordered: bool = _data(
         False,
         rules.FLAG,
@@ -369,6 +374,12 @@ class GAMParameters(Parameters):
         rules.whole(0).or_none().or_auto(),
         "The maximum depth of a tree. None or 0 means no limit. 'auto' means 1, or 3 if there are pairs.",
     )
+    text_features: Sequence[str | int] | str | None = _redeclared(
+        "text_features",
+        None,
+        rules.Rule("None, as words have no shape function", lambda v: v is None),
+        "A GAM takes all text for categories.",
+    )
     interactions: Any = _trees(
         0,
         rules.whole(0).or_else(
@@ -381,6 +392,10 @@ class GAMParameters(Parameters):
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def lists_columns(value: Any) -> bool:
+    return rules.is_list(value) and len(value) > 0
 
 
 def plain_values(params: Parameters) -> dict[str, Any]:

@@ -39,6 +39,7 @@ _THEIRS = {
     "max_bin": "max_bin | max_bin max_bins | border_count | max_bin",
     "categorical_features": "enable_categorical feature_types | categorical_feature cat_feature"
     "| cat_features |",
+    "text_features": "| | text_features tokenizers dictionaries feature_calcers text_processing |",
     "crosses": "| | max_ctr_complexity |",
     "time_ordered": "| | has_time |",
     "subsample": "subsample | bagging_fraction sub_row bagging_freq subsample_freq | subsample | subsample",

@@ -48,8 +48,8 @@ class Predictor:
         X = as_rows(X, self.model.schema.names)
         is_binned = isinstance(X, (Dataset, Examples))
         if small and not (stay_on_gpu or is_binned) and small.takes(X := as_table(X)):
-            floats = small.reader.floats(X.aligned(*self.model.schema.layout, "X", self.estimator))
-            return small.predict(output, floats, margin, self.classes)
+            table = X.aligned(*self.model.schema.layout, "X", self.estimator)
+            return small.predict(output, small.reader.floats(table), margin, self.classes, table)
         return Prediction(self, output, X, margin, stay_on_gpu=stay_on_gpu).advance(0, self.model.n_trees)
 
     def staged(self, output: Output, X: Any, margin: Any) -> Iterator[Array]:

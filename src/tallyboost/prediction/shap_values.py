@@ -8,13 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from tallyboost.model.elements import count_user_columns
+from tallyboost.data.inputs.table import Table
+from tallyboost.data.text.documents import Documents, read_documents
+from tallyboost.explain.words import text_position
+from tallyboost.model.elements import count_user_columns, user_columns
 from tallyboost.model.schema import row_width
+from tallyboost.model.text import Vocabulary
 from tallyboost.prediction.chunking import NEGLIGIBLE_BYTES, MemoryNeeds
 from tallyboost.prediction.outputs import Output
 from tallyboost.prediction.predictor import Prediction, Predictor
 from tallyboost.utils import paging, sizes
-from tallyboost.utils.arrays import Array, to_host
+from tallyboost.utils.arrays import Array, row_ranges, to_host
+
+_WORD_ROWS = 512  # each has a value for every feature
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,44 @@ class _ShapPrediction(Prediction):
             return needs.min_scratch(n_rows) + self._shap.scratch_bytes(n_rows, n_threads)
 
         return replace(needs, row_bytes=width + margin_bytes, min_scratch=min_scratch)
+
+
+class _WordPrediction(_ShapPrediction):
+    """A run that also hands on one column's documents, to divide its SHAP values among their terms."""
+
+    def by_word(self, column: str | int) -> list[dict[str, float]]:
+        from tallyboost.explain.word_shapley import WordShap  # it imports Numba
+
+        model, found = self.predictor.model, []
+        position = text_position(model.schema, column)
+        words, place = WordShap(model, position, self._outputs), user_columns(*model.schema.layout)[position]
+        with self.backend as backend:
+            for chunk in self.chunks():
+                bins = to_host(self.bins(chunk))
+                for some in row_ranges(len(bins), _WORD_ROWS):
+                    rows = slice(chunk.start + some.start, chunk.start + some.stop)
+                    values = np.zeros((len(bins[some]), self.empty.shape[1], 1))
+                    self._shap.write(bins[some], values, backend.threads)
+                    documents = [self._documents(position, own.vocabulary, rows) for own in words.lookups]
+                    found += words.divide(values[:, place, 0], bins[some], documents, backend.threads)
+        return found
+
+    def _documents(self, position: int, vocabulary: Vocabulary, rows: slice) -> Documents:
+        if self._examples.binned:
+            return self._examples.binned.documents_in(position, vocabulary, rows)
+        assert isinstance(self._examples.table, Table)
+        chunks = read_documents(self._examples.table, position, vocabulary, rows, self._scratch)
+        return Documents.joined([documents for _, documents in chunks])
+
+
+def word_shap_values(predictor: Predictor, X: Any, column: str | int, output: Any) -> list[dict[str, float]]:
+    chosen = ShapPredictor.of(predictor, output)
+    if chosen.outputs.ndim:
+        n_outputs = predictor.model.n_outputs
+        raise ValueError(
+            f"output must be the position of one of the model's {n_outputs} outputs, as in output=0"
+        )
+    return _WordPrediction(chosen, X, None).by_word(column)
 
 
 def _read_outputs(outputs: Any, n_outputs: int) -> np.ndarray:

@@ -16,6 +16,8 @@ from tallyboost.data.binning.convert import Converter, float_type
 from tallyboost.data.inputs.columns import ALL_ROWS
 from tallyboost.data.inputs.table import Table
 from tallyboost.data.inputs.vectors import check_margin_outputs, read_margin
+from tallyboost.data.text.documents import read_documents
+from tallyboost.data.text.lookup import text_lookups
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import row_width
 from tallyboost.prediction.chunking import NEGLIGIBLE_BYTES
@@ -78,7 +80,7 @@ class SmallBatchPredictor:
         self._used_cuts = UsedCuts(model)
         schema, n_with_cuts = model.schema, len(model.schema.feature_cuts)
         self._encodings = [(f, e) for f, e in schema.column_encodings.items() if e.cuts is None]
-        self._crosses = cross_lookup(schema) if schema.crosses else None
+        self._crosses, self._texts = cross_lookup(schema) if schema.crosses else None, text_lookups(schema)
         self._sources = schema.feature_columns[:n_with_cuts] if n_with_cuts > len(schema.columns) else None
         self._width, self.reader = row_width(model.schema.n_features), _CellReader(lookups)
         cross_cells = self._crosses.row_bytes // _CELL_BYTES if self._crosses else 0
@@ -97,32 +99,46 @@ class SmallBatchPredictor:
         return table.n_rows <= min(_MAX_FRAME_ROWS, self._fitting_rows, _MAX_CELLS // table.n_columns or 1)
 
     def predict(
-        self, output: Output, floats: np.ndarray, margin: Any, classes: np.ndarray | None
+        self,
+        output: Output,
+        floats: np.ndarray,
+        margin: Any,
+        classes: np.ndarray | None,
+        table: Table | None = None,
     ) -> np.ndarray:
+        """Only free text needs the `table` that the floats came from."""
         if margin is not None:
             margin = read_margin(margin, len(floats), "base_margin")
             check_margin_outputs(margin, len(self._base_score), "base_margin")
         floats = np.ascontiguousarray(floats)
         if self._sources is not None:  # a column is repeated for each further set of cuts
             floats = floats.take(self._sources, axis=1)
-        return COMPILATION.run(self._with_kernels, self._with_numpy, output, floats, margin, classes)
+        bins = self._encoded(floats, table)
+        return COMPILATION.run(self._with_kernels, self._with_numpy, output, floats, bins, margin, classes)
 
-    def _encoded(self, floats: np.ndarray) -> np.ndarray:
-        """Return bins that have the target encodings of categories."""
+    def _encoded(self, floats: np.ndarray, table: Table | None) -> np.ndarray:
+        """Return bins that have the target encodings of categories, and the features of free text."""
         bins = np.zeros((len(floats), self._width), np.uint8)
         for feature, encoding in self._encodings:
             codes = np.fmax(floats[:, encoding.column] + 1, 0)  # 0 for NaN
             bins[:, feature] = encoding.level_bins[codes.astype(np.intp)]
+        for own in self._texts:
+            assert table is not None
+            rows = slice(0, len(bins))
+            for chunk, documents in read_documents(table, own.column, own.vocabulary, rows, NEGLIGIBLE_BYTES):
+                bins[chunk, own.numbers] = own.bins(documents)
         return bins
 
     def _add_crosses(self, floats: np.ndarray, bins: np.ndarray) -> None:
         if self._crosses:
             self._crosses.write(bins, np.fmax(floats[:, self._crosses.coded] + 1, 0).astype(np.intp))
 
-    def _with_numpy(self, output: Output, floats: np.ndarray, margin: Any, classes: Any) -> np.ndarray:
+    def _with_numpy(
+        self, output: Output, floats: np.ndarray, bins: np.ndarray, margin: Any, classes: Any
+    ) -> np.ndarray:
         from tallyboost.prediction.uncompiled import UncompiledBackend
 
-        backend, bins = UncompiledBackend(n_jobs=1), self._encoded(floats)
+        backend = UncompiledBackend(n_jobs=1)
         backend.bin_block(floats, self._lookups.schema.feature_cuts, bins)
         self._add_crosses(floats, bins)
         if output == "leaves":
@@ -133,8 +149,9 @@ class SmallBatchPredictor:
             raw = totals + self._base_score
             return self._transform.apply(output, raw if margin is None else raw + margin, classes, backend)
 
-    def _with_kernels(self, output: Output, floats: np.ndarray, margin: Any, classes: Any) -> np.ndarray:
-        bins = self._encoded(floats)
+    def _with_kernels(
+        self, output: Output, floats: np.ndarray, bins: np.ndarray, margin: Any, classes: Any
+    ) -> np.ndarray:
         if self._crosses:
             self._backend.ingest().bin_block(floats, self._lookups.cuts(floats.dtype), bins)
             self._add_crosses(floats, bins)

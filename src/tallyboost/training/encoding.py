@@ -1,4 +1,4 @@
-"""The training rows' features that follow their columns: target means, and a recipe's crosses."""
+"""The training rows' features that follow their columns: target means, text, and a recipe's crosses."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +16,7 @@ from tallyboost.data.encoding.masking import Masking
 from tallyboost.data.encoding.target_means import Encoded, Levels, TargetEncoder
 from tallyboost.model.crosses import CategoryCross, Cross
 from tallyboost.model.schema import Encoding, Schema
+from tallyboost.model.text import TextFeature
 from tallyboost.training.automatic.shapes import crossing_scratch
 from tallyboost.training.plan import Plan
 from tallyboost.training.resume import warm_start
@@ -60,11 +61,18 @@ class FeatureWriter:
         whole = self._whole.encode(columns) if columns else None
         level_bins = whole.level_bins if whole else []
         sources = np.repeat(list(codes), len(level_bins) // (len(codes) or 1)).tolist()
-        encodings = tuple(map(Encoding, sources, level_bins))
+        of_text = [feature for text in self._plan.texts for feature in text.features]
+        encodings: tuple[Encoding | TextFeature, ...] = (*map(Encoding, sources, level_bins), *of_text)
         retired = warm_start.retired_encodings(schema.encodings, encodings)
         schema = replace(schema, encodings=retired + encodings)
+        first = schema.n_features - len(encodings)
         if whole:
-            self._write_means(columns, whole, range(len(encodings)), schema.n_features - len(encodings))
+            self._write_means(columns, whole, range(len(level_bins)), first)
+        first += len(level_bins)
+        for text in self._plan.texts:
+            for bins in self._distinct:
+                self._put([(slice(0, len(bins)), text.bins)], bins, first)
+            first += len(text.features)
         crosses = self._crosses(schema, recipe.crosses, codes, masking) if recipe and recipe.crosses else ()
         return replace(schema, encodings=(*schema.encodings, *crosses)), len(retired)
 

@@ -3,6 +3,7 @@
 It goes by bins, so a Dataset gives the raw table's findings.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
@@ -15,6 +16,7 @@ from tallyboost.data.binning.sparse_binner import has_plain_numbers
 from tallyboost.data.encoding import copies
 from tallyboost.data.encoding.level_sums import TargetStatistics
 from tallyboost.data.encoding.masking import LevelMask, LevelStatistics, may_be_an_id
+from tallyboost.data.text.documents import Documents
 from tallyboost.model.schema import Schema
 from tallyboost.training import holdout
 from tallyboost.training.memory.budget import Budget
@@ -33,22 +35,34 @@ Leaks: TypeAlias = tuple[np.ndarray | None, dict[int, LevelMask]]
 
 @phases.timed("ingest", "copies and ids")
 def find_leaks(
-    backend: Backend, problem: Problem, targets: Targets, schema: Schema, memory: Budget, cache: Cache
+    backend: Backend,
+    problem: Problem,
+    targets: Targets,
+    schema: Schema,
+    documents: Mapping[int, Documents],
+    memory: Budget,
+    cache: Cache,
 ) -> Leaks:
     """Look for copies of rows, and for columns that may be ids. All workers take part."""
     examples, schema = problem.sets.for_cuts, replace(schema, encodings=())
     seeks_copies = examples.info.groups is None and copies.may_hold_copies(schema, targets.weights.n_positive)
-    holds_out = problem.sets.held_out is not None or problem.recipe is not None
-    if not (any(map(may_be_an_id, schema.columns)) or (seeks_copies and holds_out)):
+    has_folds = problem.sets.held_out is not None or problem.recipe is not None or bool(documents)
+    if not (any(map(may_be_an_id, schema.columns)) or (seeks_copies and has_folds)):
         return None, {}
-    make = partial(_find, backend, problem, targets, schema, memory, seeks_copies)
+    make = partial(_find, backend, problem, targets, schema, documents, memory, seeks_copies)
     vectors = (examples.info.weight, examples.info.groups, targets.target, targets.weights.values)
     options = (targets.n_classes, targets.traits.has_outliers, problem.params.time_ordered)
     return cache((schema.columns, vectors, *options), make)
 
 
 def _find(
-    backend: Backend, problem: Problem, targets: Targets, schema: Schema, memory: Budget, seeks_copies: bool
+    backend: Backend,
+    problem: Problem,
+    targets: Targets,
+    schema: Schema,
+    documents: Mapping[int, Documents],
+    memory: Budget,
+    seeks_copies: bool,
 ) -> Leaks:
     params, examples = problem.params, problem.sets.for_cuts
     ids = [position for position, column in enumerate(schema.columns) if may_be_an_id(column)]
@@ -66,6 +80,8 @@ def _find(
         for rows, bins, codes in tiles:
             if seeks_copies and keys is not None:
                 keys[rows] = copies.hash_features(bins, list(codes.values()))
+                for position, own in documents.items():
+                    copies.add_documents(keys[rows], position, own[rows])
             codes |= {position: to_host(bins[:, position]) for position in ids if position not in codes}
             for part in row_ranges(len(bins), _SUMMED_ROWS) if ids else ():
                 in_set = slice(rows.start + part.start, rows.start + part.stop)

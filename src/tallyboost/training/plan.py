@@ -5,7 +5,7 @@ bounds the passes that find the cuts. The second takes in what those passes foun
 levels.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,6 +14,8 @@ from tallyboost.data.binning.binner import BinnedTable
 from tallyboost.data.binning.inference import SchemaInference
 from tallyboost.data.encoding import target_means
 from tallyboost.data.encoding.masking import LevelMask
+from tallyboost.data.examples import Examples
+from tallyboost.data.text.documents import Documents
 from tallyboost.model.schema import Schema
 from tallyboost.params import Parameters
 from tallyboost.training.automatic.recipe import Recipe
@@ -29,6 +31,7 @@ from tallyboost.training.problem import Problem
 from tallyboost.training.resume import warm_start
 from tallyboost.training.resume.warm_start import Residuals
 from tallyboost.training.targets import Targets
+from tallyboost.training.text import EncodedText, count_text_features, encode_text, text_scratch
 from tallyboost.training.tree.features import Features, constrained_columns
 from tallyboost.utils import paging, phases, sizes
 from tallyboost.utils.caching import Cache, uncached
@@ -55,6 +58,7 @@ class Plan:
     folds: Folds | None = None
     """The rows that a recipe's boosters hold out, once `choose_recipe` has drawn them."""
     is_probe: bool = False
+    texts: Sequence[EncodedText] = ()
 
 
 def memory_limit(backend: Backend, params: Parameters) -> int | None:
@@ -74,11 +78,12 @@ def make_plan(backend: Backend, problem: Problem, limit: int | None, cache: Cach
         targets, eval_targets = _read_targets(backend, problem)
         digest = warm_start.checksum(targets.y[:, 0], sets.train.shard)
         sets.release(backend, memory.total)
-        copies, masks = None, dict[int, LevelMask]()
+        copies, masks, documents = None, dict[int, LevelMask](), dict[int, Documents]()
         if not (schema := checkpoint and checkpoint.old_schema(sets, problem.initial_model)):
             learned = _infer_schema(backend, problem, memory, cache)
             problem, schema = _with_schema(problem, learned, digest)
-            copies, masks = find_leaks(backend, problem, targets, schema, memory, cache)
+            documents = _read_documents(backend, sets.train, schema, memory, cache)
+            copies, masks = find_leaks(backend, problem, targets, schema, documents, memory, cache)
         if copies is not None:
             problem = replace(problem, sets=sets.with_copies(params, copies))
             if sets.held_out is not None:  # other rows are held out now
@@ -87,7 +92,10 @@ def make_plan(backend: Backend, problem: Problem, limit: int | None, cache: Cach
     Features(schema, params)  # checks the constraints
     residuals = Residuals.of(problem.initial_model, targets)
     plan = Plan(problem, schema, targets, eval_targets, digest, masks, residuals, memory, copies is not None)
-    return replace(plan, memory=_check_disk(_revised_memory(backend, plan, limit), cache))
+    memory = _check_disk(_revised_memory(backend, plan, documents, limit), cache)
+    return replace(
+        plan, memory=memory, texts=encode_text(backend, problem, targets, schema, documents, cache)
+    )
 
 
 def replanned(plan: Plan, recipe: Recipe | None) -> Plan:
@@ -141,13 +149,37 @@ def _infer_schema(backend: Backend, problem: Problem, memory: Budget, cache: Cac
     if problem.initial_model:
         listed, ordered = warm_start.categories(problem.initial_model, listed, ordered)
     before = problem.initial_model.schema if problem.initial_model else None
-    inputs = params.max_bin, listed, ordered, before, weights.values, weights.max_repeats
+    inputs = (
+        params.max_bin,
+        listed,
+        params.text_features,
+        ordered,
+        before,
+        weights.values,
+        weights.max_repeats,
+    )
     if memory.spec.is_sparse and allows_sparse_bins(params, before):
         return cache(inputs, partial(examples.sparse_schema, weights, params.max_bin, backend, scratch))
     inference = SchemaInference(
-        table, weights, params.max_bin, listed, backend, scratch, ordered, before=before
+        table,
+        weights,
+        params.max_bin,
+        listed,
+        backend,
+        scratch,
+        ordered,
+        before=before,
+        text_features=params.text_features,
     )
     return examples.with_notations(cache(inputs, inference.run))
+
+
+@phases.timed("ingest", "text")
+def _read_documents(
+    backend: Backend, examples: Examples, schema: Schema, memory: Budget, cache: Cache
+) -> dict[int, Documents]:
+    read = partial(examples.documents, schema, backend, memory.schema_scratch)
+    return cache(("documents", schema.vocabularies), read) if schema.vocabularies else {}
 
 
 def _with_schema(problem: Problem, learned: Schema, target_digest: str) -> tuple[Problem, Schema]:
@@ -160,16 +192,20 @@ def _with_schema(problem: Problem, learned: Schema, target_digest: str) -> tuple
     return problem, learned
 
 
-def _revised_memory(backend: Backend, plan: Plan, limit: int | None) -> Budget:
+def _revised_memory(
+    backend: Backend, plan: Plan, documents: Mapping[int, Documents], limit: int | None
+) -> Budget:
     """Plan again, if the data holds anything that its shape could not tell."""
     spec, schema, targets, train = plan.memory.spec, plan.schema, plan.targets, plan.problem.sets.train
     n_statistics = targets.n_classes or spec.n_targets
-    n_encodings = target_means.count_encodings(schema, n_statistics)
+    n_text_features = count_text_features(schema, n_statistics)
+    n_encodings = target_means.count_encodings(schema, n_statistics) + n_text_features
     has_unusual_targets = (
         targets.has_missing_y or (targets.coverage < 1).any() or targets.traits.has_long_tail
     )
     shape, evals = shapes_of(plan.problem.sets, spec.params, spec.loss, backend, schema)
-    shape = replace(shape, has_weights=targets.weights.values is not None)
+    vector_bytes = shape.vector_bytes + shape.n_rows * n_text_features
+    shape = replace(shape, has_weights=targets.weights.values is not None, vector_bytes=vector_bytes)
     if plan.masks and shape.bins != "made":
         shape = replace(shape, bins="made", copies_file=shape.bins == "mapped")
     is_reshaped = any(train.shard.comm.all_gather((shape, evals) != (spec.train, spec.evals)))
@@ -197,4 +233,8 @@ def _revised_memory(backend: Backend, plan: Plan, limit: int | None) -> Budget:
         encoding_scratch=encoding_scratch + residual_bytes,
     )
     revised = with_recipe(revised, recipe, schema) if recipe else revised
-    return choose_budget(revised, limit, train.shard.comm, plan.memory.spent_on_schema)
+    spent = plan.memory.spent_on_schema
+    if documents:
+        on_text = spec.device.host_bytes(text_scratch(schema, documents) + vector_bytes)
+        spent = max(spent, spent - plan.memory.schema_scratch + on_text)
+    return choose_budget(revised, limit, train.shard.comm, spent)

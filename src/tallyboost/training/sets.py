@@ -25,7 +25,7 @@ def origin_of_bins(
 ) -> Literal["made", "mapped", "given"]:
     """Say where a set's bins come from. A Dataset's serve, unless they are elsewhere or lack features."""
     table = examples.binned
-    if table is None or table.codes or not backend.holds(table.storage):
+    if table is None or table.codes or table.documents or not backend.holds(table.storage):
         return "made"
     if schema and not table.has_features_of(schema):
         return "made"

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,9 +17,13 @@ from tallyboost.data.binning.cross_lookup import CrossLookup
 from tallyboost.data.binning.scratch import ScratchBudget, backend_beside, less_mappings
 from tallyboost.data.binning.sparse_binner import Nonzeros, SparseBinner, as_matrix, rebinner, tile_entries
 from tallyboost.data.inputs.table import Table, categorical_positions
+from tallyboost.data.text import prose
+from tallyboost.data.text.documents import ROW_BYTES, Documents, read_documents
+from tallyboost.data.text.lookup import text_lookups
 from tallyboost.model.matching import codes_in
 from tallyboost.model.rounding import rounded_down
 from tallyboost.model.schema import BINS, MISSING_BIN, NO_COLUMN, Column, Encoding, Schema
+from tallyboost.model.text import Vocabulary
 from tallyboost.params import MAX_BINS
 from tallyboost.utils import paging
 from tallyboost.utils.arrays import Array, beside, namespace, on_gpu, row_ranges, taken_to, to_host
@@ -42,6 +47,8 @@ class BinnedTable:
     max_bin: int = MAX_BINS
     is_borrowed: bool = False
     """The schema is that of a reference, and was not learned from these rows."""
+    documents: dict[int, Documents] = field(default_factory=dict)
+    """Each column of free text has its rows' terms, on the host."""
 
     @property
     def n_rows(self) -> int:
@@ -69,7 +76,8 @@ class BinnedTable:
         return Nonzeros(len(self.bins.entries), self.bins.longest_row) if self.is_sparse else None
 
     def arrays(self) -> list[Array]:
-        return [*(self.bins.arrays if self.is_sparse else [self.bins]), *self.codes.values()]
+        of_text = (array for own in self.documents.values() for array in own.arrays)
+        return [*(self.bins.arrays if self.is_sparse else [self.bins]), *self.codes.values(), *of_text]
 
     def without_rows(self) -> "BinnedTable":
         """Return a table on the host with the same columns, which is small enough to send anywhere."""
@@ -77,11 +85,19 @@ class BinnedTable:
         bins = self.bins.take(np.arange(0)) if self.is_sparse else np.empty((0, self.bins.shape[1]), np.uint8)
         return BinnedTable(self.schema, bins, codes, self.max_bin)
 
-    def check_agrees(self, max_bin: int, categorical_features: Sequence[Any] | None) -> None:
+    def check_agrees(
+        self, max_bin: int, categorical_features: Sequence[Any] | None, text_features: Any
+    ) -> None:
         """Refuse binning parameters that come too late to have an effect."""
         if max_bin < MAX_BINS and max_bin != self.max_bin:
             raise ValueError(f"max_bin={max_bin}, but the Dataset was binned with max_bin={self.max_bin}")
+        prose.check_agrees(self.schema, text_features, "the Dataset")
         for position in categorical_positions(*self.layout, categorical_features):
+            if position in self.schema.vocabularies:
+                raise ValueError(
+                    f"categorical_features lists column {position}, which the Dataset has as free text: "
+                    "pass categorical_features to the Dataset"
+                )
             if self.schema.columns[position].kind not in ("category", "empty"):
                 raise ValueError(
                     f"categorical_features lists column {position}, which the Dataset binned as numbers: "
@@ -104,6 +120,12 @@ class BinnedTable:
     def codes_for(self, schema: Schema) -> dict[int, Array]:
         """Return those of its codes that are also the codes of `schema`."""
         return {p: own for p, own in self.codes.items() if self.schema.columns[p] == schema.columns[p]}
+
+    def documents_in(self, position: int, vocabulary: Vocabulary, rows: slice) -> Documents:
+        """Return some rows' terms. Another vocabulary's are found only as far as this table's has them."""
+        if position not in self.documents:  # so all its values are missing
+            return Documents(np.zeros(rows.stop - rows.start + 1, np.int64), np.empty(0, np.uint16))
+        return self.documents[position][rows].translated(self.schema.vocabularies[position], vocabulary)
 
     def sparse_features(self, schema: Schema, scratch: int, rows: slice) -> SparseBins:
         """Return the features of some `rows` of sparse bins, on the host."""
@@ -132,6 +154,11 @@ class BinnedTable:
         """Write the features of `rows` to `bins`, and their codes to those of `codes` that are given."""
         copy = partial(self._copy_columns, schema, backend)
         cross_lookup(schema).write_after(copy, rows, backend, bins, codes, scratch)
+        for lookup in text_lookups(schema):
+            for chunk in row_ranges(len(bins), scratch // ROW_BYTES):
+                own = slice(rows.start + chunk.start, rows.start + chunk.stop)
+                documents = self.documents_in(lookup.column, lookup.vocabulary, own)
+                _put(lookup.bins(documents), backend, bins[chunk], lookup.numbers)
 
     def _copy_columns(
         self,
@@ -207,6 +234,9 @@ class Binner:
         """Write the features of `rows` to `bins`, and their codes to those of `codes` that are given."""
         write = partial(self._write_columns, table, backend)
         cross_lookup(self.schema).write_after(write, rows, backend, bins, codes, scratch)
+        for lookup in text_lookups(self.schema):
+            for chunk, documents in read_documents(table, lookup.column, lookup.vocabulary, rows, scratch):
+                _put(lookup.bins(documents), backend, bins[chunk], lookup.numbers)
 
     def _write_columns(
         self,
@@ -308,6 +338,13 @@ class Translation:
         """In these columns, the rows of a cell may belong in different bins."""
         self.unknown: set[int] = set()
         """In these inexact columns, the cells have no typical value to go by."""
+        of_features = ((run[0].column, run[0].vocabulary) for run in schema.text_runs.values())
+        for position, vocabulary in chain(schema.vocabularies.items(), of_features):
+            source = own.columns[position]
+            is_plain_text = source.vocabulary is None and bool(source.level_types)
+            self._flag(position, source.vocabulary != vocabulary, is_plain_text)
+        for position in own.vocabularies.keys() - schema.vocabularies.keys():
+            self._flag(position, bool(schema.columns[position].levels), True)
         for feature, position in enumerate(schema.feature_columns.tolist()):
             if position == NO_COLUMN:
                 continue

@@ -34,6 +34,7 @@ from tallyboost.data.inputs.survey import Messages, parsed
 from tallyboost.data.inputs.table import Table
 from tallyboost.model.matching import LevelIndex
 from tallyboost.model.schema import Column
+from tallyboost.model.text import digest
 from tallyboost.utils.arrays import Array, as_type, namespace, row_ranges
 from tallyboost.utils.caching import cached_property
 
@@ -65,7 +66,7 @@ class LevelLookup:
 
     def of_cells(self, cells: list[Any], label: str) -> list[float] | None:
         """Return each cell's position or NaN, or None unless all are missing or plainly of a level's type."""
-        if not _PLAIN_TYPES.issuperset(map(type, cells)):
+        if self.column.vocabulary is not None or not _PLAIN_TYPES.issuperset(map(type, cells)):
             return None
         for cell in set(cells):
             if cell is not None and cell == cell and (type(cell) is str) not in self.is_text:
@@ -85,7 +86,7 @@ class Converter:
 
     def __init__(self, column: Column, levels: LevelLookup | None = None, warns: bool = False) -> None:
         self.column, self._levels = column, levels or LevelLookup(column)
-        self._unseen = Unseen() if warns and column.levels else None
+        self._unseen = Unseen() if warns and column.levels and column.vocabulary is None else None
         self._last_levels: Sequence[Any] | None = None
         self._last_positions: np.ndarray | None = None
 
@@ -140,6 +141,8 @@ class Converter:
         if not types <= {str, int, float}:  # which are equal to their canonical spelling
             levels = list(map(canonical_level, levels))
             types = set(map(type, levels))
+        if self.column.vocabulary is not None:
+            levels, types = list(map(digest, map(canonical_level, levels))), {str}
         dtype = np.float32 if len(self.column.levels) < 2**24 else np.float64
         positions = np.fromiter(self._levels.positions.find(levels, np.nan), dtype, len(levels))
         if not levels or not np.isnan(positions).all():

@@ -38,6 +38,8 @@ from tallyboost.data.inputs.columns import (
 from tallyboost.data.inputs.parts import Parts
 from tallyboost.data.inputs.survey import Survey
 from tallyboost.data.inputs.table import Table, categorical_positions
+from tallyboost.data.text.prose import ProseColumns
+from tallyboost.data.text.vocabulary import find_vocabularies
 from tallyboost.exact.weights import Weights
 from tallyboost.model.schema import BINS, Column, LevelType, Schema
 from tallyboost.params import MAX_BINS
@@ -71,6 +73,7 @@ class SchemaInference:
         ordered: Sequence[int] = (),
         keeps_values: bool = False,
         before: Schema | None = None,
+        text_features: Sequence[Any] | str | None = None,
     ) -> None:
         self._text = TextColumns(before.columns if before else ())
         self._parsed: dict[int, Column] = {}
@@ -81,6 +84,8 @@ class SchemaInference:
         self._source, self._weights, self._backend = source, weights, backend
         self._comm, self._max_bin = weights.shard.comm, min(int(max_bin), MAX_BINS)
         self._listed = categorical_positions(*source.layout, categorical_features)
+        self._prose = ProseColumns(source.layout, text_features, self._listed, before)
+        self._listed |= self._prose.named
         self._columns = [Column("empty")] * source.layout[1]
         self._room = ScratchBudget.of(scratch, len(self._columns), backend.on_gpu)
         first_pass = source.first_pass if isinstance(source, Batches) else None
@@ -102,6 +107,10 @@ class SchemaInference:
             made = make([levels[position] for levels, _ in scans], self._max_bin)
             # An id that keeps no level is still a category to the exports.
             columns[position] = made if made.levels else replace(made, omitted=columns[position].omitted)
+        if prose := self._prose.among({p: [levels[p] for levels, _ in scans] for p in scans[0][0]}, columns):
+            found = find_vocabularies(self._source.tables(), prose, self._weights, self._room.host)
+            for position, vocabulary in found.items():
+                columns[position] = self._prose.with_vocabulary(position, columns[position], vocabulary)
         for position, distinct in self._few_values.items():
             if not is_whole:
                 distinct = reduce(np.union1d, [found[position] for _, found in scans])
@@ -174,9 +183,12 @@ class SchemaInference:
 
     def _describe(self, position: int, sample: ColumnSample) -> np.ndarray | None:
         """Decide what a column is. If it needs cuts, return its sample, converted."""
+        if position in self._prose.named and sample.held and TEXT not in sample.held:
+            raise ValueError(f"text_features lists {sample.label}, which holds {min(sample.held)}")
         if sample.is_listed and sample.held == {TIMES}:
             raise ValueError(f"categorical_features lists {sample.label}, which holds dates or durations")
-        if sample.orders and (position in self._ordered or any(sample.orders.values())):
+        is_ordered = sample.orders and (position in self._ordered or any(sample.orders.values()))
+        if is_ordered and position not in self._prose.named:
             self._categories[position] = partial(ordered_category, declared=sample.orders, label=sample.label)
         if sample.is_category or not sample.types:
             self._text.add(position, sample)
@@ -261,9 +273,7 @@ class SchemaInference:
 
         finders = {p: RepeatFinder(Survey() if p in self._text.with_words else None) for p in positions}
         read(lambda _, position, values, integers: finders[position].add(values, integers))
-        counters = {
-            position: LevelCounter(own.repeated(self._comm), own.survey) for position, own in finders.items()
-        }
+        counters = {position: finder.counter(self._comm) for position, finder in finders.items()}
         read(lambda label, position, values, integers: counters[position].add(label, values, integers))
         return counters
 

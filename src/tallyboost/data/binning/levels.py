@@ -23,6 +23,7 @@ from tallyboost.data.inputs.columns import (
     sorted_distinct,
 )
 from tallyboost.data.inputs.survey import Survey
+from tallyboost.data.text.words import count_roughly
 from tallyboost.exact.communicator import Communicator
 from tallyboost.model.matching import merged_order
 from tallyboost.model.schema import BINS, Column, Level
@@ -43,6 +44,12 @@ class LevelCounts(NamedTuple):
     """The column has more levels than bins, and most of those with one row are not here."""
     survey: Survey | None = None
     """This has the formats of all levels, if some are not here."""
+    size: tuple[int, int] | None = None
+    """This has the rows and the words of all levels, if some are not here."""
+
+    def measured(self) -> tuple[int, int]:
+        """Return the rows that have a level, and roughly their words."""
+        return self.size or _size_of(self.rows, np.fromiter(self.rows.values(), np.int64))
 
     def surveyed(self) -> Survey:
         if (survey := self.survey) is None:
@@ -56,8 +63,13 @@ class LevelCounter:
     With `hashes`, from a `RepeatFinder`, it takes only the levels that have one of them.
     """
 
-    def __init__(self, hashes: np.ndarray | None = None, survey: Survey | None = None) -> None:
-        self._hashes, self._survey = hashes, survey
+    def __init__(
+        self,
+        hashes: np.ndarray | None = None,
+        survey: Survey | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> None:
+        self._hashes, self._survey, self._size = hashes, survey, size
         self._clear()
         self.has_overflowed = False
         """The counter has given up, as it was filling with levels of one row."""
@@ -121,25 +133,26 @@ class LevelCounter:
 
         by_rows = by_level(rows)
         by_weight = by_rows if np.array_equal(weights, rows) else by_level(weights)
-        return LevelCounts(by_weight, by_rows, self._hashes is not None, self._survey)
+        return LevelCounts(by_weight, by_rows, self._hashes is not None, self._survey, self._size)
 
 
 class RepeatFinder:
     """A search for the levels that may have several rows, which keeps at most four bytes for each row."""
 
     def __init__(self, survey: Survey | None = None) -> None:
-        self._pieces, self.survey = [np.empty(0, np.uint32)], survey
+        self._pieces, self._survey, self._size = [np.empty(0, np.uint32)], survey, np.zeros(2, np.int64)
 
     def add(self, values: Values, weights: np.ndarray | None) -> None:
         given = _as_categories(values)
         rows = _count_rows(given, weights).astype(np.int64)
-        if self.survey:
-            self.survey.add(given.levels, rows)
+        if self._survey:
+            self._survey.add(given.levels, rows)
+        self._size += _size_of(given.levels, rows)
         hashes = _hashes_of(list(compress(given.levels, (rows > 0).tolist())))
         self._pieces.append(hashes.repeat(np.minimum(rows[rows > 0], 2)))
 
-    def repeated(self, comm: Communicator) -> np.ndarray:
-        """Return the ascending hashes that several rows have. All workers take part."""
+    def counter(self, comm: Communicator) -> LevelCounter:
+        """Return a counter of the levels whose hashes several rows have. All workers take part."""
         hashes, found = np.concatenate(self._pieces), []
         self._pieces.clear()
         hashes.sort()
@@ -147,7 +160,14 @@ class RepeatFinder:
         for own in np.split(hashes, hashes.searchsorted(starts)):
             joined = np.sort(np.concatenate(comm.all_gather(own)), kind="stable")
             found.append(sorted_distinct(joined[1:][joined[1:] == joined[:-1]]))
-        return np.concatenate(found)
+        n_rows, n_words = self._size.tolist()
+        return LevelCounter(np.concatenate(found), self._survey, (n_rows, n_words))
+
+
+def count_distinct(counts: Sequence[LevelCounts], n_rows: int) -> int:
+    """Count the levels of `n_rows` rows on all workers. Any that were filtered out have one row each."""
+    rows = _merged([own.rows for own in counts])
+    return len(rows) + n_rows - int(sum(rows.values()))
 
 
 def category(counts: Sequence[LevelCounts], max_bin: int) -> Column:
@@ -202,6 +222,10 @@ def _as_categories(values: Values) -> Categories:
 
 def _count_rows(given: Categories, weights: np.ndarray | None) -> np.ndarray:
     return given.totals(None if weights is None else np.minimum(weights, 1)).astype(np.float64)
+
+
+def _size_of(levels: Iterable[Any], rows: np.ndarray) -> tuple[int, int]:
+    return int(rows.sum()), int(rows @ np.fromiter(map(count_roughly, levels), np.int64))
 
 
 def _hashes_of(levels: Sequence[Any]) -> np.ndarray:

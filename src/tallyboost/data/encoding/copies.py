@@ -12,9 +12,11 @@ import numpy as np
 
 from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.data.inputs.columns import sorted_distinct
+from tallyboost.data.text.documents import Documents
 from tallyboost.exact import hashing
 from tallyboost.exact.weights import Weights
 from tallyboost.model.schema import Schema
+from tallyboost.model.text import MAX_TERMS
 from tallyboost.utils.arrays import Array, namespace, on_gpu, row_ranges, taken_to, to_host
 
 Verdict = Literal["unique", "chance", "copies", "copies if the targets are equal"]
@@ -24,7 +26,7 @@ _SAMPLE_ROWS = 1 << 16
 _TILE_CELLS = 1 << 14
 _TARGET_BITS = np.uint64(24)
 _TARGET_MASK = (np.uint64(1) << _TARGET_BITS) - np.uint64(1)
-_FEATURES, _CODES, _TARGETS = (hashing.draws_key(seed, hashing.Purpose.COPIES) for seed in range(3))
+_FEATURES, _CODES, _TARGETS, _TERMS = (hashing.draws_key(seed, hashing.Purpose.COPIES) for seed in range(4))
 
 _CHANCE_DISAGREEMENT = 0.5
 """Alike rows are no copies if they disagree this often, relative to rows that are drawn at random."""
@@ -50,6 +52,12 @@ def hash_features(bins: Array, codes: list[np.ndarray]) -> np.ndarray:
     for own, factor in zip(codes, _factors(_CODES, len(codes)), strict=True):
         sums += own.astype(np.uint64) * factor
     return hashing.draw(_FEATURES, sums)
+
+
+def add_documents(hashes: np.ndarray, position: int, documents: Documents) -> None:
+    """Tell rows apart by their terms in a column of free text."""
+    factors = _factors(hashing.draw_one(_TERMS, position), MAX_TERMS).view(np.int64)
+    hashes += documents.sums(factors).view(np.uint64)
 
 
 def judge(hashes: np.ndarray, y: np.ndarray, weights: Weights, schema: Schema, has_classes: bool) -> Verdict:
@@ -98,7 +106,8 @@ def _count_possible_rows(schema: Schema) -> int:
     """Return how many distinct rows the bins allow, up to a number that no table reaches."""
     count = 1
     for column in schema.columns:
-        count = min(count * max(len(column.levels), len(column.cuts) + 1), 2**62)
+        n_values = max(len(column.levels), len(column.cuts) + 1) << min(len(column.vocabulary or ()), 62)
+        count = min(count * n_values, 2**62)
     return count
 
 

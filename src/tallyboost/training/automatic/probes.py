@@ -127,7 +127,7 @@ class _Prober:
 
     def refine(self) -> Recipe:
         best = plain = self._run(())
-        gains = np.bincount(plain.model.schema.feature_columns, _gains(plain.model))
+        gains = np.bincount(plain.model.schema.feature_columns + 1, _gains(plain.model))[1:]  # but for words
         ranked = [
             p for p in np.argsort(-gains, kind="stable").tolist() if gains[p] and p not in self._constrained
         ]

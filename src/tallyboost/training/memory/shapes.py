@@ -12,7 +12,7 @@ from tallyboost.data.binning.sparse_binner import has_plain_numbers, most_column
 from tallyboost.data.examples import Examples
 from tallyboost.losses.objective import Objective
 from tallyboost.model.schema import BINS, Schema, row_width
-from tallyboost.params import Parameters, is_additive
+from tallyboost.params import Parameters, is_additive, lists_columns
 from tallyboost.training import holdout
 from tallyboost.training.automatic.shapes import crossing_scratch
 from tallyboost.training.memory.spec import FitSpec, SetShape
@@ -71,9 +71,9 @@ def shapes_of(
 
 
 def allows_sparse_bins(params: Parameters, schema: Schema | None = None) -> bool:
-    """Sparse bins have no categories, and a GAM reads its columns' bins whole."""
-    lists_none = params.categorical_features is None or not len(params.categorical_features)
-    return lists_none and not is_additive(params) and (schema is None or has_plain_numbers(schema))
+    """Sparse bins have no categories or text, and a GAM reads its columns' bins whole."""
+    lists_any = lists_columns(params.categorical_features) or lists_columns(params.text_features)
+    return not lists_any and not is_additive(params) and (schema is None or has_plain_numbers(schema))
 
 
 def bins_footprint(spec: FitSpec, page_bytes: int | None) -> Footprint:

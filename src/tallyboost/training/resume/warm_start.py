@@ -12,11 +12,11 @@ from tallyboost.data.inputs.table import categorical_positions
 from tallyboost.exact import hashing
 from tallyboost.exact.communicator import Shard
 from tallyboost.losses.objective import Link
-from tallyboost.model.crosses import Cross
 from tallyboost.model.ensemble import Model, Tree, rounds_of
 from tallyboost.model.rebinning import rebinned
-from tallyboost.model.schema import Encoding, Schema
+from tallyboost.model.schema import Derived, Encoding, Schema
 from tallyboost.model.splits import right_levels
+from tallyboost.model.text import TextFeature
 from tallyboost.params import MAX_BINS, Parameters
 from tallyboost.training.sets import Sets
 from tallyboost.training.targets import Targets
@@ -139,18 +139,21 @@ def _keeps_order(tree: Tree, schema: Schema, directions: np.ndarray) -> bool:
 
 
 def retired_encodings(
-    old: tuple[Encoding | Cross, ...], new: tuple[Encoding, ...]
-) -> tuple[Encoding | Cross, ...]:
+    old: tuple[Encoding | Derived, ...], new: tuple[Encoding | TextFeature, ...]
+) -> tuple[Encoding | Derived, ...]:
     """Return the encodings that stay in the model for its old trees only.
 
     They may hold this fit's own targets, so new trees use the `new` ones, which are cross-fitted on its rows.
     On the same rows as before, those are the model's last ones over again.
     """
     n_older = len(old) - len(new)
-    repeated = n_older >= 0 and all(
-        isinstance(a, Encoding) and a.is_like(b) for a, b in zip(old[n_older:], new, strict=True)
-    )
-    return old[:n_older] if repeated else old
+    return old[:n_older] if n_older >= 0 and all(map(_is_repeated, old[n_older:], new)) else old
+
+
+def _is_repeated(old: Encoding | Derived, new: Encoding | TextFeature) -> bool:
+    if isinstance(new, TextFeature):
+        return new.is_like(old)
+    return isinstance(old, Encoding) and old.is_like(new)
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,10 @@ class Features:
         self.usable = np.r_[:first_encoding, first_encoding + n_retired : schema.n_features]
         directions = _directions(schema.layout, params.monotone_constraints)
         for position in np.flatnonzero(directions).tolist():
+            name = schema.names[position] if schema.names else position
+            if schema.columns[position].vocabulary is not None:
+                raise ValueError(f"monotone_constraints names column {name!r}, whose free text has no order")
             if schema.columns[position].is_unordered:
-                name = schema.names[position] if schema.names else position
                 raise ValueError(
                     f"monotone_constraints names column {name!r}, whose categories have no order: make it an "
                     "ordered categorical, as pd.Categorical(values, categories, ordered=True) does"
@@ -51,7 +53,7 @@ class Features:
         masks = interaction_masks(schema, listed_groups(params))
         self.groups = masks[schema.feature_columns]
         """The uint64 `(features, words)` masks, with a bit for each group that holds the feature."""
-        for feature, cross in schema.crosses.items():
+        for feature, cross in schema.derived.items():
             self.groups[feature] = np.bitwise_and.reduce(masks[list(cross.columns)])
 
 

@@ -1,0 +1,1 @@
+"""Free text: its words, a column's vocabulary, and the features that are made of those."""
