@@ -68,6 +68,8 @@ def uses_of_model(path):
     yield lambda: estimator.predict(rows)
     yield lambda: estimator.predict(rows[:1])
     yield lambda: estimator.shap_values(rows)
+    for position in model.schema.vocabularies:
+        yield lambda p=position: (estimator.word_importance(p), estimator.word_shap_values(rows, p))
     if hasattr(estimator, "shape_function"):
         yield lambda: [estimator.shape_function(term) for term in (0, 5, *estimator.interactions_)]
     if hasattr(estimator, "predict_interval"):
@@ -105,6 +107,7 @@ FILES = {
     "dataset from a file": stored("data/fixtures/v1-from-a-file.bins"),
     "checkpoint": save_checkpoint,
     "dataset of sparse bins": stored("data/fixtures/v2_sparse.bins"),
+    "dataset of text": stored("data/fixtures/v2_text.bins"),
 }
 
 

@@ -149,6 +149,17 @@ def test_parameters_mean_the_users_columns():
         fit(frame, y, categorical_features=[3])
 
 
+def test_a_warm_start_and_a_list_of_directions_count_an_embedding_once():
+    frame, plain, y = make()
+    models = [
+        fit(X, y, categorical_features=["code"], monotone_constraints=[1] + [0] * (X.shape[1] - 1))
+        .set_params(warm_start=True, n_estimators=8)
+        .fit(X, y)
+        for X in (frame, plain)
+    ]
+    assert_same_trees(*models)
+
+
 def test_a_gam_has_a_shape_for_each_element():
     frame, plain, y = make()
     model, expected = (tb.TallyGAMRegressor(n_estimators=12).fit(X, y) for X in (frame, plain))

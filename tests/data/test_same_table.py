@@ -255,7 +255,6 @@ def test_columns_between_spaces():
             "% A comment\n\n@RELATION demo\n@attribute y real\n",
             "an ARFF file. .* scipy.io.arff.loadarff",
         ),
-        ("file", "1 2:0.64\n0 0:-0.54 1:0.36\n", "a LibSVM file"),
         ("file", '{"a": 1, "y": 2}\n', "a JSON file"),
         ("s3://bucket/*.parquet", None, "only local files are read. Download it"),
         ("delta/_delta_log/0.json", "{}", "Delta Lake .* deleted rows"),

@@ -69,6 +69,7 @@ def _cases():
         "warm": (tb.TallyRegressor(warm_start=True), y),
         "ordered": (tb.TallyRegressor(monotone_constraints={"größe": 1}), y),
         "crosses": (tb.TallyRegressor(effort="fast", n_bags=2, early_stopping_rounds=1), y),
+        "text": (tb.TallyRegressor(colsample_bynode=1.0), y + 4 * (np.arange(400) % 40 % 3)),
         "gam": (tb.TallyGAMRegressor(interactions=[("a[0]", "größe")]), y),
         "gam_of_classes": (tb.TallyGAMClassifier(), y.astype(int) % 3),
         "distribution": (tb.TallyDistributionRegressor(distribution="student_t", early_stopping_rounds=3), y),
@@ -90,6 +91,8 @@ def fit(name):
         X["x<y"] = np.arange(400) * 11 % 29 / 7
         y = 3 * ((X["größe"] == "M") ^ (X["code"] == 2.5)) + 2 * (X["a[0]"].fillna(0) > X["x<y"])
         model.set_params(n_estimators="auto", max_depth=2, learning_rate=0.7)
+    if name == "text":
+        X["many"] += [f" Wört{row % 7} 字{row % 3}!" for row in range(400)]
     if name == "warm":  # its first trees have other cuts and levels
         earlier = X.assign(**{"a[0]": X["a[0]"] + 0.05, "many": X["many"].str.replace("id3", "id9")})
         model.fit(earlier, y).set_params(n_estimators=5)

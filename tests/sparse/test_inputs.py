@@ -119,6 +119,13 @@ def test_other_frames_keep_dense_bins(fault):
     assert_as_dense(frame, dense, y, gets_sparse_bins=False)
 
 
+def test_a_prediction_does_not_search_dense_input(monkeypatch):
+    X, y = make_dense()
+    model = fit(frame := frame_of(X), y)
+    monkeypatch.delattr(nonzeros, "count_nonzeros")
+    np.testing.assert_array_equal(model.predict(X), model.predict(frame))
+
+
 def test_an_ordinary_table_is_ruled_out_by_its_first_cells(monkeypatch):
     seen, find = [], np.flatnonzero
     monkeypatch.setattr(np, "flatnonzero", lambda cells: seen.append(cells.size) or find(cells))

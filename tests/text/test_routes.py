@@ -1,6 +1,7 @@
 """Every way in gives the same model, and every way out the same predictions."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,9 +10,11 @@ import pytest
 from sklearn.base import clone
 
 import tallyboost as tb
+from tallyboost.cli import main
 from tallyboost.data.text import scores, vocabulary
 from tests.text.tables import BLAME, PRAISE, fingerprint, make_reviews
 
+FIXTURES = Path(__file__).parents[1] / "data" / "fixtures"
 X, y = make_reviews()
 NEW, NEW_Y = make_reviews(700, seed=1)
 
@@ -44,6 +47,28 @@ def test_datasets_batches_and_files_give_that_model(model, tmp_path):
     assert np.array_equal(
         model.predict(tb.Dataset.from_files(tmp_path / "rows.csv", "y", reference=read)), model.predict(X)
     )
+
+
+def stored_rows():
+    row = np.arange(60)
+    texts = [f"Größe {n % 7} 字{n % 3} id{n % 10}" for n in row]
+    return pl.DataFrame({"text": texts, "place": np.column_stack([row % 4, row % 9])}), row % 7 + row % 9
+
+
+def test_a_stored_dataset_of_text_and_lists_opens_whole():
+    opened, model = tb.Dataset.open(FIXTURES / "v2_text.bins"), tb.TallyRegressor(n_estimators=3)
+    assert fingerprint(clone(model).fit(opened)) == fingerprint(model.fit(*stored_rows()))
+    assert model.feature_importances_.all()
+
+
+def test_the_command_line_learns_words_and_predicts_as_python(model, tmp_path, capsys):
+    rows, saved, predicted = (str(tmp_path / name) for name in ("rows.csv", "model", "out.parquet"))
+    X.assign(y=y).to_csv(rows, index=False)
+    options = ["--n-estimators", "20", "--learning-rate", "0.3", "--max-depth", "3", "--no-score"]
+    assert main(["train", rows, "--target", "y", "-o", saved, "--text-features", "review", *options]) == 0
+    assert "learned from the words of: 'review'" in capsys.readouterr().out
+    assert main(["predict", saved, rows, "-o", predicted]) == 0
+    assert np.array_equal(pl.read_parquet(predicted)["prediction"], model.predict(X))
 
 
 def test_no_tile_or_batch_changes_a_sampled_vocabulary_or_a_score(model, monkeypatch):

@@ -164,7 +164,7 @@ def test_only_prose_is_recognised():
     ("options", "message"),
     [
         ({"text_features": ["price"]}, "text_features lists column 'price', which holds numbers"),
-        ({"text_features": ["absent"]}, "names 'absent', which is not a column"),
+        ({"text_features": ["absent"]}, "text_features names 'absent', which is not a column"),
         ({"text_features": "review"}, "text_features='review' is not valid"),
         ({"text_features": [1], "categorical_features": [1]}, "both list column 'review'"),
         ({"monotone_constraints": {"review": 1}}, "free text has no order"),

@@ -39,6 +39,11 @@ class Case:
 
             X = pd.DataFrame(X.astype(float)).rename(columns=str)
             X["0"], X["1"] = (X["0"] * 200).astype(int).astype(str), (X["1"] > 0).astype("category")
+        elif self.form == "text":
+            import pandas as pd
+
+            words = np.random.default_rng(0).zipf(1.3, (len(X), 30)) % 100_000
+            X = pd.DataFrame(X).assign(text=[" ".join(map(str, own)) + " end" for own in words.tolist()])
         elif self.form == "targets":
             import pandas as pd
 
@@ -129,6 +134,7 @@ LARGE = {
     ),
     "sparse and wide": Case(50_000, 1_000_000, {"max_depth": 3}, form="csr"),
     "automatic and sparse": Case(20_000, 1000, _AUTOMATIC, form="csr"),
+    "text": Case(100_000, 8, {"memory_limit": "128MiB"}, form="text"),
     "frame of targets": Case(300_000, 8, n_outputs=20, form="targets"),
 }
 

@@ -27,6 +27,7 @@ DEFAULTS: dict[str, Any] = {"verbose": True}
 _TEXT_FORMS = {
     "eval_metric": "metrics' names, as in auc,logloss",
     "categorical_features": "column names, as in zip,shop",
+    "text_features": "column names, as in title,review",
     "monotone_constraints": "column names with 1, -1 or 0, as in age=1,debt=-1",
     "interaction_constraints": 'groups of column names, as in "a,b;c,d"',
     "class_weight": "'balanced'",

@@ -35,7 +35,7 @@ from tallyboost.data.inputs.table import Table
 from tallyboost.estimators.base import TallyEstimator
 from tallyboost.losses.regression import REGRESSION_LOSSES
 from tallyboost.model.schema import Kind
-from tallyboost.params import is_auto, resolved
+from tallyboost.params import is_auto, lists_columns, resolved
 from tallyboost.utils import limits, phases
 
 _SHARE, _FEWEST_ROWS, _MAX_ROWS = 0.2, 50_000, 200_000
@@ -46,6 +46,7 @@ _NAMING_COLUMNS = (
     "qid",
     "event",
     "categorical_features",
+    "text_features",
     "monotone_constraints",
     "interaction_constraints",
 )
@@ -79,7 +80,8 @@ class _Layout:
             raise ValueError(
                 f"--categorical-features lists the target {both[0]!r}: use --task classification"
             )
-        self.features = table.guess_kinds([*self.targets, *filter(None, [self._qid])], categorical)
+        prose = values["text_features"] if lists_columns(values.get("text_features")) else ()
+        self.features = table.guess_kinds([*self.targets, *filter(None, [self._qid])], [*categorical, *prose])
         self.target_kind = _target_kind(found, task)
 
     def read(self, files: list[Path], reference: Examples | None = None) -> tuple[Examples, Targets]:
@@ -181,6 +183,8 @@ def _show_profile(profiler: Profiler, arguments: argparse.Namespace) -> None:
 def _finish(estimator: TallyEstimator, output: Path | None) -> None:
     if output:
         estimator.save(output)
+    if prose := [estimator.model_.schema.column_names[p] for p in estimator.model_.schema.vocabularies]:
+        print(f"learned from the words of: {listed(prose)}")
     _print_scores(estimator, estimator.best_iteration_)
     if output:
         print(f"saved {estimator.model_.n_trees:,} trees, trained on {estimator.device_}, to {output}")

@@ -19,7 +19,8 @@ from tallyboost.data.files.options import Options, ReadContext
 from tallyboost.data.files.table import Features, FileTable, table_of
 from tallyboost.data.inputs.columns import Categories, Numbers, Values
 from tallyboost.data.inputs.formats import MISSING_AMONG_TEXT
-from tallyboost.data.inputs.table import Table, categorical_positions
+from tallyboost.data.inputs.table import Table, listed_positions
+from tallyboost.data.text.prose import named_positions
 from tallyboost.model.schema import Kind
 
 
@@ -107,8 +108,9 @@ def _read_table(
     of_features = [entry for entry in entries if entry not in [cells.name for cells in targets]]
     features = table.features_as_trained(schema, taken) if schema else {}
     names = tuple(features or table.others(taken))
-    categorical = {names[i] for i in categorical_positions(names, len(names), of_features)}
-    features = features or table.features_of(table.guess_kinds(taken, categorical))
+    categorical = {names[i] for i in listed_positions(names, len(names), of_features)}
+    prose = {names[i] for i in named_positions(names, len(names), binning.text_features)}
+    features = features or table.features_of(table.guess_kinds(taken, categorical | prose))
     if reference_y is None:  # else their kind is known, and they can share the features' pass
         table.survey(targets)
     kind = _target_kind(targets, len(of_features) < len(entries), reference_y)

@@ -103,7 +103,8 @@ class Prediction:
 
     def _sparse_matrix(self) -> Nonzeros | None:
         """Count the entries if they get sparse bins. A tight limit may have no room to copy CSC by row."""
-        if (nonzeros := self._examples.count_nonzeros()) is None:
+        is_dense = isinstance(table := self._examples.table, Table) and table.is_dense
+        if is_dense or (nonzeros := self._examples.count_nonzeros()) is None:
             return None
         limit = sizes.parse(self.predictor.memory_limit)
         has_room = limit is None or 2 * nonzeros.copy_bytes <= limit

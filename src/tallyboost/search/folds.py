@@ -12,6 +12,7 @@ from scipy import sparse
 from tallyboost.backends import adopt_gpu_array
 from tallyboost.data.inputs.frames import library_of
 from tallyboost.data.inputs.records import has_records
+from tallyboost.data.inputs.sparse_rows import with_entries_on_host
 from tallyboost.data.inputs.table import host_array
 from tallyboost.utils.arrays import beside, namespace, on_default_stream, to_host
 
@@ -66,7 +67,7 @@ def indexable(data: Any, name: str) -> Any:
         return data
     if has_records(data):
         return list(data)
-    if sparse.issparse(data):
+    if sparse.issparse(data := with_entries_on_host(data)):
         return sparse.csr_array(data)
     gpu_array = adopt_gpu_array(data)
     return host_array(data, name) if gpu_array is None else gpu_array

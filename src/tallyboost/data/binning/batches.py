@@ -33,7 +33,7 @@ from tallyboost.data.inputs.columns import (
 from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.data.inputs.parts import Outline, read_part
 from tallyboost.data.inputs.sparse_rows import SparseRows
-from tallyboost.data.inputs.table import Table, categorical_positions, check_shape
+from tallyboost.data.inputs.table import Table, check_shape, listed_positions
 from tallyboost.exact.weights import Weights
 from tallyboost.model.schema import BINS, Column
 from tallyboost.utils import paging
@@ -216,7 +216,7 @@ class Batches:
             if not keeps_sample or (sample_limit is not None and n_sample_bytes > sample_limit):
                 first_pass = None
             elif first_pass is None:
-                listed = categorical_positions(*table.layout, categorical_features)
+                listed = listed_positions(*table.layout, categorical_features)
                 first_pass = FirstPass(outline.header(), listed)
             checksums.append(_scan(table, info, scratch, first_pass, n_rows))
             for field in info.arrays():

@@ -16,7 +16,7 @@ from tallyboost.data.binning.convert import Converter, LevelLookup, Tile, each_t
 from tallyboost.data.binning.cross_lookup import CrossLookup
 from tallyboost.data.binning.scratch import ScratchBudget, backend_beside, less_mappings
 from tallyboost.data.binning.sparse_binner import Nonzeros, SparseBinner, as_matrix, rebinner, tile_entries
-from tallyboost.data.inputs.table import Table, categorical_positions
+from tallyboost.data.inputs.table import Table, listed_positions
 from tallyboost.data.text import prose
 from tallyboost.data.text.documents import ROW_BYTES, Documents, read_documents
 from tallyboost.data.text.lookup import text_lookups
@@ -92,7 +92,7 @@ class BinnedTable:
         if max_bin < MAX_BINS and max_bin != self.max_bin:
             raise ValueError(f"max_bin={max_bin}, but the Dataset was binned with max_bin={self.max_bin}")
         prose.check_agrees(self.schema, text_features, "the Dataset")
-        for position in categorical_positions(*self.layout, categorical_features):
+        for position in listed_positions(*self.layout, categorical_features):
             if position in self.schema.vocabularies:
                 raise ValueError(
                     f"categorical_features lists column {position}, which the Dataset has as free text: "

@@ -37,7 +37,7 @@ from tallyboost.data.inputs.columns import (
 )
 from tallyboost.data.inputs.parts import Parts
 from tallyboost.data.inputs.survey import Survey
-from tallyboost.data.inputs.table import Table, categorical_positions
+from tallyboost.data.inputs.table import Table, listed_positions
 from tallyboost.data.text.prose import ProseColumns
 from tallyboost.data.text.vocabulary import find_vocabularies
 from tallyboost.exact.weights import Weights
@@ -83,7 +83,7 @@ class SchemaInference:
         """An ordered category has the function that makes its column here."""
         self._source, self._weights, self._backend = source, weights, backend
         self._comm, self._max_bin = weights.shard.comm, min(int(max_bin), MAX_BINS)
-        self._listed = categorical_positions(*source.layout, categorical_features)
+        self._listed = listed_positions(*source.layout, categorical_features)
         self._prose = ProseColumns(source.layout, text_features, self._listed, before)
         self._listed |= self._prose.named
         self._columns = [Column("empty")] * source.layout[1]

@@ -28,7 +28,6 @@ _SEPARATORS = "\t;|, "
 _FEWEST_BLOCKS, _MAX_BLOCKS = 32, 128
 _OTHER_FORMATS = {
     r"(%.*\n|\s)*@relation\s": "an ARFF file. Pass the frame that scipy.io.arff.loadarff gives",
-    r"([-+.,\d]+( qid:\d+)?( \d+:[-+.e\d]+)+ *\n){2}": "a LibSVM file. Pass what load_svmlight_file gives",
     r'[\[\s]*\{\s*".*(\n\s*[]{}"]|\s*\Z)': "a JSON file. Pass the frame that pandas.read_json gives",
     r".*[\0-\x08]": "neither Parquet nor CSV, Feather or a workbook. If it is UTF-16 without a byte-order "
     "mark, pass {utf_16}",

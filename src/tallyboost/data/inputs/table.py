@@ -294,16 +294,19 @@ def check_shape(n_rows: int, n_columns: int, name: str) -> None:
     limits.check(n_rows, MAX_ROWS, name, "rows")
 
 
-def categorical_positions(
-    names: tuple[str, ...] | None, n_columns: int, categorical_features: Sequence[Any] | None
+def listed_positions(
+    names: tuple[str, ...] | None,
+    n_columns: int,
+    listed: Sequence[Any] | None,
+    parameter: str = "categorical_features",
 ) -> set[int]:
-    """Return the columns that `categorical_features` lists, by name, by position or as a mask."""
-    entries = [] if categorical_features is None else list(categorical_features)
+    """Return the columns that a parameter lists, by name, by position or as a mask."""
+    entries = [] if listed is None else list(listed)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
         if len(entries) != (count := count_user_columns(names, n_columns)):
-            raise ValueError(f"categorical_features has {len(entries)} booleans for {count} columns")
+            raise ValueError(f"{parameter} has {len(entries)} booleans for {count} columns")
         entries = np.flatnonzero(entries).tolist()
-    return {column_position(names, n_columns, entry, "categorical_features") for entry in entries}
+    return {column_position(names, n_columns, entry, parameter) for entry in entries}
 
 
 def column_position(names: tuple[str, ...] | None, n_columns: int, column: str | int, parameter: str) -> int:

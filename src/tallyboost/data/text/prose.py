@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost.data.binning.levels import LevelCounts, count_distinct
-from tallyboost.data.inputs.table import categorical_positions
+from tallyboost.data.inputs.table import listed_positions
 from tallyboost.model.schema import Column, Schema
 from tallyboost.model.text import Vocabulary, digest
 from tallyboost.params import is_auto
@@ -16,7 +16,11 @@ _MIN_MEAN_WORDS, _MIN_DISTINCT = 2.5, 32
 
 
 def named_positions(names: tuple[str, ...] | None, n_columns: int, text_features: Any) -> set[int]:
-    return set() if is_auto(text_features) else categorical_positions(names, n_columns, text_features)
+    return (
+        set()
+        if is_auto(text_features)
+        else listed_positions(names, n_columns, text_features, "text_features")
+    )
 
 
 def check_agrees(schema: Schema, text_features: Any, source: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost.backends.protocol import Backend
-from tallyboost.data.inputs.table import categorical_positions
+from tallyboost.data.inputs.table import listed_positions
 from tallyboost.exact import hashing
 from tallyboost.exact.communicator import Shard
 from tallyboost.losses.objective import Link
@@ -45,15 +45,16 @@ def check(initial: Model, n_estimators: int, link: Link, n_outputs: int) -> None
 
 def categories(
     initial: Model, categorical_features: Sequence[Any] | None, constrained: list[int]
-) -> tuple[list[int], list[int]]:
+) -> tuple[list[str | int], list[int]]:
     """Return the columns to read as categories, and those that take any order that their type has.
 
     `categorical_features` has a say only in the columns that were empty.
     """
     schema = initial.schema
-    listed = categorical_positions(*schema.layout, categorical_features)
+    listed = listed_positions(*schema.layout, categorical_features)
     found = [p for p, c in enumerate(schema.columns) if c.level_types or (c.kind == "empty" and p in listed)]
-    return found, [p for p, column in enumerate(schema.columns) if column.is_ordered or p in constrained]
+    named = [schema.names[p] if schema.names else p for p in found]  # a position counts an embedding once
+    return named, [p for p, column in enumerate(schema.columns) if column.is_ordered or p in constrained]
 
 
 def checksum(y: np.ndarray, shard: Shard) -> str:

@@ -12,6 +12,7 @@ from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.backends.workspace import Workspace
 from tallyboost.data.inputs.table import column_position
 from tallyboost.exact import hashing
+from tallyboost.model.elements import count_user_columns
 from tallyboost.model.schema import BINS, Encoding, Schema, row_width
 from tallyboost.model.terms import Term
 from tallyboost.params import Parameters, is_additive
@@ -138,11 +139,9 @@ def _directions(table: Layout, constraints: Any) -> list[int]:
     if constraints is None:
         return directions
     if not is_labelled(constraints):
-        if len(constraints) != len(directions):
-            raise ValueError(
-                f"monotone_constraints has {len(constraints)} entries for {len(directions)} columns"
-            )
-        constraints = dict(enumerate(constraints))
+        if len(constraints) != (count := count_user_columns(*table)):
+            raise ValueError(f"monotone_constraints has {len(constraints)} entries for {count} columns")
+        constraints = {position: own for position, own in enumerate(constraints) if own}
     for column, direction in constraints.items():
         position = column_position(*table, column, "monotone_constraints")
         if directions[position] not in (0, direction):
