@@ -48,6 +48,8 @@ TIME_CHUNK = 256
 BIN_BITS = 8
 CELL_GROUP = 64
 """In a histogram of sparse bins, the cells of each so many features start at a multiple of this."""
+ENTRY_ROW_BITS = 29
+"""The bits for a row's number in a sorted entry."""
 
 UNLISTED_CAPACITY = 1024
 SEARCH_BYTES = 24 * UNLISTED_CAPACITY
@@ -75,6 +77,7 @@ SETTINGS = _record(
     n_features=np.int32,  # of one tree
     block_features=np.int32,  # of one histogram; if that is fewer, none outlasts its wave
     n_cells=np.int32,  # of a histogram of sparse bins; 0 for dense ones
+    n_entries=np.int32,  # the most in sparse bins, if a CPU sorts them and needs no histograms
     n_stored=np.int32,  # the features of sparse bins, which hold those of all trees
     n_sketch_outputs=np.int32,
     n_pairs=np.int32,  # one for each sketch output, then perhaps one that counts rows

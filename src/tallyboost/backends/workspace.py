@@ -130,7 +130,7 @@ class Workspace:
 
         self.new_node_rows = zeros((n_new,), np.int64)
         self.builds = zeros((n_new,), layout.BUILD)
-        self.splits = zeros((n_new, settings.block_features), layout.SPLIT)
+        self.splits = zeros((n_new, 0 if settings.n_entries else settings.block_features), layout.SPLIT)
 
     @property
     def blocks(self) -> range:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost.backends.device import Allocate, Device
-from tallyboost.backends.layout import CELL_GROUP
+from tallyboost.backends.layout import CELL_GROUP, SPLIT
 from tallyboost.model.schema import BINS, row_width
 
 LOOKAHEAD = 48
@@ -26,6 +26,7 @@ _SEGMENT_BYTES = 160 << 10  # two segments of narrow rows fit in the L2 cache
 _SEGMENTS_PER_THREAD = 8
 _MAX_RANGES = 1 << 17
 _SEARCH_SPANS = 16  # of sparse features, for each further thread
+_SPAN_ENTRIES = 1 << 15  # they stay in the L2 cache from their division to their search
 
 _FIT_OVERHEAD = 768 << 10  # Python's objects, and small temporaries
 _THREAD_OVERHEAD = 128 << 10  # a stack, and the arrays that kernels make for themselves
@@ -41,6 +42,7 @@ class CpuDevice(Device):
         own = CpuBuffers(zeros, settings, row_width(int(settings.n_features)), n_threads, page_bytes)
         return {
             "histograms": own.partials + own.cells + own.occupied,
+            "sorted entries": own.all_entries + own.entries + own.right_entries + own.sides,
             "row order": own.row_order + own.right_rows,
         }
 
@@ -97,7 +99,17 @@ class CpuBuffers:
 
         self.occupied = zeros((settings.n_slots, settings.n_cells // 64), np.int64)
         n_search_spans = min(_SEARCH_SPANS * n_threads - _SEARCH_SPANS + 1, -(-n_features // CELL_GROUP))
-        self.winners = zeros((2 * settings.wave_size, n_search_spans * (not is_dense)), np.int32)
+        if n_entries := int(settings.n_entries):
+            most = min(n_entries // _SPAN_ENTRIES, 4 * _MAX_RANGES // int(settings.node_capacity))
+            n_search_spans = max(most, max_tasks(n_threads))
+        by_span, is_sorted = (2 * settings.wave_size, n_search_spans * (not is_dense)), n_entries > 0
+        self.winners, self.splits = zeros(by_span, np.int32), zeros(by_span, SPLIT)
+
+        self.all_entries, self.entries = zeros((n_entries,), np.int64), zeros((n_entries,), np.int64)
+        longest_span = min(n_entries // n_search_spans + n_rows, n_entries) + 1
+        self.right_entries = zeros((n_threads * is_sorted, longest_span), np.int64)
+        self.spans = zeros((settings.node_capacity * is_sorted, n_search_spans, 2), np.int32)
+        self.sides = zeros((n_rows * is_sorted,), np.uint8)
 
 
 def _segment_rows(n_rows: int, width: int, n_nodes: int, n_threads: int) -> int:

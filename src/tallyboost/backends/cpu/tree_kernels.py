@@ -11,6 +11,8 @@ from tallyboost.backends.cpu.kernels import (
     partition,
     select,
     small_nodes,
+    sorted_entries,
+    sorted_splits,
     sparse_histogram,
     sparse_rows,
     sparse_splits,
@@ -170,11 +172,51 @@ class CpuSparseTreeKernels(CpuTreeKernels):
     def _bind_to(self, rows: Rows) -> None:
         work, own, self._first_feature = self._work, self._buffers, 0
         bins = tuple(map(read_only, rows.bins.arrays))
-        order, entries = (own.row_order, own.ranges), rows.bins.entries
-        moved = (*order, own.right_rows, work.new_node_rows)
+        moved = (own.row_order, own.ranges, own.right_rows, work.new_node_rows)
         self._set(
             waves.PARTITION, sparse_rows.partition(work.status, work.nodes, work.features, bins, *moved)
         )
+        (self._bind_sorted if work.settings.n_entries else self._bind_histograms)(rows, bins)
+        self._steps["is_uneven"][waves.SEARCH] = True
+
+    def _bind_sorted(self, rows: Rows, bins: tuple[np.ndarray, ...]) -> None:
+        work, own, n_entries = self._work, self._buffers, len(rows.bins.entries)
+        pairs, n_spans = work.gradient_pairs.view(np.int64)[..., 0], own.splits.shape[1]
+        entries = own.all_entries[:n_entries].reshape(n_entries)  # which raises if there is no room
+        sorted_entries.list_entries(bins, entries)
+        entries.sort()
+        firsts, shift = entries[:: n_entries // n_spans + 1], sorted_entries.FEATURE_SHIFT
+        cuts = np.append(entries.searchsorted(firsts >> shift << shift), [n_entries] * (n_spans + 1))
+
+        sizes = len(pairs), n_entries // max(len(rows.bins), 1) + 1
+        self._set(
+            waves.PLAN_SEARCH,
+            sorted_entries.plan_search(work.status, own.ranges, own.splits, *sizes, self._steps),
+        )
+        table = (work.status, work.nodes)
+        self._set(
+            waves.BUILD,
+            sorted_entries.sum_rows(*table, pairs, own.row_order, own.ranges, work.pool, own.sides),
+        )
+        source = (own.entries, own.spans, pairs)
+        state = (
+            work.device_settings,
+            *table,
+            work.features,
+            work.steps,
+            work.pool,
+            own.splits,
+            own.winners,
+            source,
+        )
+        division = (entries, cuts, work.first_cells, own.sides, own.right_entries)
+        rules = (work.sketch_outputs, work.groups, work.side_bounds)
+        self._set(waves.SEARCH, sorted_splits.find_splits(*state, division, *rules))
+        self._set(waves.CHOOSE, sorted_splits.choose_splits(*state, work.side_sums, work.side_bounds))
+
+    def _bind_histograms(self, rows: Rows, bins: tuple[np.ndarray, ...]) -> None:
+        work, own, entries = self._work, self._buffers, rows.bins.entries
+        order = (own.row_order, own.ranges)
 
         # Each thread sums an equal share of the entries.
         sample = np.sort(np.append(entries[:: len(entries) // _SAMPLED_ENTRIES + 1] >> BIN_BITS, 0))
@@ -184,7 +226,7 @@ class CpuSparseTreeKernels(CpuTreeKernels):
         )
         row_work = len(work.gradient_pairs) * (len(entries) // max(len(rows.bins), 1) + 1)
         sizes = n_spans, own.winners.shape[1], row_work, own.occupied.shape[1]
-        planned = (work.status, work.builds, own.ranges, work.splits, sizes, self._steps)
+        planned = (work.status, work.builds, own.ranges, own.splits, sizes, self._steps)
         self._set(waves.PLAN_SEARCH, sparse_histogram.plan_search(*planned))
         source = (work.features, work.first_cells, bins, work.gradient_pairs.view(np.int64)[..., 0], *order)
         self._set(
@@ -193,7 +235,7 @@ class CpuSparseTreeKernels(CpuTreeKernels):
         )
 
         table = (work.device_settings, work.status, work.nodes)
-        state = (*table, work.features, work.steps, work.pool, work.splits, own.winners)
+        state = (*table, work.features, work.steps, work.pool, own.splits, own.winners)
         rules, is_shared = (
             (work.sketch_outputs, work.groups, work.side_bounds),
             rows.weights.shard.comm.size > 1,
@@ -205,7 +247,6 @@ class CpuSparseTreeKernels(CpuTreeKernels):
             waves.CHOOSE,
             sparse_splits.choose_splits(work.builds, *state, work.side_sums, work.side_bounds),
         )
-        self._steps["is_uneven"][waves.SEARCH] = True
 
 
 def _max_small_rows(work: Workspace, rows: Rows, buffers: CpuBuffers) -> int:

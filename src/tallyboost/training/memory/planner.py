@@ -14,6 +14,7 @@ import numpy as np
 
 from tallyboost.backends import planned_device, with_environment
 from tallyboost.backends.device import nbytes
+from tallyboost.backends.layout import ENTRY_ROW_BITS
 from tallyboost.data.binning.sparse_binner import is_mostly_zeros
 from tallyboost.data.inputs.table import MAX_ROWS
 from tallyboost.exact.communicator import Communicator, SingleProcess
@@ -45,6 +46,7 @@ the size, and starting CUDA takes as long as hundreds of rounds.
 
 _PAGES, _MIN_PAGE = [1 << bits for bits in range(28, 20, -2)], 1 << 20
 _PAGES_IN_LIMIT = 4
+_ENTRIES_PER_CELL = 4
 
 _REMEDIES = {
     "scores": "fewer outputs at a time",
@@ -68,6 +70,9 @@ def device_for(params: Parameters, loss: Objective, n_rows: int, n_columns: int,
 
 def choose_budget(spec: FitSpec, limit: int | None, comm: Communicator, spent: int = 0) -> Budget:
     """Return the fastest budget within `limit`. Workers exchange histograms, so all take the least pool."""
+    spec = replace(spec, sorts_entries=False)
+    if _sorting_pays(spec) and _fits_sparse(own := replace(spec, sorts_entries=True), limit, spent):
+        spec = own
     max_pool, given = None, spec
     has_sparse_set = any(rows.n_nonzeros is not None for rows in spec.sets)
     if has_sparse_set and not all(comm.all_gather(_fits_sparse(spec, limit, spent))):
@@ -79,6 +84,13 @@ def choose_budget(spec: FitSpec, limit: int | None, comm: Communicator, spent: i
         if min(pools) == max(pools):
             return budget
         max_pool = min(pools)
+
+
+def _sorting_pays(spec: FitSpec) -> bool:
+    """Say whether sparse bins have too few entries each for histograms. Workers need those to exchange."""
+    is_possible = spec.is_sparse and spec.device.is_host and spec.n_workers == 1
+    largest = max(spec.train.n_rows, n_entries := spec.n_entries(spec.train))
+    return is_possible and largest < 2**ENTRY_ROW_BITS and n_entries <= _ENTRIES_PER_CELL * spec.n_cells
 
 
 def _fits_sparse(spec: FitSpec, limit: int | None, spent: int) -> bool:

@@ -105,6 +105,8 @@ class FitSpec:
     defaults: TreeDefaults = field(default_factory=TreeDefaults)
     n_column_bins: int = 0
     """If the training set's bins are sparse, the bins of all its columns together, once those are known."""
+    sorts_entries: bool = False
+    """True if split search reads those bins' sorted entries, and histograms hold only totals."""
 
     @property
     def is_sparse(self) -> bool:
@@ -113,18 +115,24 @@ class FitSpec:
     @property
     def n_cells(self) -> int:
         """The size of a histogram of sparse bins, with its totals and its padding."""
+        if self.sorts_entries:
+            return 1
         n_cells = (self.n_column_bins or 2 * self.n_columns) + BINS * (self.n_features - self.n_columns)
         return (n_cells + self.n_features + 2 * CELL_GROUP) // BINS * BINS + BINS if self.is_sparse else 0
 
     def with_dense_bins(self) -> "FitSpec":
         evals = {name: replace(rows, n_nonzeros=None) for name, rows in self.evals.items()}
-        return replace(self, train=replace(self.train, n_nonzeros=None), evals=evals)
+        return replace(self, train=replace(self.train, n_nonzeros=None), evals=evals, sorts_entries=False)
 
     def bins_bytes(self, rows: SetShape) -> int:
         if rows.n_nonzeros is None:
             return rows.n_rows * row_width(self.n_stored_features)
-        n_entries = rows.n_nonzeros + rows.n_rows * (self.n_stored_features - self.n_columns)
-        return nbytes(np.uint32, n_entries) + nbytes(np.int64, rows.n_rows + 1) + self.n_stored_features
+        size = nbytes(np.uint32, self.n_entries(rows)) + nbytes(np.int64, rows.n_rows + 1)
+        return size + self.n_stored_features
+
+    def n_entries(self, rows: SetShape) -> int:
+        """Return the most entries in a set's sparse bins."""
+        return (rows.n_nonzeros or 0) + rows.n_rows * (self.n_stored_features - self.n_columns)
 
     @property
     def sets(self) -> list[SetShape]:

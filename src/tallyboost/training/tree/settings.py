@@ -68,6 +68,7 @@ def settings_for(
         )
     settings.n_rows, settings.n_parts = spec.train.n_rows, spec.train.n_parts
     settings.n_cells, settings.n_stored = spec.n_cells, row_width(spec.n_stored_features) * spec.is_sparse
+    settings.n_entries = max(spec.n_entries(spec.train), 1) * spec.sorts_entries
     settings.n_sketch_outputs = max(sketch.n_sketch_outputs for sketch in spec.sketches)
     settings.is_monotone = is_monotone(params)
     settings.group_words = group_words(listed_groups(params), spec.n_columns)

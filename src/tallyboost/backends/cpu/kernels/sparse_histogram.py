@@ -82,7 +82,7 @@ def fetch(cells: np.ndarray, bits: np.ndarray, word: int, last_word: int) -> int
 
 
 @helper
-def _clear(slot: np.ndarray, bits: np.ndarray, words: tuple[int, int]) -> None:
+def clear(slot: np.ndarray, bits: np.ndarray, words: tuple[int, int]) -> None:
     for k in range(len(slot)):
         cells = flattened(slot[k])
         for word in range(words[0], words[1]):
@@ -118,14 +118,14 @@ def _add_rows(
                 cell, place = first + np.int64(entry & BINS - 1), np.uint64(2) * (count % np.uint64(_QUEUE))
                 prefetch(cells, np.uint64(16 * cell))
                 if count >= _QUEUE:
-                    _add(queue[place], queue[place + np.uint64(1)], cells, bits)
+                    add_pair(queue[place], queue[place + np.uint64(1)], cells, bits)
                 queue[place], queue[place + np.uint64(1)], count = cell, pair, count + np.uint64(1)
     for i in range(min(int(np.int64(count)), _QUEUE)):
-        _add(queue[2 * i], queue[2 * i + 1], cells, bits)
+        add_pair(queue[2 * i], queue[2 * i + 1], cells, bits)
 
 
 @inline
-def _add(cell: int, pair: int, cells: np.ndarray, bits: np.ndarray) -> None:
+def add_pair(cell: int, pair: int, cells: np.ndarray, bits: np.ndarray) -> None:
     cells[np.uint64(2 * cell + HESSIAN)] += pair & 0xFFFFFFFF
     cells[np.uint64(2 * cell + GRADIENT)] += pair >> 32
     bits[np.uint64(cell >> 6)] |= 1 << (cell & 63)
@@ -151,7 +151,7 @@ def build_histograms(
         build, span = builds[unit // (len(cuts) - 1)], unit % (len(cuts) - 1)
         start, stop = _group_at(features, cuts[span]), _group_at(features, cuts[span + 1])
         slot, bits, own = pool[build.slot], occupied[build.slot], ranges[build.node]
-        _clear(slot, bits, words_of(features, start, stop, len(bits)))
+        clear(slot, bits, words_of(features, start, stop, len(bits)))
         for k in range(len(pairs)):
             h = g = 0
             for segment in range(len(own)):

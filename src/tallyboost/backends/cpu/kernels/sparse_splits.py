@@ -19,7 +19,7 @@ from tallyboost.backends.cpu.kernels.split_search import SCRATCH_ROWS, best_spli
 from tallyboost.backends.cpu.kernels.splits import bounds_of, divide_bounds, sum_sides
 from tallyboost.backends.cpu.runtime.formulas import larger
 from tallyboost.backends.cpu.runtime.intrinsics import flattened, trailing_zeros
-from tallyboost.backends.cpu.runtime.jit import helper, inline
+from tallyboost.backends.cpu.runtime.jit import allocator, helper, inline
 from tallyboost.backends.cpu.runtime.launch import Parallel, Task
 from tallyboost.backends.layout import CELL_GROUP, GRADIENT, HESSIAN, LOWER, NONE, UPPER
 from tallyboost.model.ensemble import MASK_WORDS
@@ -48,6 +48,33 @@ class Buffers(NamedTuple):
     histogram: np.ndarray
     totals: np.ndarray
     splits: np.ndarray
+
+
+@allocator
+def new_buffers(settings: np.record, splits: np.ndarray) -> Buffers:
+    orders = np.empty((3, BINS), np.uint8)
+    for b in range(BINS):
+        orders[0, b] = b
+    return Buffers(
+        np.empty((SCRATCH_ROWS, BINS)),
+        orders,
+        np.empty((settings.n_sketch_outputs * settings.is_monotone, 2)),
+        np.empty(BINS, np.uint8),
+        np.empty((settings.n_pairs, 1, BINS, 2), np.int64),
+        np.empty((settings.n_pairs, 2), np.int64),
+        np.empty(1, splits.dtype),
+    )
+
+
+@inline
+def start_search(index: int, candidates: np.ndarray, tree: Tree, own: Buffers) -> float:
+    """Note a node's bounds, and return its spans' best gain. Others may raise that, which only saves work."""
+    for k in range(len(own.bounds)):
+        own.bounds[k, LOWER], own.bounds[k, UPPER] = bounds_of(tree.nodes, index, k, tree.side_bounds)
+    gain = 0.0
+    for span in range(len(candidates)):
+        gain = larger(gain, candidates[span].gain)
+    return gain
 
 
 @inline
@@ -83,19 +110,24 @@ def _owner(features: np.ndarray, f: int, stop: int, cell: int) -> int:
 
 
 @helper
-def _search_feature(
-    index: int, f: int, found: np.ndarray, slot: np.ndarray, tree: Tree, own: Buffers, best: np.record
+def search_feature(
+    index: int,
+    f: int,
+    found: np.ndarray,
+    slot: np.ndarray,
+    first: int,
+    tree: Tree,
+    own: Buffers,
+    best: np.record,
 ) -> bool:
-    """Search a feature's listed histogram, and say whether its split has become the `best`."""
+    """Search a feature whose cells start at `first`, and say whether its split has become the `best`."""
     settings, feature, split, listed = tree.settings, tree.features[f], own.splits[0], own.orders[2]
-    if not may_split_on(settings, tree.groups, tree.nodes, index, f):
-        return False
     n_bins, place = _list_bins(found, feature, settings.n_thresholds > 0, listed)
     for k in range(len(slot)):
         for half in range(2):
             rest = own.totals[k, half]
             for j in range(n_bins):
-                own.histogram[k, 0, j, half] = slot[k, feature.first_cell + listed[j], half]
+                own.histogram[k, 0, j, half] = slot[k, first + listed[j], half]
                 rest -= own.histogram[k, 0, j, half]
             own.histogram[k, 0, place, half] = rest
     offset = threshold_offset(tree.nodes[index].key, f) if settings.n_thresholds else -1.0
@@ -164,8 +196,6 @@ def _search_span(
     least = SLACK * settings.min_child_weight / outputs[0].share if is_alone else 0.0
     if totals[0, HESSIAN] * step[HESSIAN] < 2 * least:
         return 0
-    for k in range(len(own.bounds)):
-        own.bounds[k, LOWER], own.bounds[k, UPPER] = bounds_of(tree.nodes, index, k, tree.side_bounds)
     goal = goal_of(to_beat / outputs[0].gain_weight, settings, totals[0], step)
     word, last_word = words_of(features, span[0], span[1], len(bits))
     f, winner, fetched, left = span[0], 0, word, bits[word] if word < last_word else 0
@@ -189,7 +219,8 @@ def _search_span(
             may_beat = any_subset_reaches(sums, least, step, goal)
             if may_beat and found[0] != MISSING_BIN and default != MISSING_BIN:
                 may_beat = any_threshold_reaches(found, default, cells[2 * first :], sums, least, step, goal)
-        if may_beat and _search_feature(index, f, found, slot, tree, own, best):
+        may_beat = may_beat and may_split_on(settings, tree.groups, tree.nodes, index, f)
+        if may_beat and search_feature(index, f, found, slot, first, tree, own, best):
             winner, to_beat = f, larger(to_beat, best.gain)
             goal = goal_of(to_beat / outputs[0].gain_weight, settings, totals[0], step)
     return winner
@@ -217,19 +248,8 @@ def find_splits(
 
     If the histograms are shared, other workers have added to them.
     """
-    settings, n_spans, orders = device_settings[0], winners.shape[1], np.empty((3, BINS), np.uint8)
-    for b in range(BINS):
-        orders[0, b] = b
-    totals, n_groups = np.empty((settings.n_pairs, 2), np.int64), -(-len(features) // CELL_GROUP)
-    buffers = Buffers(
-        np.empty((SCRATCH_ROWS, BINS)),
-        orders,
-        np.empty((settings.n_sketch_outputs * settings.is_monotone, 2)),
-        np.empty(BINS, np.uint8),
-        np.empty((settings.n_pairs, 1, BINS, 2), np.int64),
-        totals,
-        np.empty(1, splits.dtype),
-    )
+    settings, n_spans, n_groups = device_settings[0], winners.shape[1], -(-len(features) // CELL_GROUP)
+    buffers = new_buffers(settings, splits)
     table = Tree(settings, nodes, features, steps, sketch_outputs, groups, side_bounds)
     for unit in range(task.start, task.stop):
         build, number = builds[unit // n_spans], unit % n_spans
@@ -247,15 +267,50 @@ def find_splits(
             )
         for side in range(1 + (build.sibling != NONE)):
             index, slot = (build.sibling, build.sibling_slot) if side else (build.node, build.slot)
-            own, to_beat = splits[index - statuses[0].first_new], 0.0
-            for other in range(n_spans):  # other threads may be raising these, which only saves work
-                to_beat = larger(to_beat, own[other].gain)
+            own, totals = splits[index - statuses[0].first_new], buffers.totals
+            to_beat = start_search(np.int64(index), own, table, buffers)
             for k in range(len(totals)):
                 for half in range(2):
                     totals[k, half] = pool[slot, k, TOTALS, half] - side * child[k, TOTALS, half]
             winners[index - statuses[0].first_new, number] = _search_span(
                 np.int64(index), span, pool[slot], occupied[slot], to_beat, table, buffers, own[number]
             )
+
+
+@helper
+def best_span(node: np.record, candidates: np.ndarray) -> int:
+    """Give a node the gain and the bins of its best span's split, and return that span."""
+    best = 0
+    for span in range(len(candidates)):
+        if candidates[span].gain > candidates[best].gain:
+            best = span
+    node.gain = candidates[best].gain
+    for word in range(MASK_WORDS):
+        node.right_bins[word] = candidates[best].right_bins[word] if node.gain > 0 else 0
+    return best
+
+
+@helper
+def finish_split(
+    settings: np.record,
+    nodes: np.ndarray,
+    index: int,
+    feature: np.record,
+    cells: tuple[np.ndarray, int, np.ndarray],
+    steps: np.ndarray,
+    out: tuple[np.ndarray, np.ndarray],
+) -> None:
+    """Write a split's sums and bounds, from a histogram, the feature's first cell in it, and the slot."""
+    (histogram, first, slot), node, sums, side_bounds = cells, nodes[index], out[0][index], out[1]
+    default_side = node.right_bins[feature.default_bin >> 5] >> (feature.default_bin & 31) & 1
+    for k in range(sums.shape[1]):
+        own = flattened(histogram[k])[2 * first : 2 * (first + feature.n_bins)]
+        sum_sides(own, node.right_bins, sums[0, k], sums[1, k])
+        for half in range(2):
+            sums[default_side, k, half] = slot[k, TOTALS, half] - sums[1 - default_side, k, half]
+        if settings.is_monotone and node.gain > 0:
+            bounds = bounds_of(nodes, index, k, side_bounds)
+            divide_bounds(settings, feature.direction, bounds, sums[:, k], steps[k], side_bounds[index, :, k])
 
 
 @Parallel
@@ -282,24 +337,8 @@ def choose_splits(
                 pool[build.sibling_slot, k, TOTALS, half] -= pool[build.slot, k, TOTALS, half]
         for side in range(1 + (build.sibling != NONE)):
             index = build.sibling if side else build.node
-            node, candidates, best = nodes[index], splits[index - first_new], 0
-            for span in range(winners.shape[1]):
-                if candidates[span].gain > candidates[best].gain:
-                    best = span
-            node.gain, node.feature = candidates[best].gain, winners[index - first_new, best]
-            for word in range(MASK_WORDS):
-                node.right_bins[word] = candidates[best].right_bins[word] if node.gain > 0 else 0
-            feature, sums = features[node.feature], side_sums[index]
-            default_side = node.right_bins[feature.default_bin >> 5] >> (feature.default_bin & 31) & 1
-            for k in range(sums.shape[1]):
-                cells = flattened(pool[node.slot, k])[2 * feature.first_cell :]
-                sum_sides(cells[: 2 * feature.n_bins], node.right_bins, sums[0, k], sums[1, k])
-                for half in range(2):
-                    sums[default_side, k, half] = (
-                        pool[node.slot, k, TOTALS, half] - sums[1 - default_side, k, half]
-                    )
-                if settings.is_monotone and node.gain > 0:
-                    bounds = bounds_of(nodes, index, k, side_bounds)
-                    divide_bounds(
-                        settings, feature.direction, bounds, sums[:, k], steps[k], side_bounds[index, :, k]
-                    )
+            node = nodes[index]
+            node.feature = winners[index - first_new, best_span(node, splits[index - first_new])]
+            feature, slot = features[node.feature], pool[node.slot]
+            cells, out = (slot, np.int64(feature.first_cell), slot), (side_sums, side_bounds)
+            finish_split(settings, nodes, np.int64(index), feature, cells, steps, out)

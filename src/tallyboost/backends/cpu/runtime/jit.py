@@ -117,6 +117,11 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(**_HELPER_OPTIONS)(function)
 
 
+def allocator(function: Callable[..., Any]) -> Any:
+    """Compile a function that makes a kernel's scratch arrays."""
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function)
+
+
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into each of its callers, where its loops can be unrolled or vectorised."""
     return numba.njit(forceinline=True, **_HELPER_OPTIONS)(function)
