@@ -41,16 +41,17 @@ class Features:
                     f"monotone_constraints names column {name!r}, whose categories have no order: make it an "
                     "ordered categorical, as pd.Categorical(values, categories, ordered=True) does"
                 )
-        columns = zip(schema.columns, directions, strict=True)
-        records = [(len(column.cuts) + 2, column.is_unordered, direction) for column, direction in columns]
-        records += [
+        self.records = np.zeros(schema.n_features, layout.FEATURE)
+        columns, encodings = np.split(self.records, [first_encoding])
+        columns["n_bins"] = [len(column.cuts) + 2 for column in schema.columns]
+        columns["is_category"] = [column.is_unordered for column in schema.columns]
+        columns["direction"] = directions
+        encodings[["n_bins", "is_category", "direction"]] = [
             (BINS, False, directions[own.column])
             if isinstance(own, Encoding)
             else (len(own.thresholds) + 2, False, 0)
             for own in schema.encodings
         ]
-        self.records = np.zeros(len(records), layout.FEATURE)
-        self.records[["n_bins", "is_category", "direction"]] = records
         masks = interaction_masks(schema, listed_groups(params))
         self.groups = masks[schema.feature_columns]
         """The uint64 `(features, words)` masks, with a bit for each group that holds the feature."""

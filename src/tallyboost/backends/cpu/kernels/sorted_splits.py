@@ -84,9 +84,9 @@ def _bound_scores(
             weights[i] = weights[i] if min(all_h[i], total - all_h[i]) >= fewest else -1.0
     count = 0
     for i in range(n):
-        score = scores[i] if smaller(weights[i], total_weight - weights[i]) >= least else -np.inf
-        scores[i] = score = np.inf if entries[i] & HAS_MISSING else score
-        count += not score < needed
+        is_heavy = smaller(weights[i], total_weight - weights[i]) >= least
+        scores[i] = score = scores[i] + (0.0 if is_heavy else -np.inf)
+        count += (not score < needed) | (entries[i] & HAS_MISSING > 0)
     return count
 
 
@@ -144,7 +144,7 @@ def _search_span(
         if not _bound_scores(some, before, pairs, own.totals, tree, (carried, sums, tile), needed):
             continue
         for i in range(len(some)):
-            if scores[i] < needed or first + i < position:
+            if (scores[i] < needed and not some[i] & HAS_MISSING) or first + i < position:
                 continue
             f, start, position = _feature_at(entries, first + i, tree.features)
             if not may_split_on(tree.settings, tree.groups, tree.nodes, index, f):
