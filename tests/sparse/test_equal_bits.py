@@ -7,6 +7,7 @@ from sklearn.base import clone
 
 import tallyboost as tb
 from tallyboost.data.binning import cuts
+from tallyboost.training.memory import planner
 from tests.automatic.test_equal_bits import Crash
 from tests.seeds import sweep
 from tests.sparse.tables import is_sparse, make_sparse
@@ -52,19 +53,37 @@ def assert_as_dense(model, X, y, dense=None, **arguments):
     return expected
 
 
+@pytest.fixture(params=["sorted entries", "histograms"])
+def layout(request, monkeypatch):
+    monkeypatch.setattr(planner, "_ENTRIES_PER_CELL", 0 if request.param == "histograms" else 10**6)
+    return request.param
+
+
 @sweep(range(300), quick=range(24))
-def test_random_options(seed):
+def test_random_options(seed, layout):
     model, X, y, weight = random_case(seed)
     model.set_params(n_jobs=1 + seed % 3)
     assert_as_dense(model, X.tocsc() if seed % 5 == 0 else X, y, sample_weight=weight)
+    assert layout in model.memory_.schedule
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"reg_lambda": 0.0}, {"sketch": "random_projection", "sketch_size": 2}]
 )
-def test_several_classes(options):
+def test_several_classes(options, layout):
     X, y = make_sparse()
     assert_as_dense(tb.TallyClassifier(n_estimators=9, **options), X, np.digitize(y, [-3, 0, 1, 4]))
+
+
+@pytest.mark.parametrize("n_outputs", [1, 2, 5, 7])
+def test_long_runs_without_missing_values_in_deep_trees(n_outputs):
+    X, _ = make_sparse(2000, dtype=np.int16)
+    X = X.astype(np.float32)
+    X.data *= np.random.default_rng(0).random(X.nnz, np.float32)
+    y, weight = np.random.default_rng(1).normal(size=(2000, n_outputs)).squeeze(), np.arange(2000) % 3 + 0.5
+    model = tb.TallyRegressor(n_estimators=2, max_depth=12, min_child_weight=0.0, min_samples_leaf=3)
+    assert_as_dense(model, X, y, sample_weight=weight)
+    assert "sorted entries" in model.memory_.schedule
 
 
 @pytest.mark.cuda

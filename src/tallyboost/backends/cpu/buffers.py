@@ -11,6 +11,9 @@ from tallyboost.model.schema import BINS, row_width
 LOOKAHEAD = 48
 """The distance in rows at which partition prefetches. `row_order` is padded by as many."""
 
+ENTRY_BLOCK = 8
+"""Sorted entries are summed so many at a time. `entries` is padded by as many."""
+
 MAX_CHUNK_ROWS = 1 << 21
 _CHUNK_FIELDS = ("node", "slot", "partial", "adds", "first_segment", "last_segment", "n_rows")
 CHUNK = np.dtype([(name, np.int32) for name in _CHUNK_FIELDS], align=True)
@@ -27,6 +30,7 @@ _SEGMENTS_PER_THREAD = 8
 _MAX_RANGES = 1 << 17
 _SEARCH_SPANS = 16  # of sparse features, for each further thread
 _SPAN_ENTRIES = 1 << 15  # they stay in the L2 cache from their division to their search
+_MAX_SPANS = 256
 
 _FIT_OVERHEAD = 768 << 10  # Python's objects, and small temporaries
 _THREAD_OVERHEAD = 128 << 10  # a stack, and the arrays that kernels make for themselves
@@ -100,12 +104,13 @@ class CpuBuffers:
         self.occupied = zeros((settings.n_slots, settings.n_cells // 64), np.int64)
         n_search_spans = min(_SEARCH_SPANS * n_threads - _SEARCH_SPANS + 1, -(-n_features // CELL_GROUP))
         if n_entries := int(settings.n_entries):
-            most = min(n_entries // _SPAN_ENTRIES, 4 * _MAX_RANGES // int(settings.node_capacity))
+            most = min(n_entries // _SPAN_ENTRIES, 4 * _MAX_RANGES // int(settings.node_capacity), _MAX_SPANS)
             n_search_spans = max(most, max_tasks(n_threads))
         by_span, is_sorted = (2 * settings.wave_size, n_search_spans * (not is_dense)), n_entries > 0
         self.winners, self.splits = zeros(by_span, np.int32), zeros(by_span, SPLIT)
 
-        self.all_entries, self.entries = zeros((n_entries,), np.int64), zeros((n_entries,), np.int64)
+        self.all_entries = zeros((n_entries,), np.int64)
+        self.entries = zeros((n_entries + ENTRY_BLOCK * is_sorted,), np.int64)
         longest_span = min(n_entries // n_search_spans + n_rows, n_entries) + 1
         self.right_entries = zeros((n_threads * is_sorted, longest_span), np.int64)
         self.spans = zeros((settings.node_capacity * is_sorted, n_search_spans, 2), np.int32)

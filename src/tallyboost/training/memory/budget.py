@@ -115,7 +115,7 @@ def budget_of(spec: FitSpec, schedule: Schedule, limit: int | None, spent: int =
 
 
 def _in_words(spec: FitSpec, schedule: Schedule, settings: Any) -> str:
-    words = [f"a pool of {settings.n_slots:,} histograms"]
+    words = ["sorted entries" if spec.sorts_entries else f"a pool of {settings.n_slots:,} histograms"]
     if spec.is_sparse:
         words.append("sparse bins")
     if settings.block_features < settings.n_features:

@@ -46,7 +46,8 @@ the size, and starting CUDA takes as long as hundreds of rounds.
 
 _PAGES, _MIN_PAGE = [1 << bits for bits in range(28, 20, -2)], 1 << 20
 _PAGES_IN_LIMIT = 4
-_ENTRIES_PER_CELL = 4
+_ENTRIES_PER_CELL = 8
+"""Up to so many entries for each cell of a histogram, sorted ones take no more memory than the usual pool."""
 
 _REMEDIES = {
     "scores": "fewer outputs at a time",
@@ -70,10 +71,8 @@ def device_for(params: Parameters, loss: Objective, n_rows: int, n_columns: int,
 
 def choose_budget(spec: FitSpec, limit: int | None, comm: Communicator, spent: int = 0) -> Budget:
     """Return the fastest budget within `limit`. Workers exchange histograms, so all take the least pool."""
-    spec = replace(spec, sorts_entries=False)
-    if _sorting_pays(spec) and _fits_sparse(own := replace(spec, sorts_entries=True), limit, spent):
-        spec = own
-    max_pool, given = None, spec
+    max_pool, given, layouts = None, spec, _layouts(spec)
+    spec = next((own for own in layouts[:-1] if _fits_sparse(own, limit, spent)), layouts[-1])
     has_sparse_set = any(rows.n_nonzeros is not None for rows in spec.sets)
     if has_sparse_set and not all(comm.all_gather(_fits_sparse(spec, limit, spent))):
         spec = spec.with_dense_bins()
@@ -86,11 +85,15 @@ def choose_budget(spec: FitSpec, limit: int | None, comm: Communicator, spent: i
         max_pool = min(pools)
 
 
-def _sorting_pays(spec: FitSpec) -> bool:
-    """Say whether sparse bins have too few entries each for histograms. Workers need those to exchange."""
-    is_possible = spec.is_sparse and spec.device.is_host and spec.n_workers == 1
-    largest = max(spec.train.n_rows, n_entries := spec.n_entries(spec.train))
-    return is_possible and largest < 2**ENTRY_ROW_BITS and n_entries <= _ENTRIES_PER_CELL * spec.n_cells
+def _layouts(spec: FitSpec) -> list[FitSpec]:
+    """Return the fit with histograms, which workers need. If sorted entries pay, those come first."""
+    spec = replace(spec, sorts_entries=False)
+    if not (spec.is_sparse and spec.device.is_host and spec.n_workers == 1):
+        return [spec]
+    n_cells = spec.n_cells * max(sketch.n_sketch_outputs for sketch in spec.sketches)
+    most = min(_ENTRIES_PER_CELL * n_cells, 2**30)
+    pays = spec.train.n_rows < 2**ENTRY_ROW_BITS and spec.n_entries(spec.train) <= most
+    return [replace(spec, sorts_entries=True), spec] if pays else [spec]
 
 
 def _fits_sparse(spec: FitSpec, limit: int | None, spent: int) -> bool:
@@ -135,7 +138,8 @@ def _schedules(spec: FitSpec, limit: int | None) -> Iterator[Schedule]:
 
 def _refusal(spec: FitSpec, limit: int | None) -> sizes.MemoryLimitError:
     plans = [budget_of(spec.with_dense_bins(), own, limit).report for own in _schedules(spec, limit)]
-    plans.append(budget_of(spec, Schedule(_min_pool(spec), None, spec.n_threads), limit).report)
+    smallest = Schedule(_min_pool(spec), None, spec.n_threads)
+    plans += [budget_of(own, smallest, limit).report for own in _layouts(spec)]
     least = min(plans, key=lambda plan: plan.total)
     largest = Counter(least.buffers).most_common(4)
     parts = ", ".join(f"{name} {sizes.describe(size)}" for name, size in largest)

@@ -1,16 +1,18 @@
-"""Split search on `sorted_entries`.
-
-One pass without branches bounds the score of a split after every entry, as `gain_bounds` does. Only a feature
-that may win then gets a histogram, and the usual search.
-"""
+"""Split search on `sorted_entries`. A feature gets a histogram only if its bound says that it may win."""
 
 import numpy as np
 
-from tallyboost.backends.cpu.kernels.gain_bounds import SLACK, needed_score
 from tallyboost.backends.cpu.kernels.sampling import may_split_on
+from tallyboost.backends.cpu.kernels.sorted_bounds import (
+    TILE,
+    Tile,
+    bound_scores,
+    may_reach,
+    needed_for,
+    new_tile,
+)
 from tallyboost.backends.cpu.kernels.sorted_entries import (
     FEATURE_SHIFT,
-    HAS_MISSING,
     ROW,
     RUN_SHIFT,
     bin_of,
@@ -27,78 +29,13 @@ from tallyboost.backends.cpu.kernels.sparse_splits import (
     search_feature,
     start_search,
 )
-from tallyboost.backends.cpu.runtime.formulas import larger, smaller
+from tallyboost.backends.cpu.runtime.formulas import larger
 from tallyboost.backends.cpu.runtime.intrinsics import flattened, trailing_zeros
 from tallyboost.backends.cpu.runtime.jit import helper, inline
 from tallyboost.backends.cpu.runtime.launch import Parallel, Task
-from tallyboost.backends.layout import GRADIENT, HESSIAN
 from tallyboost.model.schema import BINS
 
-_TILE = 256
 _WORDS = BINS // 64
-
-
-@inline
-def _running_sums(
-    entries: np.ndarray, before: int, pairs: np.ndarray, carried: np.ndarray, sums: np.ndarray
-) -> None:
-    """Sum each run as far as each entry. `carried` has the sums as far as the entry `before`."""
-    h, g, run, all_h, all_g = carried[HESSIAN], carried[GRADIENT], before >> RUN_SHIFT, sums[0], sums[1]
-    for i in range(len(entries)):
-        pair, own = pairs[np.uint64(entries[i] & ROW)], entries[i] >> RUN_SHIFT
-        kept, run = ~((run - own) >> 63), own
-        h, g = (h & kept) + (pair & 0xFFFFFFFF), (g & kept) + (pair >> 32)
-        all_h[i], all_g[i] = h, g
-    carried[HESSIAN], carried[GRADIENT] = h, g
-
-
-@helper
-def _bound_scores(
-    entries: np.ndarray,
-    before: int,
-    pairs: np.ndarray,
-    totals: np.ndarray,
-    tree: Tree,
-    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
-    needed: float,
-) -> int:
-    """Bound the score of a split after each of a tile's entries, and count those that may reach `needed`."""
-    (carried, sums, tile), settings, n = scratch, tree.settings, len(entries)
-    all_h, all_g, scores, weights, total_weight = sums[0], sums[1], tile[0], tile[1], 0.0
-    reg_lambda, least = settings.reg_lambda, SLACK * settings.min_child_weight
-    for k in range(settings.n_sketch_outputs):
-        _running_sums(entries, before, pairs[k], carried[k], sums)
-        step_h, step_g = tree.steps[k, HESSIAN], tree.steps[k, GRADIENT]
-        total_h, total_g = totals[k, HESSIAN] * step_h, totals[k, GRADIENT] * step_g
-        gain_weight, share = tree.sketch_outputs[k].gain_weight, tree.sketch_outputs[k].share
-        total_weight += share * total_h
-        for i in range(n):
-            h, g = all_h[i] * step_h, all_g[i] * step_g
-            own, other = h + reg_lambda, total_h - h + reg_lambda
-            score = gain_weight * (g * g * other + (total_g - g) * (total_g - g) * own) / (own * other)
-            scores[i], weights[i] = (scores[i] + score, weights[i] + share * h) if k else (score, share * h)
-    for k in range(settings.n_sketch_outputs, len(pairs)):
-        _running_sums(entries, before, pairs[k], carried[k], sums)
-        total, fewest = totals[k, HESSIAN], settings.min_child_rows
-        for i in range(n):
-            weights[i] = weights[i] if min(all_h[i], total - all_h[i]) >= fewest else -1.0
-    count = 0
-    for i in range(n):
-        is_heavy = smaller(weights[i], total_weight - weights[i]) >= least
-        scores[i] = score = scores[i] + (0.0 if is_heavy else -np.inf)
-        count += (not score < needed) | (entries[i] & HAS_MISSING > 0)
-    return count
-
-
-@inline
-def _needed(gain: float, totals: np.ndarray, tree: Tree) -> float:
-    """Return a little less than the score of a split that gains so much. Monotone trees have no bound."""
-    settings = tree.settings
-    needed = SLACK * larger(gain, settings.min_split_loss)
-    for k in range(settings.n_sketch_outputs):
-        h, g = totals[k, HESSIAN] * tree.steps[k, HESSIAN], totals[k, GRADIENT] * tree.steps[k, GRADIENT]
-        needed += tree.sketch_outputs[k].gain_weight * needed_score(0.0, settings, g, h)
-    return 0.0 if settings.is_monotone else needed
 
 
 @inline
@@ -133,18 +70,21 @@ def _search_span(
     to_beat: float,
     tree: Tree,
     own: Buffers,
-    scratch: tuple[np.ndarray, ...],
+    scratch: tuple[Tile, np.ndarray, np.ndarray],
     best: np.record,
 ) -> int:
     """Write a node's `best` split among some entries, if that may reach `to_beat`. Return one of its own."""
-    (carried, sums, tile, histogram, bits), winner, position = scratch, 0, 0
-    needed, scores = _needed(to_beat, own.totals, tree), tile[0]
-    for first in range(0, len(entries), _TILE):
-        some, before = entries[first : first + _TILE], entries[first - 1] if first else -1
-        if not _bound_scores(some, before, pairs, own.totals, tree, (carried, sums, tile), needed):
+    (tile, histogram, bits), winner, position = scratch, 0, 0
+    needed = needed_for(to_beat, own.totals, tree)
+    for first in range(0, len(entries), TILE):
+        some, before = (
+            entries[first : first + TILE],
+            entries[first - 1] if first else entries[0] ^ 1 << RUN_SHIFT,
+        )
+        if not bound_scores(some, before, pairs, own.totals, tree, tile, needed):
             continue
         for i in range(len(some)):
-            if (scores[i] < needed and not some[i] & HAS_MISSING) or first + i < position:
+            if not may_reach(needed, tile.scores[i], some[i]) or first + i < position:
                 continue
             f, start, position = _feature_at(entries, first + i, tree.features)
             if not may_split_on(tree.settings, tree.groups, tree.nodes, index, f):
@@ -160,7 +100,7 @@ def _search_span(
                         left & left - 1,
                     )
             if search_feature(index, f, own.found[:count], histogram, np.int64(0), tree, own, best):
-                winner, needed = start, _needed(larger(to_beat, best.gain), own.totals, tree)
+                winner, needed = start, needed_for(larger(to_beat, best.gain), own.totals, tree)
     return winner
 
 
@@ -186,13 +126,7 @@ def find_splits(
     settings, first_new, n_spans = device_settings[0], statuses[0].first_new, splits.shape[1]
     own = new_buffers(settings, splits)
     tree = Tree(settings, nodes, features, steps, sketch_outputs, groups, side_bounds)
-    scratch = (
-        np.empty((len(pairs), 2), np.int64),
-        np.empty((2, _TILE), np.int64),
-        np.empty((2, _TILE)),
-        np.zeros((len(pairs), BINS, 2), np.int64),
-        np.zeros(_WORDS, np.int64),
-    )
+    scratch = new_tile(len(pairs)), np.zeros((len(pairs), BINS, 2), np.int64), np.zeros(_WORDS, np.int64)
     for unit in range(task.start, task.stop):
         left, span = first_new + unit // n_spans * 2, unit % n_spans
         if left:
