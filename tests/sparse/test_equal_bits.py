@@ -95,6 +95,18 @@ def test_random_options_on_cuda(seed):
     assert np.array_equal(model.apply(X), expected.apply(X.toarray()))
 
 
+def test_cuda_searches_only_the_columns_that_a_node_touches(emulator):
+    (X, y), model = make_sparse(200), tb.TallyRegressor(n_estimators=1, max_depth=3, device="cuda")
+    start = "const int position = threadIdx.x;"
+    wins_if_untouched = """
+        if (!__syncthreads_or(threadIdx.x != feature.default_bin && histogram(0, threadIdx.x).h)) {
+          if (threadIdx.x == 0) split.gain = 1e9;
+          return;
+        }"""
+    with emulator.mutate("splits.cu", start, start + wins_if_untouched):
+        assert_as_dense(model, X, y, {"device": "cpu"})
+
+
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("max_bin", [3, 255])
 def test_cuts_from_a_sample_in_many_blocks(monkeypatch, seed, max_bin):

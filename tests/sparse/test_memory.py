@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 import tallyboost as tb
+from tallyboost.training.memory import planner
 from tests.emulator import state
 from tests.sparse.tables import is_sparse, make_sparse
 from tests.training.test_memory import pool_growth
@@ -27,7 +28,8 @@ def test_the_plan_follows_the_non_zeros(kind):
             model.plan_memory(1000, 500, n_nonzeros=wrong)
 
 
-def test_tighter_limits_shrink_the_pool_and_then_take_dense_bins():
+def test_tighter_limits_shrink_the_pool_and_then_take_dense_bins(monkeypatch):
+    monkeypatch.setattr(planner, "_ENTRIES_PER_CELL", 0)
     (X, y), model = make_sparse(3000, 300), tb.TallyRegressor(n_estimators=2, sketch=None, device="cpu")
     y = y[:, None] ** np.arange(1, 4).repeat(10)
     expected, predictions = model.fit(X, y).model_.fingerprint(), model.predict(X)
@@ -38,6 +40,20 @@ def test_tighter_limits_shrink_the_pool_and_then_take_dense_bins():
         assert (model.model_.fingerprint(), model.memory_.total <= limit) == (expected, True)
     assert len(schedules) > 2
     assert (model.set_params(memory_limit="1500kB").predict(X) == predictions).all()
+
+
+def test_entries_are_sorted_where_bins_hold_few_unless_two_histograms_are_all_that_fits():
+    X = sparse.random_array((6000, 1000), density=0.04, format="csr", rng=0)
+    model, y = (
+        tb.TallyRegressor(n_estimators=2, max_depth=4, max_bin=4, device="cpu", n_jobs=1),
+        X.sum(axis=1),
+    )
+    assert "histograms" in model.fit(X, y).memory_.schedule
+    assert "sorted entries" in model.set_params(max_bin=32).fit(X, y).memory_.schedule
+    assert model.memory_.peak <= model.memory_.total
+    expected, least = model.model_.fingerprint(), model.memory_.total - 8 * X.nnz
+    assert "histograms, sparse" in model.set_params(memory_limit=least).fit(X, y).memory_.schedule
+    assert model.model_.fingerprint() == expected
 
 
 def test_refusals_by_the_shape_and_then_by_the_cuts_lead_to_a_limit_that_is_enough():

@@ -237,9 +237,12 @@ search(const Settings* __restrict__ device_settings, const Status* __restrict__ 
     for (int side = 0; side < (build.sibling == NONE ? 1 : 2); ++side) {
       int index = side ? build.sibling : build.node;
       Split& split = splits[(i64)(index - status->first_new) * settings.block_features + blockIdx.x];
+      // A node's rows leave most sparse features untouched. They are all in one bin, so there is no split.
+      const Sums* cells = cells_in(side ? build.sibling_slot : build.slot);
+      const bool is_varied = !settings.n_cells || __syncthreads_count(threadIdx.x < n_bins && cells[threadIdx.x].h) > 1;
       // This barrier also completes the subtraction.
-      if (__syncthreads_or(threadIdx.x == 0 && may_split_on(settings, groups, nodes, index, feature))) {
-        Histogram histogram = {cells_in(side ? build.sibling_slot : build.slot), pair_stride, n_bins};
+      if (is_varied && __syncthreads_or(threadIdx.x == 0 && may_split_on(settings, groups, nodes, index, feature))) {
+        Histogram histogram = {cells, pair_stride, n_bins};
         NodeBounds bounds(settings, nodes, MONOTONE ? index : 0, side_bounds);
         const double offset = settings.n_thresholds ? threshold_offset(nodes[index].key, feature) : 0.0;
         best_split<MONOTONE>(settings, histogram, features[feature], offset, sketch_outputs, steps, bounds, split);
