@@ -18,6 +18,7 @@ from benchmarks.options import (
     repeats,
 )
 from benchmarks.speed import commands as speed
+from benchmarks.speed.tfidf import add_tfidf_options, tfidf
 from benchmarks.speed.workloads import DENSE
 from benchmarks.variants.command import add_variants_options, variants
 
@@ -94,6 +95,7 @@ COMMANDS = {
     "progress": (speed.progress, speed.add_progress_options),
     "quality": (quality, _add_quality_options),
     "variants": (variants, add_variants_options),
+    "tfidf": (tfidf, add_tfidf_options),
     "cluster": (cluster, add_timing_options),
     "floor": (floor, add_data_options),
 }
