@@ -25,7 +25,8 @@ from tallyboost.utils.threads import try_to_start
 intrinsic: Any = _intrinsic  # Numba's annotations keep the typing context, which callers do not pass
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False, "pipeline_class": HelperCompiler}
+_ALLOCATOR_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}
+_HELPER_OPTIONS = {**_ALLOCATOR_OPTIONS, "_nrt": False, "pipeline_class": HelperCompiler}
 
 held_during_fork(global_compiler_lock._lock)
 held_during_fork(ffi.lib._lock._lock)  # LLVM is also called outside the compiler, as for a kernel's address
@@ -119,7 +120,7 @@ def helper(function: Callable[..., Any]) -> Any:
 
 def allocator(function: Callable[..., Any]) -> Any:
     """Compile a function that makes a kernel's scratch arrays."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function)
+    return numba.njit(**_ALLOCATOR_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
