@@ -45,11 +45,11 @@ def test_tighter_limits_shrink_the_pool_and_then_take_dense_bins(monkeypatch):
 def test_entries_are_sorted_where_bins_hold_few_unless_two_histograms_are_all_that_fits():
     X = sparse.random_array((6000, 1000), density=0.04, format="csr", rng=0)
     model, y = (
-        tb.TallyRegressor(n_estimators=2, max_depth=4, max_bin=4, device="cpu", n_jobs=1),
+        tb.TallyRegressor(n_estimators=2, max_depth=6, max_bin=4, device="cpu", n_jobs=1),
         X.sum(axis=1),
     )
     assert "histograms" in model.fit(X, y).memory_.schedule
-    assert "sorted entries" in model.set_params(max_bin=32).fit(X, y).memory_.schedule
+    assert "sorted entries" in model.set_params(max_bin=48).fit(X, y).memory_.schedule
     assert model.memory_.peak <= model.memory_.total
     expected, least = model.model_.fingerprint(), model.memory_.total - 8 * X.nnz
     assert "histograms, sparse" in model.set_params(memory_limit=least).fit(X, y).memory_.schedule

@@ -182,7 +182,7 @@ class CpuSparseTreeKernels(CpuTreeKernels):
     def _bind_sorted(self, rows: Rows, bins: tuple[np.ndarray, ...]) -> None:
         work, own, n_entries = self._work, self._buffers, len(rows.bins.entries)
         pairs, n_spans = work.gradient_pairs.view(np.int64)[..., 0], own.splits.shape[1]
-        entries = own.all_entries[:n_entries].reshape(n_entries)  # which raises if there is no room
+        entries = own.all_entries[:n_entries]
         sorted_entries.list_entries(bins, entries)
         entries.sort()
         firsts, shift = entries[:: n_entries // n_spans + 1], sorted_entries.FEATURE_SHIFT

@@ -46,8 +46,8 @@ the size, and starting CUDA takes as long as hundreds of rounds.
 
 _PAGES, _MIN_PAGE = [1 << bits for bits in range(28, 20, -2)], 1 << 20
 _PAGES_IN_LIMIT = 4
-_ENTRIES_PER_CELL = 8
-"""Up to so many entries for each cell of a histogram, sorted ones take no more memory than the usual pool."""
+_ENTRIES_PER_CELL = 6
+"""Up to so many entries for each histogram cell, sorted ones are as fast as the usual pool, and no larger."""
 
 _REMEDIES = {
     "scores": "fewer outputs at a time",
@@ -90,8 +90,7 @@ def _layouts(spec: FitSpec) -> list[FitSpec]:
     spec = replace(spec, sorts_entries=False)
     if not (spec.is_sparse and spec.device.is_host and spec.n_workers == 1):
         return [spec]
-    n_cells = spec.n_cells * max(sketch.n_sketch_outputs for sketch in spec.sketches)
-    most = min(_ENTRIES_PER_CELL * n_cells, 2**30)
+    most = min(_ENTRIES_PER_CELL * spec.n_cells, 2**30)
     pays = spec.train.n_rows < 2**ENTRY_ROW_BITS and spec.n_entries(spec.train) <= most
     return [replace(spec, sorts_entries=True), spec] if pays else [spec]
 

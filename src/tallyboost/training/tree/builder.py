@@ -102,6 +102,8 @@ class TreeBuilder:
 
     def _allocate(self, spec: FitSpec, settings: Any, features: Features) -> None:
         backend, rows = self._backend, self._rows
+        if settings.n_entries:  # the plan knew only the most
+            settings.n_entries = max(len(rows.bins.entries), 1)
         self._work = work = backend.workspace(settings, spec.widest_tree, rows.weights.shard)
         work.gradient_pairs[work.settings.n_sketch_outputs :, :, HESSIAN] = (
             1  # the pair that counts rows, if there is one

@@ -62,6 +62,17 @@ def _sum_feature(entries: np.ndarray, pairs: np.ndarray, histogram: np.ndarray, 
             add_pair(bin_of(entry), pairs[k, entry & ROW], flattened(histogram[k]), bits)
 
 
+@inline
+def _list_occupied(bits: np.ndarray, out: np.ndarray) -> int:
+    count = 0
+    for word in range(len(bits)):
+        left = bits[word]
+        while left:
+            out[count] = 64 * word + trailing_zeros(left)
+            count, left = count + 1, left & left - 1
+    return count
+
+
 @helper
 def _search_span(
     index: int,
@@ -73,14 +84,12 @@ def _search_span(
     scratch: tuple[Tile, np.ndarray, np.ndarray],
     best: np.record,
 ) -> int:
-    """Write a node's `best` split among some entries, if that may reach `to_beat`. Return one of its own."""
+    """Write a node's `best` split among some entries, if that may reach `to_beat`. Return where it is."""
     (tile, histogram, bits), winner, position = scratch, 0, 0
     needed = needed_for(to_beat, own.totals, tree)
     for first in range(0, len(entries), TILE):
-        some, before = (
-            entries[first : first + TILE],
-            entries[first - 1] if first else entries[0] ^ 1 << RUN_SHIFT,
-        )
+        some = entries[first : first + TILE]
+        before = entries[first - 1] if first else entries[0] ^ 1 << RUN_SHIFT  # which is of another run
         if not bound_scores(some, before, pairs, own.totals, tree, tile, needed):
             continue
         for i in range(len(some)):
@@ -90,16 +99,8 @@ def _search_span(
             if not may_split_on(tree.settings, tree.groups, tree.nodes, index, f):
                 continue
             _sum_feature(entries[start:position], pairs, histogram, bits)
-            count = 0
-            for word in range(_WORDS):
-                left = bits[word]
-                while left:
-                    own.found[count], count, left = (
-                        64 * word + trailing_zeros(left),
-                        count + 1,
-                        left & left - 1,
-                    )
-            if search_feature(index, f, own.found[:count], histogram, np.int64(0), tree, own, best):
+            found = own.found[: _list_occupied(bits, own.found)]
+            if search_feature(index, f, found, histogram, np.int64(0), tree, own, best):
                 winner, needed = start, needed_for(larger(to_beat, best.gain), own.totals, tree)
     return winner
 

@@ -27,7 +27,7 @@ from tallyboost.model.schema import BINS, MISSING_BIN
 
 
 class Tree(NamedTuple):
-    """The parts of the workspace that a search reads."""
+    """The parts of the workspace that a search reads, here or in `sorted_splits`."""
 
     settings: Any
     nodes: np.ndarray
