@@ -136,7 +136,8 @@ def test_searches_share_a_pickled_dataset():
         assert own.model_.fingerprint() == fingerprint(own, X.toarray(), Y)
 
 
-def test_a_gam_and_a_tight_limit_make_dense_bins_and_plan_for_them():
+def test_a_gam_and_a_tight_limit_make_dense_bins_and_plan_for_them(monkeypatch):
+    monkeypatch.setattr("tallyboost.training.memory.planner._ENTRIES_PER_CELL", 0)  # sorted ones would fit
     dataset, gam = tb.Dataset(X, Y), tb.TallyGAMRegressor(n_estimators=3)
     assert not is_sparse(gam.fit(dataset))
     assert gam.memory_.buffers["bins"] == 600 * 200

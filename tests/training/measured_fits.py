@@ -141,6 +141,9 @@ LARGE = {
 
 def measure(case, folder):
     case.estimator(memory_limit=None).fit(**case.arguments(3000, folder))
+    if case.form in ("csr", "csc"):  # so few rows had sorted entries, and these have histograms
+        narrow = Case(3000, 1000, {"max_bin": 2}, form="csr")
+        narrow.estimator().fit(**narrow.arguments(folder=folder))
     model, arguments = case.estimator(), case.arguments(folder=folder)
     peak, left = growth(lambda: model.fit(**arguments))
     planned = case.form in ("plain", "constant") and case.estimator().plan_memory(

@@ -72,8 +72,9 @@ def _use_every_kernel() -> None:
     bounds = np.column_stack([y, y])
     for loss in SURVIVAL_LOSSES:
         TallySurvival(**_SMALL, loss=loss).fit(X, bounds, eval_set=[(X, bounds)])
-    words = sparse.csr_array((y, (np.arange(len(y)), np.arange(len(y)) % 200)))
-    TallyRegressor(**_SMALL).fit(words, y).predict(words)
+    words = sparse.csr_array((target, (np.arange(len(target)), np.arange(len(target)) % 200)))
+    for max_bin in (2, 255):  # histograms, and sorted entries
+        TallyRegressor(**_SMALL, max_bin=max_bin).fit(words, target).predict(words)
     TallyGAMRegressor(n_estimators=200, interactions=1, device="cpu").fit(X[:, :4], y)
 
 

@@ -72,13 +72,15 @@ class SparseCuts:
                     columns[block.start + offset] = whole[offset]
         return columns
 
-    def _tiles(self, sample: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield the columns, the values and the rows' weights of the entries of some rows, or of all."""
+    def _tiles(
+        self, sample: np.ndarray | None, block: slice = slice(None)
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield a block's entries in some rows, or in all: their columns in it, values and rows' weights."""
         for first, matrix in self.matrices:
             own: slice | np.ndarray = slice(0, matrix.shape[0])
             if sample is not None:
                 own = sample[slice(*sample.searchsorted([first, first + matrix.shape[0]]))] - first
-            for rows, tile in matrix.tiles(own, tile_entries(self.scratch // 2)):
+            for rows, tile in matrix.tiles(own, tile_entries(self.scratch // 2), columns=block):
                 integers = self.weights.integers(first + rows)
                 integers = np.ones(len(rows), np.int64) if integers is None else integers
                 yield tile.indices, tile.data, np.repeat(integers, np.diff(tile.indptr))
@@ -105,13 +107,8 @@ class SparseCuts:
         zeros = np.full(n_columns, n_rows if integers is None else integers.sum())
         del integers
         parts = [_Values(np.empty(0, np.uint16), np.empty(0), np.empty(0, np.int64))]
-        for columns, values, totals in self._tiles(sample):
-            inside = np.flatnonzero((columns >= block.start) & (columns < block.stop))
-            own = _Values(
-                (columns[inside] - block.start).astype(np.uint16),
-                values[inside].astype(float),
-                totals[inside],
-            )
+        for columns, values, totals in self._tiles(sample, block):
+            own = _Values(columns.astype(np.uint16), values.astype(float), totals)
             np.subtract.at(zeros, own.columns, own.totals)
             is_wanted = (own.totals > 0) & (own.values == own.values)
             if has_few is None:

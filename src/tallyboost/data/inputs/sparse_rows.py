@@ -70,10 +70,12 @@ class SparseRows:
         np.add.at(counts, self._matrix.indices[: self.n_entries], np.int32(1))
         return int(counts.max(initial=0))
 
-    def tiles(self, rows: slice | np.ndarray, size: int, n_more: int = 0) -> Iterator[tuple[np.ndarray, Any]]:
+    def tiles(
+        self, rows: slice | np.ndarray, size: int, n_more: int = 0, columns: slice = slice(None)
+    ) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield the numbers of a few of `rows` at a time, with a sorted CSR copy of about `size` entries.
 
-        Each row counts as `n_more` beyond its own.
+        Each row counts as `n_more` beyond its own. The copy has only `columns`.
         """
         count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         for part in row_ranges(count, size // 4):
@@ -82,7 +84,11 @@ class SparseRows:
             for some in weighted_ranges(np.append(0, lengths.cumsum()), size):
                 own = numbers[some]
                 is_run = own[-1] - own[0] < len(own)
-                tile = self._by_row[own[0] : own[-1] + 1].copy() if is_run else self._by_row[own]
+                tile = (
+                    self._by_row[own[0] : own[-1] + 1, columns].copy()
+                    if is_run
+                    else self._by_row[own][:, columns]
+                )
                 tile.sum_duplicates()
                 yield own, tile
 
