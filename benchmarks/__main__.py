@@ -27,14 +27,16 @@ def quality(options: argparse.Namespace) -> None:
     """Compare test loss on real tables."""
     # Imported here because these need pandas, and `run` does not.
     from benchmarks.quality import accuracy, defaults
-    from benchmarks.quality.tables import PLAIN_TASKS, load_tables
+    from benchmarks.quality.tables import PLAIN_TASKS, TASKS, load_tables
 
-    tables = load_tables(options.folder)
+    tables = load_tables(options.folder, (*TASKS, *["text_corpus"] * options.text))
     if options.equal_settings:
         return _at_equal_settings(options, [tables[name] for name in chosen("table", options.tables, tables)])
     if options.seeds:
         raise SystemExit("--seeds applies only with --equal-settings.")
-    plain = [name for name, table in tables.items() if table.task in PLAIN_TASKS and not table.has_prose]
+    plain = [
+        n for n, table in tables.items() if table.task in PLAIN_TASKS and bool(table.prose) == options.text
+    ]
     named = [tables[name] for name in chosen("table", options.tables, plain)]
     figures = defaults.collect(named, contenders(options, defaults.LIBRARIES), options.cache)
     print(
@@ -81,6 +83,7 @@ def _add_quality_options(add: Add) -> None:
     add(
         "--equal-settings", action="store_true", help="give all libraries one rate and depth, and an eval set"
     )
+    add("--text", action="store_true", help="take the tables with free text, which CatBoost is told of")
     add("--seeds", type=int, nargs="+", help="one split for each (default: 0 1 2)")
     add("--cache", type=Path, metavar="FILE.json", help="keeps the peers' figures between runs")
     add_contender_options(add)

@@ -26,10 +26,6 @@ class Table:
     prose: tuple[str, ...] = ()  # the columns of free text
     qid: np.ndarray | None = None  # each row's query, numbered from 0
 
-    @property
-    def has_prose(self) -> bool:
-        return bool(self.prose)
-
     def take(self, rows: np.ndarray) -> "Rows":
         return Rows(self.X.iloc[rows], self.y[rows], None if self.margin is None else self.margin[rows])
 

@@ -112,9 +112,10 @@ def test_an_automatic_fit_with_crosses_and_copies():
 
 def test_a_warm_start_moves_the_bins_as_it_does_dense_ones():
     other, labels = make_sparse(seed=1)
-    dense = dense_dataset(other, labels, max_bin=16)
-    made = tb.Dataset(other, labels, max_bin=16, reference=dense).as_examples()
-    dataset = tb.Dataset._of(replace(made, table=replace(made.table, is_borrowed=False)))
+    weight = np.random.default_rng(0).random(len(labels))
+    dataset, dense = (make(other, labels, weight, max_bin=16) for make in (tb.Dataset, dense_dataset))
+    for own, expected in zip(dataset.binned.schema.columns, dense.binned.schema.columns, strict=True):
+        assert np.array_equal(own.bin_values, expected.bin_values)
     models = [tb.TallyRegressor(n_estimators=3, warm_start=True, max_bin=16).fit(X, Y) for _ in range(2)]
     for model, rows in zip(models, (dataset, dense), strict=True):
         model.set_params(n_estimators=6).fit(rows)

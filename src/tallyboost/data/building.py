@@ -99,12 +99,14 @@ def _sparse_table(
     if not schema:
         inferring = min_sparse_scratch(shard.total_rows, n_columns, nonzeros.longest_row, on_gpu)
         n_cuts = most_column_bins(n_columns, nonzeros.n_entries * shard.comm.size, options.n_bins)
-        held["cuts"] = host_bytes(cuts_bytes(n_columns, n_cuts))
+        held["cuts"] = host_bytes(cuts_bytes(n_columns, 2 * n_cuts))  # with each bin's median
         room = room_beside(held, max(inferring, writing + min(size, pages)))
         scratch = max(min(room, _AMPLE_SCRATCH), inferring)
-        schema = given.sparse_schema(given.weights(), options.n_bins, backend, scratch)
+        schema = given.sparse_schema(given.weights(), options.n_bins, backend, scratch, keeps_values=True)
     n_cuts = sum(map(len, schema.feature_cuts))  # of which the binner has a copy
-    held["cuts"] = host_bytes(cuts_bytes(0, n_cuts) + cuts_bytes(n_columns, n_cuts) * (not options.reference))
+    held["cuts"] = host_bytes(
+        cuts_bytes(0, n_cuts) + cuts_bytes(n_columns, 2 * n_cuts) * (not options.reference)
+    )
     room = room_beside(held, writing + min(size, pages))
     backend.trim(size)
     fits = room - size >= writing

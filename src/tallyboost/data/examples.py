@@ -181,14 +181,16 @@ class Examples:
         pays = self.binned or is_mostly_zeros(self.shard.total_rows, self.layout[1], sum(counts))
         return own if pays and len(counts) == self.shard.comm.size else None
 
-    def sparse_schema(self, weights: Weights, max_bin: int, backend: Backend, scratch: int) -> Schema:
+    def sparse_schema(
+        self, weights: Weights, max_bin: int, backend: Backend, scratch: int, keeps_values: bool = False
+    ) -> Schema:
         """Find the cuts of rows that have `count_nonzeros`. All workers take part."""
         names, n_columns = self.layout
         scratch = ScratchBudget.for_sparse(scratch, n_columns, backend.on_gpu)
         matrices: Any = self.sparse_matrices
         if isinstance(self.table, Batches):
             matrices = self.table.repeatable(tile_entries(scratch // 4))
-        search = SparseCuts(matrices, n_columns, weights, max_bin, scratch)
+        search = SparseCuts(matrices, n_columns, weights, max_bin, scratch, keeps_values)
         return self.with_notations(replace(search.schema(backend.threads), names=names))
 
     def sparse_bins(self, schema: Schema, backend: Backend, scratch: int, rows: slice | None = None) -> Array:

@@ -206,8 +206,8 @@ def _revised_memory(
     shape, evals = shapes_of(plan.problem.sets, spec.params, spec.loss, backend, schema)
     vector_bytes = shape.vector_bytes + shape.n_rows * n_text_features
     shape = replace(shape, has_weights=targets.weights.values is not None, vector_bytes=vector_bytes)
-    if plan.masks and shape.bins != "made":
-        shape = replace(shape, bins="made", copies_file=shape.bins == "mapped")
+    if plan.masks:
+        shape = shape.made()
     is_reshaped = any(train.shard.comm.all_gather((shape, evals) != (spec.train, spec.evals)))
     recipe = plan.problem.recipe
     is_sparse = shape.n_nonzeros is not None

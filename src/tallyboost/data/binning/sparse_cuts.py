@@ -5,16 +5,18 @@ It reads only the non-zeros, and treats many columns in each array call.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
+from tallyboost.backends.layout import BIN_BITS
 from tallyboost.data.binning import cuts
 from tallyboost.data.binning.sparse_binner import ENTRY_BYTES, tile_entries
 from tallyboost.data.inputs.sparse_rows import SparseRows
 from tallyboost.exact.weights import Weights
 from tallyboost.model.schema import Column, Schema
-from tallyboost.utils.arrays import weighted_ranges
+from tallyboost.utils.arrays import read_only, weighted_ranges
 from tallyboost.utils.threads import ThreadPool
 
 _MAX_BLOCK = 1 << 16  # so that a radix sort can order a block's columns
@@ -52,6 +54,8 @@ class SparseCuts:
     weights: Weights
     max_bin: int
     scratch: int
+    keeps_values: bool = False
+    """The columns get `bin_values`."""
 
     def schema(self, threads: ThreadPool) -> Schema:
         return Schema(tuple(self._all_columns(cuts.sample_rows(self.weights, threads))), None)
@@ -132,8 +136,26 @@ class SparseCuts:
     def _columns(self, block: slice, found: _Values) -> list[Column]:
         starts = np.append(0, np.bincount(found.columns, minlength=block.stop - block.start).cumsum())
         all_cuts = cuts.cuts_of_columns(starts, found.values, found.totals, self.max_bin)
-        pairs = zip(all_cuts, np.diff(starts).tolist(), strict=True)
-        return [Column("number", own) if count else _EMPTY for own, count in pairs]
+        medians = _medians(all_cuts, found) if self.keeps_values else repeat(None)
+        return [
+            Column("number", own, bin_values=next(medians)) if count else _EMPTY
+            for own, count in zip(all_cuts, np.diff(starts).tolist(), strict=True)
+        ]
+
+
+def _medians(all_cuts: Sequence[np.ndarray], found: _Values) -> Iterator[np.ndarray]:
+    """Yield the `bin_medians` of each column that has values. The running total may wrap around."""
+    from tallyboost.backends.cpu.kernels.binning import bin_entries
+
+    bins, cut_starts = np.empty(len(found.values), np.uint8), np.cumsum([0, *map(len, all_cuts)])
+    columns = found.columns.astype(np.int32)
+    bin_entries(read_only(columns), read_only(found.values), cut_starts, np.concatenate(all_cuts), bins)
+    firsts = np.flatnonzero(np.diff(columns << BIN_BITS | bins, prepend=-1))
+    lengths, running = np.diff(firsts, append=len(bins)), found.totals.cumsum()
+    running -= (running - found.totals)[firsts].repeat(lengths)
+    is_below = 2 * running < running[firsts + lengths - 1].repeat(lengths)
+    medians = found.values[firsts + np.add.reduceat(is_below, firsts, dtype=np.int64)] + 0.0
+    yield from np.split(medians, np.flatnonzero(np.diff(columns[firsts])) + 1)
 
 
 _EMPTY = Column("empty")

@@ -12,7 +12,7 @@ from tallyboost.model.schema import Schema, row_width
 from tallyboost.params import is_auto
 from tallyboost.training.automatic.recipe import Recipe
 from tallyboost.training.evaluation import evaluator
-from tallyboost.training.memory.spec import FitSpec, SetShape
+from tallyboost.training.memory.spec import FitSpec
 from tallyboost.utils import paging
 
 MAX_CANDIDATES = 4
@@ -38,7 +38,7 @@ def with_recipe(spec: FitSpec, recipe: Recipe, schema: Schema | None = None) -> 
         held_out = replace(train, n_rows=min(total, train.n_rows), total_rows=total, has_weights=has_weights)
         train = replace(train, has_weights=True)
     if n_numbers + n_categories:
-        train, evals = _made(train), {name: _made(rows) for name, rows in evals.items()}
+        train, evals = train.made(), {name: rows.made() for name, rows in evals.items()}
     n_features, n_old = spec.n_columns + spec.n_encodings + n_numbers + n_categories, spec.n_old_encodings
     shares = [recipe.params_of(kind, n_features).colsample_bytree for kind in recipe.kinds]
     copied = [row_width(math.ceil(share * n_features)) for share in shares if share < 1 and not n_old]
@@ -60,10 +60,6 @@ def without_recipe(spec: FitSpec) -> FitSpec:
     return replace(
         spec, held_out=None, n_members=1, n_copied_features=0, n_number_crosses=0, n_category_crosses=0
     )
-
-
-def _made(rows: SetShape) -> SetShape:
-    return replace(rows, bins="made", copies_file=rows.copies_file or rows.bins == "mapped")
 
 
 def _most_crosses(spec: FitSpec, recipe: Recipe, schema: Schema | None) -> tuple[int, int]:

@@ -1,7 +1,6 @@
 """A fit's sets as the planner sees them: their shapes, and the memory for reading them into bins."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -20,15 +19,6 @@ from tallyboost.training.sets import Sets, origin_of_bins
 from tallyboost.utils import paging
 
 
-class _SparseDatasetShape(SetShape):
-    """The shape of a Dataset whose bins are sparse, and so serve no fit that needs dense ones."""
-
-    def __init__(self, *fields: Any, **named: Any) -> None:
-        super().__init__(*fields, **named)
-        if self.n_nonzeros is None and not self.shares_scores:
-            vars(self).update(bins="made", copies_file=self.copies_file or self.bins == "mapped")
-
-
 def shapes_of(
     sets: Sets, params: Parameters, loss: Objective, backend: Backend, schema: Schema | None = None
 ) -> tuple[SetShape, dict[str, SetShape]]:
@@ -42,7 +32,9 @@ def shapes_of(
         if holdout.has_classes(params, examples):
             made |= info.only({"y"})
         nonzeros, table = examples.count_nonzeros() if may_be_sparse else None, examples.binned
-        return (_SparseDatasetShape if table and table.is_sparse else SetShape)(
+        if table and table.is_sparse and not nonzeros:
+            origin = "made"
+        return SetShape(
             shard.n_rows,
             shard.total_rows,
             len(shard.own),

@@ -61,6 +61,14 @@ class SetShape:
     copy_bytes: int = 0
     """The bytes of CSC matrices in CSR, from which sparse bins are made."""
 
+    def made(self) -> "SetShape":
+        """Return the shape of a fit that makes its own bins, even from a Dataset."""
+        return replace(self, bins="made", copies_file=self.copies_file or self.bins == "mapped")
+
+    def dense(self) -> "SetShape":
+        serves = self.n_nonzeros is None or self.shares_scores
+        return replace(self if serves else self.made(), n_nonzeros=None)
+
     def subset(self, n_rows: int) -> "SetShape":
         """Return a shape whose bins are no smaller than those of any so many rows."""
         most = self.n_nonzeros and min(self.n_nonzeros, n_rows * self.longest_row)
@@ -121,8 +129,8 @@ class FitSpec:
         return (n_cells + self.n_features + 2 * CELL_GROUP) // BINS * BINS + BINS if self.is_sparse else 0
 
     def with_dense_bins(self) -> "FitSpec":
-        evals = {name: replace(rows, n_nonzeros=None) for name, rows in self.evals.items()}
-        return replace(self, train=replace(self.train, n_nonzeros=None), evals=evals, sorts_entries=False)
+        evals = {name: rows.dense() for name, rows in self.evals.items()}
+        return replace(self, train=self.train.dense(), evals=evals, sorts_entries=False)
 
     def bins_bytes(self, rows: SetShape) -> int:
         if rows.n_nonzeros is None:
