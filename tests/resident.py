@@ -29,6 +29,8 @@ def growth(work):
     """Return the most bytes that `work` adds, and those that it leaves behind."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # else memory that was freed earlier would serve unseen
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
     Path("/proc/self/clear_refs").write_text("5")
     before = status("VmRSS")
     work()

@@ -9,6 +9,7 @@ from tallyboost.data.binning.cuts import SAMPLE_ROWS
 from tallyboost.training.tree import row_sampling
 from tests.orderings.tables import make_queries, make_times
 from tests.problems import estimator, make_outputs, make_problem
+from tests.sparse.tables import make_sparse
 
 
 def launch_all(n_rows: int) -> None:
@@ -36,6 +37,8 @@ def launch_all(n_rows: int) -> None:
     )
     fit("multiclass", *make_problem("multiclass", n_rows), leaf_steps=2).predict_proba(X)
     small = {"device": "cuda", "n_estimators": 2, "max_depth": 2}
+    X, y = make_sparse(n_rows, 400)
+    tb.TallyRegressor(**small).fit(X, y).predict(X)
     X, y, qid = make_queries(n_rows)
     for loss in ("ndcg", "map", "listwise"):
         tb.TallyRanker(loss=loss, subsample=0.8, **small).fit(X, y, qid=qid)

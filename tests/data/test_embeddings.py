@@ -136,7 +136,7 @@ def test_one_record_is_one_row():
 
 def test_parameters_mean_the_users_columns():
     frame, plain, y = make()
-    given = {"monotone_constraints": {2: 1, "emb[1]": -1}, "interaction_constraints": [[0, 2], ELEMENTS]}
+    given = {"monotone_constraints": {2: 1, "emb[1]": -1}, "interaction_constraints": [[0, 2], [1]]}
     flat = {"monotone_constraints": {5: 1, 2: -1}, "interaction_constraints": [[0, 5], [1, 2, 3, 4]]}
     assert_same_trees(fit(frame, y, **given), fit(plain, y, **flat))
     assert_same_trees(
@@ -158,6 +158,15 @@ def test_a_warm_start_and_a_list_of_directions_count_an_embedding_once():
         for X in (frame, plain)
     ]
     assert_same_trees(*models)
+
+
+def test_tuples_that_hold_text_are_categories():
+    frame = pd.DataFrame({"pair": [("a", row % 3) for row in range(90)]})
+    assert fit(frame, np.arange(90) % 3).model_.schema.columns[0].levels == (
+        "('a', 0)",
+        "('a', 1)",
+        "('a', 2)",
+    )
 
 
 def test_a_gam_has_a_shape_for_each_element():

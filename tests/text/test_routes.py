@@ -65,9 +65,11 @@ def test_the_command_line_learns_words_and_predicts_as_python(model, tmp_path, c
     rows, saved, predicted = (str(tmp_path / name) for name in ("rows.csv", "model", "out.parquet"))
     X.assign(y=y).to_csv(rows, index=False)
     options = ["--n-estimators", "20", "--learning-rate", "0.3", "--max-depth", "3", "--no-score"]
-    assert main(["train", rows, "--target", "y", "-o", saved, "--text-features", "review", *options]) == 0
+    assert (
+        main(["train", rows, "--target", "y", "--output", saved, "--text-features", "review", *options]) == 0
+    )
     assert "learned from the words of: 'review'" in capsys.readouterr().out
-    assert main(["predict", saved, rows, "-o", predicted]) == 0
+    assert main(["predict", saved, rows, "--output", predicted]) == 0
     assert np.array_equal(pl.read_parquet(predicted)["prediction"], model.predict(X))
 
 
@@ -75,7 +77,7 @@ def test_no_tile_or_batch_changes_a_sampled_vocabulary_or_a_score(model, monkeyp
     monkeypatch.setattr(vocabulary, "SAMPLE_BYTES", 20_000)
     sampled = clone(model).fit(X, y)
     assert fingerprint(sampled) != fingerprint(model)
-    monkeypatch.setattr(scores, "_TILE_TERMS", 300)
+    monkeypatch.setattr(scores, "_MATRIX_TERMS", 300)
     assert fingerprint(clone(model).fit(tb.Dataset.from_batches(batches))) == fingerprint(sampled)
 
 
@@ -110,11 +112,12 @@ def test_a_warm_start_on_the_same_rows_is_the_unbroken_fit(model):
     assert fingerprint(half.set_params(warm_start=True, n_estimators=20).fit(X, y)) == fingerprint(model)
 
 
-@pytest.mark.parametrize("as_dataset", [False, True])
-def test_a_warm_start_learns_new_words_and_keeps_the_old_trees(model, as_dataset):
+def test_a_warm_start_learns_new_words_and_keeps_the_old_trees(model):
     new = NEW.assign(review=NEW["review"].str.replace("good", "fine"))
     warm = pickle.loads(pickle.dumps(model)).set_params(warm_start=True, n_estimators=60)
-    warm.fit(*((tb.Dataset(new[:500], NEW_Y[:500]),) if as_dataset else (new[:500], NEW_Y[:500])))
+    with pytest.raises(ValueError, match="other words of column 'review': pass the raw table"):
+        warm.fit(tb.Dataset(new, NEW_Y))
+    warm.fit(new[:500], NEW_Y[:500])
     warm = pickle.loads(pickle.dumps(warm))
     assert np.array_equal(list(warm.staged_predict(X))[19], model.predict(X))
     assert warm.score(new[500:], NEW_Y[500:]) > model.score(new[500:], NEW_Y[500:]) + 0.15
@@ -124,9 +127,9 @@ def test_bins_of_other_words_are_refused(model):
     for other in (tb.Dataset(NEW), tb.Dataset(X, text_features=None)):
         with pytest.raises(ValueError, match="other bins"):
             model.predict(other)
-    with pytest.raises(ValueError, match="leaves out column 'review', which the Dataset has as free text"):
+    with pytest.raises(ValueError, match="the Dataset has column 'review' as free text, unlike"):
         clone(model).set_params(text_features=None).fit(tb.Dataset(X, y))
-    with pytest.raises(ValueError, match="which the model that warm_start continues has as free text"):
+    with pytest.raises(ValueError, match="the model that warm_start continues has column 'review' as free"):
         pickle.loads(pickle.dumps(model)).set_params(text_features=None, warm_start=True).fit(X, y)
 
 

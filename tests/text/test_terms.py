@@ -1,5 +1,7 @@
 """Words, vocabularies and scores, against scikit-learn; and which columns are free text."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,9 +33,12 @@ def counted(texts):
     [
         ("Très BIEN, café!", ["tres", "bien", ",", "cafe", "!"]),
         ("cafe\u0301 \uff21\uff22 a_1", ["cafe", "ab", "a_1"]),
-        ("Ёлка\r\nzwölf", ["елка", "zwolf"]),
+        ("Ёлка\r\nzwölf", ["ёлка", "zwolf"]),
         ("很好iPhone用", ["很", "好", "iphone", "用"]),
-        ("ไทย", ["ไ", "ท", "ย"]),
+        ("ไม่", ["ไ", "ม", "\u0e48"]),
+        ("バパﾊ 좋아요", ["バ", "パ", "ハ", "좋아요"]),
+        ("\U0001d401est İş Ελλάδα", ["best", "is", "ελλαδα"]),
+        ("كَتَبَ नमस्ते", ["كتب", "नमस्ते"]),
         ("किताब नया।", ["किताब", "नया", "।"]),
         ("ok👍👍", ["ok", "👍", "👍"]),
     ],
@@ -137,6 +142,30 @@ def test_no_file_holds_a_word_of_few_rows(tmp_path, is_repeated):
     for path in tmp_path.iterdir():
         assert b"bartholomew" in path.read_bytes()
         assert b"wilhelmina" not in path.read_bytes()
+
+
+def test_texts_without_a_common_word_are_stored_as_hashes(tmp_path):
+    numbers = np.arange(600) % 200
+    X = pd.DataFrame({"name": [f"first{n} middle{n} last{n}" for n in numbers]})
+    (model := quick().fit(X, numbers % 7)).save(tmp_path / "model")
+    assert model.score(X, numbers % 7) > 0.5
+    assert b"middle" not in (tmp_path / "model").read_bytes()
+
+
+@pytest.mark.parametrize("make", [lambda X, y, **limit: quick(**limit).fit(X, y), tb.Dataset])
+def test_rare_words_keep_to_a_limit_or_are_refused_before_they_pass_it(make):
+    ids = np.random.default_rng(0).integers(2**32, size=(3000, 60)).tolist()
+    X, y = pd.DataFrame({"log": ["the line is " + " ".join(map(hex, own)) for own in ids]}), np.arange(3000)
+    make(X[:200], y[:200])
+    tracemalloc.start()
+    try:
+        with pytest.raises(MemoryError, match=r"free text of column 'log' needs .* text_features=None"):
+            make(X, y, memory_limit="8MiB")
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+        make(X, y, memory_limit="20MiB")
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_rows_without_weight_have_no_say():

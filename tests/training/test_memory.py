@@ -41,7 +41,13 @@ def test_resident_memory_keeps_to_the_plan(names):
         case = (SMALL | LARGE)[name]
         limit = sizes.parse(case.parameters.get("memory_limit")) or np.inf
         assert max(fit["peak"], fit["counted"]) <= fit["total"] <= limit, (name, fit)
-        sorts = case.form in ("queries", "times", "csr", "csc")  # the plan has room for the worst keys
+        sorts = case.form in (
+            "queries",
+            "times",
+            "csr",
+            "csc",
+            "text",
+        )  # the plan has room for the worst keys
         used = 1.5 * fit["peak"] if sorts else min(fit["peak"], fit["counted"] / 0.8)
         assert fit["total"] < 100e6 or used >= 0.8 * fit["total"], (name, fit)
         objects = 320 * case.n_columns if case.form in ("csr", "csc") else 0  # of a very wide schema

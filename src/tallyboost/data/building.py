@@ -16,6 +16,7 @@ from tallyboost.data.binning.inference import SchemaInference
 from tallyboost.data.binning.scratch import cuts_bytes, min_scratch, min_sparse_scratch
 from tallyboost.data.binning.sparse_binner import Nonzeros, has_plain_numbers, most_column_bins
 from tallyboost.data.examples import Codes, Examples
+from tallyboost.data.text.prose import ProseColumns
 from tallyboost.exact.weights import check_some_positive
 from tallyboost.model.schema import Schema, row_width
 from tallyboost.utils import paging, sizes
@@ -135,9 +136,8 @@ def _dense_table(
             room -= given.table.sample_bytes
         assert not isinstance(given.table, BinnedTable)
         arguments = max_bin, options.categorical_features, backend, max(min(room, _AMPLE_SCRATCH), inferring)
-        inference = SchemaInference(
-            given.table, given.weights(), *arguments, keeps_values=True, text_features=options.text_features
-        )
+        prose = ProseColumns(given.layout, options.text_features, None, None if on_gpu else room)
+        inference = SchemaInference(given.table, given.weights(), *arguments, keeps_values=True, prose=prose)
         schema = given.with_notations(inference.run())
     documents = given.documents(schema, backend, max(min(room, _AMPLE_SCRATCH), writing))
     if not on_gpu:

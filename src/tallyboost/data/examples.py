@@ -287,7 +287,7 @@ class Examples:
         vocabularies, scratch = schema.vocabularies, ScratchBudget.of(scratch, 0, backend.on_gpu).host
         if isinstance(self.table, BinnedTable):
             rows = slice(0, self.table.n_rows)
-            return {p: self.table.documents_in(p, own, rows) for p, own in vocabularies.items()}
+            return {position: self.table.documents_of(position, rows) for position in vocabularies}
         parts: dict[int, list[Documents]] = {position: [] for position in vocabularies}
         for _, table in self.table.tables() if vocabularies else ():
             for position, vocabulary in vocabularies.items():

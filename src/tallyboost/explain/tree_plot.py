@@ -60,8 +60,8 @@ class _Labels:
         self.nodes = describe_nodes(model, tree, tree + 1)
         schema = model.schema.without_encodings()
         self._columns = dict(zip(schema.column_names, schema.columns, strict=True))
-        for cross in model.schema.derived.values():
-            self._columns.setdefault(cross.name(schema.column_names), Column("number", cross.thresholds))
+        for own in model.schema.derived.values():
+            self._columns.setdefault(own.name(schema.column_names), Column("number", own.thresholds))
         self._is_softmax, self._n_outputs = model.link == "softmax", model.n_outputs
         self._classes = classes if self._is_softmax else None
 

@@ -138,15 +138,15 @@ class Model:
             for position in sources[feature]:
                 column = schema.columns[position]
                 described.append([position, column.kind, column.origin, column.levels])
-            if (cross := made) is None:
+            if made is None:
                 own = schema.feature(feature)
                 parts.append(own.level_bins if own.cuts is None else own.cuts)
-            elif isinstance(cross, NumberCross):
-                described.append([cross.operation, cross.factor])
-                parts += [cross.thresholds, *(schema.feature_cuts[source] for source in cross.features)]
+            elif isinstance(made, NumberCross):
+                described.append([made.operation, made.factor])
+                parts += [made.thresholds, *(schema.feature_cuts[source] for source in made.features)]
             else:
-                described.append(cross.combinations.radices)
-                parts += [*cross.combinations.digits, cross.combinations.keys, cross.bins]
+                described.append(made.combinations.radices)
+                parts += [*made.combinations.digits, made.combinations.keys, made.bins]
         for vocabulary in vocabularies:
             described.append(vocabulary.words)
             parts += [vocabulary.pairs, vocabulary.rarities]

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-WORD_BITS = 16
-MAX_TERMS = (1 << WORD_BITS) - 1
+TERM_BITS = 16
+MAX_TERMS = (1 << TERM_BITS) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,7 @@ class Vocabulary:
 
     words: tuple[str, ...]
     pairs: np.ndarray
-    """uint32 `first word << WORD_BITS | second word`, ascending."""
+    """uint32 `first word << TERM_BITS | second word`, ascending."""
     rarities: np.ndarray
     """Each term's inverse document frequency, as a positive uint8."""
 
@@ -42,7 +42,7 @@ class Vocabulary:
     def spell(self, term: int) -> str:
         if term < len(self.words):
             return self.words[term]
-        pair = divmod(int(self.pairs[term - len(self.words)]), 1 << WORD_BITS)
+        pair = divmod(int(self.pairs[term - len(self.words)]), 1 << TERM_BITS)
         return " ".join(self.words[word] for word in pair)
 
 

@@ -4,6 +4,7 @@ import math
 import reprlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tallyboost.explain.words import text_position
 from tallyboost.model.elements import count_user_columns, user_columns
 from tallyboost.model.schema import row_width
 from tallyboost.model.text import Vocabulary
+from tallyboost.params import rules
 from tallyboost.prediction.chunking import NEGLIGIBLE_BYTES, MemoryNeeds
 from tallyboost.prediction.outputs import Output
 from tallyboost.prediction.predictor import Prediction, Predictor
@@ -126,20 +128,20 @@ class _WordPrediction(_ShapPrediction):
 
     def _documents(self, position: int, vocabulary: Vocabulary, rows: slice) -> Documents:
         if self._examples.binned:
-            return self._examples.binned.documents_in(position, vocabulary, rows)
+            return self._examples.binned.documents_of(position, rows)
         assert isinstance(self._examples.table, Table)
         chunks = read_documents(self._examples.table, position, vocabulary, rows, self._scratch)
         return Documents.joined([documents for _, documents in chunks])
 
 
 def word_shap_values(predictor: Predictor, X: Any, column: str | int, output: Any) -> list[dict[str, float]]:
-    chosen = ShapPredictor.of(predictor, output)
-    if chosen.outputs.ndim:
-        n_outputs = predictor.model.n_outputs
+    n_outputs = predictor.model.n_outputs
+    output = 0 if output is None and n_outputs == 1 else output
+    if not (rules.is_a(output, Integral) and 0 <= output < n_outputs):
         raise ValueError(
             f"output must be the position of one of the model's {n_outputs} outputs, as in output=0"
         )
-    return _WordPrediction(chosen, X, None).by_word(column)
+    return _WordPrediction(ShapPredictor.of(predictor, output), X, None).by_word(column)
 
 
 def _read_outputs(outputs: Any, n_outputs: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from tallyboost.data.encoding import target_means
 from tallyboost.data.encoding.masking import LevelMask
 from tallyboost.data.examples import Examples
 from tallyboost.data.text.documents import Documents
+from tallyboost.data.text.prose import ProseColumns
 from tallyboost.model.schema import Schema
 from tallyboost.params import Parameters
 from tallyboost.training.automatic.recipe import Recipe
@@ -80,7 +81,8 @@ def make_plan(backend: Backend, problem: Problem, limit: int | None, cache: Cach
         sets.release(backend, memory.total)
         copies, masks, documents = None, dict[int, LevelMask](), dict[int, Documents]()
         if not (schema := checkpoint and checkpoint.old_schema(sets, problem.initial_model)):
-            learned = _infer_schema(backend, problem, memory, cache)
+            learned, text_bytes = _infer_schema(backend, problem, memory, cache)
+            memory = memory.having_spent(text_bytes)
             problem, schema = _with_schema(problem, learned, digest)
             documents = _read_documents(backend, sets.train, schema, memory, cache)
             copies, masks = find_leaks(backend, problem, targets, schema, documents, memory, cache)
@@ -140,38 +142,24 @@ def _read_targets(backend: Backend, problem: Problem) -> tuple[Targets, dict[str
 
 
 @phases.timed("ingest", "cuts")
-def _infer_schema(backend: Backend, problem: Problem, memory: Budget, cache: Cache) -> Schema:
+def _infer_schema(backend: Backend, problem: Problem, memory: Budget, cache: Cache) -> tuple[Schema, int]:
+    """Return the schema, and the host memory that reading its free text takes."""
     params, examples, scratch = problem.params, problem.sets.for_cuts, memory.schema_scratch
     if isinstance(table := examples.table, BinnedTable):
-        return table.schema
+        return table.schema, 0
     weights = examples.weights()
     listed, ordered = params.categorical_features, constrained_columns(examples.layout, params)
     if problem.initial_model:
         listed, ordered = warm_start.categories(problem.initial_model, listed, ordered)
-    before = problem.initial_model.schema if problem.initial_model else None
-    inputs = (
-        params.max_bin,
-        listed,
-        params.text_features,
-        ordered,
-        before,
-        weights.values,
-        weights.max_repeats,
-    )
+    before, max_bin = problem.initial_model.schema if problem.initial_model else None, params.max_bin
+    inputs = max_bin, listed, params.text_features, ordered, before, weights.values, weights.max_repeats
     if memory.spec.is_sparse and allows_sparse_bins(params, before):
-        return cache(inputs, partial(examples.sparse_schema, weights, params.max_bin, backend, scratch))
+        return cache(inputs, partial(examples.sparse_schema, weights, max_bin, backend, scratch)), 0
+    prose = ProseColumns(examples.layout, params.text_features, before, memory.spare_for_text)
     inference = SchemaInference(
-        table,
-        weights,
-        params.max_bin,
-        listed,
-        backend,
-        scratch,
-        ordered,
-        before=before,
-        text_features=params.text_features,
+        table, weights, max_bin, listed, backend, scratch, ordered, False, before, prose
     )
-    return examples.with_notations(cache(inputs, inference.run))
+    return cache(inputs, lambda: (examples.with_notations(inference.run()), prose.n_bytes))
 
 
 @phases.timed("ingest", "text")
@@ -211,7 +199,15 @@ def _revised_memory(
     is_reshaped = any(train.shard.comm.all_gather((shape, evals) != (spec.train, spec.evals)))
     recipe = plan.problem.recipe
     is_sparse = shape.n_nonzeros is not None
-    if not (n_encodings or schema.encodings or has_unusual_targets or is_reshaped or recipe or is_sparse):
+    if not (
+        n_encodings
+        or schema.encodings
+        or has_unusual_targets
+        or is_reshaped
+        or recipe
+        or is_sparse
+        or documents
+    ):
         return plan.memory
     n_held = len(train.binned.codes_for(schema)) if train.binned and not shape.copies_file else 0
     n_rows = (train.shard.n_rows, train.shard.total_rows)
@@ -233,8 +229,5 @@ def _revised_memory(
         encoding_scratch=encoding_scratch + residual_bytes,
     )
     revised = with_recipe(revised, recipe, schema) if recipe else revised
-    spent = plan.memory.spent_on_schema
-    if documents:
-        on_text = spec.device.host_bytes(text_scratch(schema, documents) + vector_bytes)
-        spent = max(spent, spent - plan.memory.schema_scratch + on_text)
-    return choose_budget(revised, limit, train.shard.comm, spent)
+    memory = plan.memory.having_spent(text_scratch(schema, documents) + vector_bytes if documents else 0)
+    return choose_budget(revised, limit, train.shard.comm, memory.spent_on_schema)

@@ -8,7 +8,7 @@ import numpy as np
 from tallyboost.backends.protocol import Backend
 from tallyboost.data.binning.cuts import sample_rows
 from tallyboost.data.encoding.level_sums import TargetStatistics
-from tallyboost.data.text import scores, vocabulary
+from tallyboost.data.text import scores
 from tallyboost.data.text.documents import Documents
 from tallyboost.model.schema import Schema
 from tallyboost.model.text import TextFeature
@@ -33,11 +33,10 @@ def count_text_features(schema: Schema, n_targets: int) -> int:
 
 
 def text_scratch(schema: Schema, documents: Mapping[int, Documents]) -> int:
-    """Return the most host memory that finding the vocabularies or the features takes, beside the result."""
+    """Return the most host memory that making the features takes, beside the result."""
     pairs = [(schema.vocabularies[position], own) for position, own in documents.items()]
     encoding = max((scores.scratch_bytes(*pair) for pair in pairs), default=0)
-    finding = sum(vocabulary.sample_bytes(*pair) for pair in pairs)
-    return max(encoding + sum(own.nbytes for own in documents.values()), finding)
+    return encoding + sum(own.nbytes for own in documents.values())
 
 
 @phases.timed("ingest", "text")

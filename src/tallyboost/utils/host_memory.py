@@ -68,7 +68,9 @@ def fresh_bytes(size: int) -> np.ndarray:
 
 
 def trim(threads: ThreadPool) -> None:
-    """Hand the system the memory that glibc's malloc keeps from freed arrays of up to 32 MiB."""
+    """Hand the system what Arrow's pool keeps, and glibc's malloc from freed arrays of up to 32 MiB."""
+    if arrow := sys.modules.get("pyarrow"):  # which frames of text are read with
+        arrow.default_memory_pool().release_unused()
     if libc := _glibc():
         threads.on_each_worker(_empty_own_heap)
         if threading.current_thread() is not threading.main_thread():

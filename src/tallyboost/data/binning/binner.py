@@ -23,7 +23,6 @@ from tallyboost.data.text.lookup import text_lookups
 from tallyboost.model.matching import codes_in
 from tallyboost.model.rounding import rounded_down
 from tallyboost.model.schema import BINS, MISSING_BIN, NO_COLUMN, Column, Encoding, Schema
-from tallyboost.model.text import Vocabulary
 from tallyboost.params import MAX_BINS
 from tallyboost.utils import paging
 from tallyboost.utils.arrays import Array, beside, namespace, on_gpu, row_ranges, taken_to, to_host
@@ -121,11 +120,10 @@ class BinnedTable:
         """Return those of its codes that are also the codes of `schema`."""
         return {p: own for p, own in self.codes.items() if self.schema.columns[p] == schema.columns[p]}
 
-    def documents_in(self, position: int, vocabulary: Vocabulary, rows: slice) -> Documents:
-        """Return some rows' terms. Another vocabulary's are found only as far as this table's has them."""
+    def documents_of(self, position: int, rows: slice) -> Documents:
         if position not in self.documents:  # so all its values are missing
             return Documents(np.zeros(rows.stop - rows.start + 1, np.int64), np.empty(0, np.uint16))
-        return self.documents[position][rows].translated(self.schema.vocabularies[position], vocabulary)
+        return self.documents[position][rows]
 
     def sparse_features(self, schema: Schema, scratch: int, rows: slice) -> SparseBins:
         """Return the features of some `rows` of sparse bins, on the host."""
@@ -157,7 +155,7 @@ class BinnedTable:
         for lookup in text_lookups(schema):
             for chunk in row_ranges(len(bins), scratch // ROW_BYTES):
                 own = slice(rows.start + chunk.start, rows.start + chunk.stop)
-                documents = self.documents_in(lookup.column, lookup.vocabulary, own)
+                documents = self.documents_of(lookup.column, own)
                 _put(lookup.bins(documents), backend, bins[chunk], lookup.numbers)
 
     def _copy_columns(
@@ -341,8 +339,9 @@ class Translation:
         of_features = ((run[0].column, run[0].vocabulary) for run in schema.text_runs.values())
         for position, vocabulary in chain(schema.vocabularies.items(), of_features):
             source = own.columns[position]
-            is_plain_text = source.vocabulary is None and bool(source.level_types)
-            self._flag(position, source.vocabulary != vocabulary, is_plain_text)
+            self._flag(
+                position, source.vocabulary != vocabulary, source.kind != "empty" or bool(source.omitted)
+            )
         for position in own.vocabularies.keys() - schema.vocabularies.keys():
             self._flag(position, bool(schema.columns[position].levels), True)
         for feature, position in enumerate(schema.feature_columns.tolist()):

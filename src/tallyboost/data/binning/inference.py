@@ -39,7 +39,6 @@ from tallyboost.data.inputs.parts import Parts
 from tallyboost.data.inputs.survey import Survey
 from tallyboost.data.inputs.table import Table, listed_positions
 from tallyboost.data.text.prose import ProseColumns
-from tallyboost.data.text.vocabulary import find_vocabularies
 from tallyboost.exact.weights import Weights
 from tallyboost.model.schema import BINS, Column, LevelType, Schema
 from tallyboost.params import MAX_BINS
@@ -73,7 +72,7 @@ class SchemaInference:
         ordered: Sequence[int] = (),
         keeps_values: bool = False,
         before: Schema | None = None,
-        text_features: Sequence[Any] | str | None = None,
+        prose: ProseColumns | None = None,
     ) -> None:
         self._text = TextColumns(before.columns if before else ())
         self._parsed: dict[int, Column] = {}
@@ -84,7 +83,8 @@ class SchemaInference:
         self._source, self._weights, self._backend = source, weights, backend
         self._comm, self._max_bin = weights.shard.comm, min(int(max_bin), MAX_BINS)
         self._listed = listed_positions(*source.layout, categorical_features)
-        self._prose = ProseColumns(source.layout, text_features, self._listed, before)
+        self._prose = prose or ProseColumns(source.layout, None, None, None)
+        self._prose.check_apart(self._listed)
         self._listed |= self._prose.named
         self._columns = [Column("empty")] * source.layout[1]
         self._room = ScratchBudget.of(scratch, len(self._columns), backend.on_gpu)
@@ -107,10 +107,10 @@ class SchemaInference:
             made = make([levels[position] for levels, _ in scans], self._max_bin)
             # An id that keeps no level is still a category to the exports.
             columns[position] = made if made.levels else replace(made, omitted=columns[position].omitted)
-        if prose := self._prose.among({p: [levels[p] for levels, _ in scans] for p in scans[0][0]}, columns):
-            found = find_vocabularies(self._source.tables(), prose, self._weights, self._room.host)
-            for position, vocabulary in found.items():
-                columns[position] = self._prose.with_vocabulary(position, columns[position], vocabulary)
+        counts = {position: [levels[position] for levels, _ in scans] for position in scans[0][0]}
+        self._prose.add_vocabularies(
+            columns, counts, self._listed, self._source, self._weights, self._room.host
+        )
         for position, distinct in self._few_values.items():
             if not is_whole:
                 distinct = reduce(np.union1d, [found[position] for _, found in scans])

@@ -20,10 +20,11 @@ from tallyboost.data.inputs.columns import (
     Times,
     Values,
     canonical_level,
+    is_among,
     sorted_distinct,
 )
 from tallyboost.data.inputs.survey import Survey
-from tallyboost.data.text.words import count_roughly
+from tallyboost.data.text.words import TextSize
 from tallyboost.exact.communicator import Communicator
 from tallyboost.model.matching import merged_order
 from tallyboost.model.schema import BINS, Column, Level
@@ -44,12 +45,11 @@ class LevelCounts(NamedTuple):
     """The column has more levels than bins, and most of those with one row are not here."""
     survey: Survey | None = None
     """This has the formats of all levels, if some are not here."""
-    size: tuple[int, int] | None = None
-    """This has the rows and the words of all levels, if some are not here."""
+    size: TextSize | None = None
+    """This is the size of all levels, if some are not here."""
 
-    def measured(self) -> tuple[int, int]:
-        """Return the rows that have a level, and roughly their words."""
-        return self.size or _size_of(self.rows, np.fromiter(self.rows.values(), np.int64))
+    def measured(self) -> TextSize:
+        return self.size or TextSize.of(self.rows, np.fromiter(self.rows.values(), np.int64))
 
     def surveyed(self) -> Survey:
         if (survey := self.survey) is None:
@@ -67,7 +67,7 @@ class LevelCounter:
         self,
         hashes: np.ndarray | None = None,
         survey: Survey | None = None,
-        size: tuple[int, int] | None = None,
+        size: TextSize | None = None,
     ) -> None:
         self._hashes, self._survey, self._size = hashes, survey, size
         self._clear()
@@ -89,7 +89,7 @@ class LevelCounter:
             return
         given = _as_categories(values)
         if self._hashes is not None:
-            given = _only(given, _contains(self._hashes, _hashes_of(given.levels)))
+            given = _only(given, is_among(_hashes_of(given.levels), self._hashes))
         if given.levels is not self._last_levels:
             numbers = np.fromiter(map(self._numbers.__getitem__, given.levels), np.int32, len(given.levels))
             self._last_levels, self._last_numbers = given.levels, numbers
@@ -140,14 +140,14 @@ class RepeatFinder:
     """A search for the levels that may have several rows, which keeps at most four bytes for each row."""
 
     def __init__(self, survey: Survey | None = None) -> None:
-        self._pieces, self._survey, self._size = [np.empty(0, np.uint32)], survey, np.zeros(2, np.int64)
+        self._pieces, self._survey, self._size = [np.empty(0, np.uint32)], survey, TextSize()
 
     def add(self, values: Values, weights: np.ndarray | None) -> None:
         given = _as_categories(values)
         rows = _count_rows(given, weights).astype(np.int64)
         if self._survey:
             self._survey.add(given.levels, rows)
-        self._size += _size_of(given.levels, rows)
+        self._size = self._size.plus(TextSize.of(given.levels, rows))
         hashes = _hashes_of(list(compress(given.levels, (rows > 0).tolist())))
         self._pieces.append(hashes.repeat(np.minimum(rows[rows > 0], 2)))
 
@@ -160,8 +160,7 @@ class RepeatFinder:
         for own in np.split(hashes, hashes.searchsorted(starts)):
             joined = np.sort(np.concatenate(comm.all_gather(own)), kind="stable")
             found.append(sorted_distinct(joined[1:][joined[1:] == joined[:-1]]))
-        n_rows, n_words = self._size.tolist()
-        return LevelCounter(np.concatenate(found), self._survey, (n_rows, n_words))
+        return LevelCounter(np.concatenate(found), self._survey, self._size)
 
 
 def count_distinct(counts: Sequence[LevelCounts], n_rows: int) -> int:
@@ -224,18 +223,10 @@ def _count_rows(given: Categories, weights: np.ndarray | None) -> np.ndarray:
     return given.totals(None if weights is None else np.minimum(weights, 1)).astype(np.float64)
 
 
-def _size_of(levels: Iterable[Any], rows: np.ndarray) -> tuple[int, int]:
-    return int(rows.sum()), int(rows @ np.fromiter(map(count_roughly, levels), np.int64))
-
-
 def _hashes_of(levels: Sequence[Any]) -> np.ndarray:
     """Return hashes that, unlike those of `hash`, are the same in every process."""
     texts = (str(canonical_level(level)).encode(errors="surrogatepass") for level in levels)
     return np.fromiter(map(zlib.crc32, texts), np.uint32, len(levels))
-
-
-def _contains(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return ascending.searchsorted(values, "right") > ascending.searchsorted(values)
 
 
 def _only(given: Categories, is_kept: np.ndarray) -> Categories:

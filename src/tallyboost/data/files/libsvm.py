@@ -101,9 +101,8 @@ class _Block(NamedTuple):
 
         (label, *cells), pairs = re.split(r"\s+", line, flags=re.ASCII), dict[int, str]()
         if not _is_number(label, float) or not np.isfinite(float(label)):
-            hint = ". To predict, any will do" * (":" in label) + ". Lists of labels are not read" * (
-                "," in label
-            )
+            hints = {":": ". To predict, any will do", ",": ". Lists of labels are not read"}
+            hint = "".join(text for sign, text in hints.items() if sign in label)
             raise fault(label, f"a finite number there, as the row's label{hint}")
         for cell in cells:
             name, _, value = cell.partition(":")

@@ -175,6 +175,10 @@ def sorted_distinct(values: np.ndarray) -> np.ndarray:
     return ordered[is_first]
 
 
+def is_among(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    return ascending.searchsorted(values, "right") > ascending.searchsorted(values)
+
+
 def has_huge_integers(array: np.ndarray) -> bool:
     """Tell whether some integer may not be exact as a float64."""
     if array.dtype.kind not in "iu" or array.dtype.itemsize < 8 or not array.size:

@@ -151,6 +151,8 @@ def _of_objects(cells: np.ndarray, label: str) -> Embedding | None:
     first = next((cell for cell in cells if (len(cell) if _is_list(cell) else not _is_null(cell))), None)
     if first is None or not _is_list(first):
         return None
+    if isinstance(first, tuple) and any(isinstance(item, str) for item in first):  # a compound category
+        return None
     return Embedding(len(first), lambda: [_flatten_objects(cells, len(first), label)])
 
 

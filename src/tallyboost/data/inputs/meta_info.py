@@ -9,6 +9,7 @@ import numpy as np
 
 from tallyboost.data.inputs.table import Table, some_names
 from tallyboost.data.inputs.vectors import read_groups, read_margin, read_position, read_target, read_weight
+from tallyboost.model.elements import user_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,15 +53,16 @@ class MetaInfo:
         """Move the columns that fields name out of the table called `name`, and into those fields."""
         named = self.named_columns()
         for argument, column in named.items():
-            if column not in (table.names or ()):
+            if column not in (*(table.names or ()), *table.wholes):
                 found = f"has {some_names(table.names)}" if table.names else "has no column names"
                 raise ValueError(f"{argument} names the column {column!r}, but {name} {found}")
         if not (named and table.names):
             return table, self
         columns: dict[str, Any] = {
-            field: table.column(table.names.index(own)) for field, own in named.items()
+            field: table.wholes[own]() if own in table.wholes else table.column(table.names.index(own))
+            for field, own in named.items()
         }
-        if not (others := tuple(column for column in table.names if column not in named.values())):
+        if not (others := tuple(own for own in table.names if user_names([own])[0] not in named.values())):
             raise ValueError(f"{name} has no features beside {some_names(list(named.values()))}")
         return table.aligned(others, len(others), name, ""), replace(self, **columns)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,8 @@ class Table:
     """Errors name one of several tables by this, as in " in batch 3"."""
     cells: Callable[[], np.ndarray | None] = lambda: None
     """This returns the whole table as an array of Python objects, if that is quick for few rows."""
+    wholes: dict[str, Callable[[], Values]] = field(default_factory=dict)
+    """Each embedding's name has what reads its cells whole, as they may be compound ids."""
     follows_zeros: bool = False
     """The table is a batch or a partition of a set whose first one `looks_sparse`."""
     kept: dict[int, Values] = field(default_factory=dict, init=False)
@@ -184,6 +186,7 @@ class Table:
             raise ValueError(
                 f"{name} has {self.n_columns} features, "
                 f"but {expecter} is expecting {len(wanted)} features as input."
+                + (" An array has an embedding's elements side by side." if embedding_lengths(names) else "")
             )
         return self
 
@@ -233,7 +236,8 @@ class Table:
                     return None
             return found
 
-        return Table(self.n_rows, len(names), names, open_column, cells=cells)
+        wholes: dict[str, Callable[[], Values]] = {own[p]: partial(self.column, p) for p in embeddings}
+        return Table(self.n_rows, len(names), names, open_column, cells=cells, wholes=wholes)
 
 
 def _match_embeddings(
@@ -325,6 +329,17 @@ def column_position(names: tuple[str, ...] | None, n_columns: int, column: str |
             f"{parameter} has column {column!r}, which holds lists: name its elements, such as '{column}[0]'"
         )
     raise ValueError(f"{parameter} names {column!r}, which is not a column of X")
+
+
+def column_positions(
+    names: tuple[str, ...] | None, n_columns: int, column: str | int, parameter: str
+) -> range:
+    """Find a column as `column_position` does, or all the elements of an embedding."""
+    if names and (lengths := embedding_lengths(names)):
+        name = column if isinstance(column, str) else dict(enumerate(user_names(names))).get(column)
+        if name in lengths:
+            return range(first := names.index(f"{name}[0]"), first + lengths[name])
+    return range(position := column_position(names, n_columns, column, parameter), position + 1)
 
 
 def some_names(names: Sequence[str]) -> str:

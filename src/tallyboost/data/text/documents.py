@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from tallyboost.data.binning.convert import TYPE_NAMES, chunk_rows
 from tallyboost.data.inputs.columns import Categories, canonical_level, is_empty, sorted_distinct
 from tallyboost.data.inputs.table import Table
 from tallyboost.data.text.words import tokenizer
-from tallyboost.model.text import WORD_BITS, Vocabulary
+from tallyboost.model.text import TERM_BITS, Vocabulary
 from tallyboost.utils.arrays import beside, row_ranges, to_host, weighted_ranges
 from tallyboost.utils.caching import cached_for_each
 
@@ -19,7 +18,8 @@ UNKNOWN = -1
 _CHARACTER_BYTES = 128  # if it is a word by itself
 ROW_BYTES = 1 << 10
 """A chunk allows so much for each row's terms and bins."""
-_MAX_CHARACTERS = 1 << 17
+MAX_SCRATCH = 8 << 20
+"""More makes reading text no faster."""
 _TILE_TERMS = 1 << 16
 
 
@@ -65,18 +65,6 @@ class Documents:
             terms[first:last] = self.terms[np.arange(first, last) + shifts]
         return Documents(starts, terms)
 
-    def translated(self, own: Vocabulary, other: Vocabulary) -> "Documents":
-        """Return those of the terms that another vocabulary has too, by its numbers."""
-        if own == other:
-            return self
-        numbers = _translations(other).get(own)
-        if numbers is None:
-            known = {spelling: term for term, spelling in enumerate(other.spellings)}
-            numbers = np.array([known.get(spelling, UNKNOWN) for spelling in own.spellings], np.int32)
-            _translations(other)[own] = numbers
-        starts = np.append(0, self.sums(numbers != UNKNOWN).cumsum())
-        return Documents(starts, numbers.astype(np.uint16)[self.terms[(numbers != UNKNOWN)[self.terms]]])
-
     def tiles(self, n_terms: int = _TILE_TERMS) -> Iterator[tuple[slice, "Documents"]]:
         """Yield ranges of at most so many terms, and a quarter as many rows, with their documents."""
         return ((rows, self[rows]) for rows in weighted_ranges(self.starts, n_terms, max(n_terms // 4, 1)))
@@ -96,7 +84,6 @@ class Documents:
 
 
 _squared_rarities = cached_for_each(lambda vocabulary: vocabulary.rarities.astype(np.uint16) ** 2)
-_translations = cached_for_each(lambda _: WeakKeyDictionary[Vocabulary, np.ndarray]())
 _word_numbers = cached_for_each(lambda vocabulary: {word: n for n, word in enumerate(vocabulary.words)})
 
 
@@ -134,6 +121,7 @@ def read_documents(
     table: Table, position: int, vocabulary: Vocabulary, rows: slice, scratch: int
 ) -> Iterator[tuple[slice, Documents]]:
     """Yield ranges, which count from the start of `rows`, with their documents."""
+    scratch = min(scratch, MAX_SCRATCH)
     for chunk, texts in Texts.chunks(table, position, rows, scratch // 2):
         groups = in_groups(texts.distinct, scratch // 2)
         parts = [_documents_of(texts.distinct[some], vocabulary) for some in groups]
@@ -143,7 +131,7 @@ def read_documents(
 def in_groups(texts: Sequence[str], scratch: int) -> list[slice]:
     """Cut texts into ranges whose words fit in `scratch`."""
     starts = np.cumsum([0, *(len(text) + 1 for text in texts)])
-    return weighted_ranges(starts, min(scratch // _CHARACTER_BYTES, _MAX_CHARACTERS))
+    return weighted_ranges(starts, scratch // _CHARACTER_BYTES)
 
 
 def number_words(texts: Sequence[str], numbers: Mapping[str, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -156,7 +144,7 @@ def number_words(texts: Sequence[str], numbers: Mapping[str, int]) -> tuple[np.n
 def pairs_of(owners: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the text and the key of each pair of known neighbours."""
     firsts = np.flatnonzero((owners[:-1] == owners[1:]) & (np.minimum(words[:-1], words[1:]) != UNKNOWN))
-    return owners[firsts], (words[firsts] << WORD_BITS | words[firsts + 1]).astype(np.uint32)
+    return owners[firsts], (words[firsts] << TERM_BITS | words[firsts + 1]).astype(np.uint32)
 
 
 def _documents_of(texts: Sequence[str], vocabulary: Vocabulary) -> Documents:
@@ -164,7 +152,7 @@ def _documents_of(texts: Sequence[str], vocabulary: Vocabulary) -> Documents:
     pair_owners, keys = pairs_of(owners, words)
     places = vocabulary.pairs.searchsorted(keys)
     is_known = places < vocabulary.pairs.searchsorted(keys, "right")
-    of_words = (owners << WORD_BITS | words)[words != UNKNOWN]
-    of_pairs = (pair_owners << WORD_BITS | places + len(vocabulary.words))[is_known]
+    of_words = (owners << TERM_BITS | words)[words != UNKNOWN]
+    of_pairs = (pair_owners << TERM_BITS | places + len(vocabulary.words))[is_known]
     cells = sorted_distinct(np.concatenate([of_words, of_pairs]))
-    return Documents(cells.searchsorted(np.arange(len(texts) + 1) << WORD_BITS), cells.astype(np.uint16))
+    return Documents(cells.searchsorted(np.arange(len(texts) + 1) << TERM_BITS), cells.astype(np.uint16))

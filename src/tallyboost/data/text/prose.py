@@ -2,15 +2,21 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
-import numpy as np
-
+from tallyboost.data.binning.batches import Batches
 from tallyboost.data.binning.levels import LevelCounts, count_distinct
-from tallyboost.data.inputs.table import listed_positions
+from tallyboost.data.inputs.parts import Parts
+from tallyboost.data.inputs.table import Table, listed_positions
+from tallyboost.data.text.documents import MAX_SCRATCH
+from tallyboost.data.text.vocabulary import find_vocabularies, reading_bytes
+from tallyboost.data.text.words import TextSize
+from tallyboost.exact.weights import Weights
 from tallyboost.model.schema import Column, Schema
-from tallyboost.model.text import Vocabulary, digest
+from tallyboost.model.text import digest
 from tallyboost.params import is_auto
+from tallyboost.utils import sizes
 
 _MIN_MEAN_WORDS, _MIN_DISTINCT = 2.5, 32
 
@@ -31,54 +37,79 @@ def check_agrees(schema: Schema, text_features: Any, source: str) -> None:
     for position, column in enumerate(schema.columns):
         is_settled = column.kind != "empty" or column.omitted  # as an id does
         if is_settled and (column.vocabulary is not None) != (position in named):
-            verb, held = ("lists", "no free text") if position in named else ("leaves out", "free text")
+            held = "no free text" if position in named else "free text"
             raise ValueError(
-                f"text_features {verb} column {schema.column_names[position]!r}, "
-                f"which {source} has as {held}: both need the same text_features"
+                f"{source} has column {schema.column_names[position]!r} as {held}, unlike "
+                f"text_features={text_features!r}: give both the same text_features"
             )
 
 
 class ProseColumns:
-    """The columns that are named as free text, or may turn out to be. A warm start has those of `before`."""
+    """The search for a table's free text, and for its vocabularies. A warm start has those of `before`.
+
+    Reading the text may take `spare` bytes on the host, or any number if that is None.
+    """
 
     def __init__(
         self,
         layout: tuple[tuple[str, ...] | None, int],
         text_features: Any,
-        categorical: Set[int],
         before: Schema | None,
+        spare: int | None,
     ) -> None:
         self.named = named_positions(*layout, text_features)
-        self._categorical, self._recognises = frozenset(categorical), is_auto(text_features)
+        self._names, self._recognises, self._spare = layout[0], is_auto(text_features), spare
+        self._is_warm = before is not None
+        self.n_bytes = 0
+        """About the most that finding the vocabularies, and then the rows' terms, takes."""
         if before:
             check_agrees(before, text_features, "the model that warm_start continues")
             self.named |= set(before.vocabularies)
-        elif both := self.named & categorical:
-            column = repr(layout[0][min(both)]) if layout[0] else min(both)
-            raise ValueError(f"text_features and categorical_features both list column {column}")
 
-    def among(self, counts: Mapping[int, Sequence[LevelCounts]], columns: Sequence[Column]) -> list[int]:
-        """Return those of the categories, whose counts on each worker are given, that are free text."""
+    def check_apart(self, categorical: Set[int]) -> None:
+        if (both := self.named & categorical) and not self._is_warm:
+            raise ValueError(f"text_features and categorical_features both list {self._label(min(both))}")
 
-        def is_recognised(position: int) -> bool:
-            is_open = position not in self._categorical and not columns[position].is_ordered
-            return self._recognises and is_open and _is_prose(counts[position])
+    def add_vocabularies(
+        self,
+        columns: list[Column],
+        counts: Mapping[int, Sequence[LevelCounts]],
+        listed: Set[int],
+        source: Table | Parts | Batches,
+        weights: Weights,
+        scratch: int,
+    ) -> None:
+        """Turn those of the categories that are prose into free text. `counts` has each worker's.
 
-        return [position for position in counts if position in self.named or is_recognised(position)]
+        Its whole texts are still levels, but known only by their digests. All workers take part.
+        """
+        needs, scratch = {}, min(scratch, MAX_SCRATCH)
+        for position, own in counts.items():
+            is_open = self._recognises and position not in listed and not columns[position].is_ordered
+            if is_open or position in self.named:
+                by_worker = [each.measured() for each in own]
+                if not is_open or _is_prose(own, reduce(TextSize.plus, by_worker)):
+                    needs[position] = reading_bytes(by_worker, weights.shard.comm.rank)
+        if not needs:
+            return
+        self.n_bytes = sum(needs.values()) + scratch
+        if self._spare is not None and self.n_bytes > self._spare:
+            raise sizes.MemoryLimitError(
+                f"reading the free text of {self._label(max(needs, key=needs.__getitem__))} needs "
+                f"{sizes.describe(self.n_bytes, round_up=True)}, but there is room for "
+                f"{sizes.describe(max(self._spare, 0))}. Raise memory_limit, or pass text_features=None."
+            )
+        for position, found in find_vocabularies(source.tables(), list(needs), weights, scratch).items():
+            levels = tuple(map(digest, columns[position].levels))
+            columns[position] = replace(columns[position], kind="category", levels=levels, vocabulary=found)
 
-    def with_vocabulary(self, position: int, column: Column, vocabulary: Vocabulary) -> Column:
-        """Return a column of free text. Its whole texts are still levels, but known only by their digests."""
-        if not len(vocabulary) and position not in self.named:
-            return column
-        return replace(
-            column, kind="category", levels=tuple(map(digest, column.levels)), vocabulary=vocabulary
-        )
+    def _label(self, position: int) -> str:
+        return f"column {self._names[position]!r}" if self._names else f"column {position}"
 
 
-def _is_prose(counts: Sequence[LevelCounts]) -> bool:
+def _is_prose(counts: Sequence[LevelCounts], size: TextSize) -> bool:
     """Say whether the texts have several words each, and recur less often than they have words."""
-    n_rows, n_words = np.sum([own.measured() for own in counts], axis=0).tolist()
-    if n_words < _MIN_MEAN_WORDS * n_rows:
+    if size.n_words < _MIN_MEAN_WORDS * size.n_rows:
         return False
-    n_distinct = count_distinct(counts, n_rows)
-    return n_distinct > _MIN_DISTINCT and n_distinct * n_words >= n_rows * n_rows
+    n_distinct = count_distinct(counts, size.n_rows)
+    return n_distinct > _MIN_DISTINCT and n_distinct * size.n_words >= size.n_rows**2

@@ -28,7 +28,7 @@ _STEPS = {1: "affinity", 12: "score"}
 """The weights after these steps give a score each."""
 _PENALTY = 2.0
 _N_MODELS = FOLDS + 1  # the last learns from all rows
-_TILE_TERMS = 1 << 18
+_MATRIX_TERMS = 1 << 18
 _MIN_ADDENDS = 1 << 24  # so that the sums of a tile's rows are exact in float64
 
 
@@ -39,8 +39,8 @@ def count_features(vocabulary: Vocabulary, n_targets: int) -> int:
 
 def scratch_bytes(vocabulary: Vocabulary, documents: Documents) -> int:
     """Return the most that `TextEncoder.encode` takes, beside its result."""
-    tile = 24 * min(len(documents.terms), _TILE_TERMS) + 40 * _N_MODELS * min(
-        len(documents), _TILE_TERMS // 4
+    tile = 24 * min(len(documents.terms), _MATRIX_TERMS) + 40 * _N_MODELS * min(
+        len(documents), _MATRIX_TERMS // 4
     )
     return 80 * _N_MODELS * len(vocabulary) + tile + 64 * len(documents)
 
@@ -107,7 +107,7 @@ class _Ridge:
         self._statistics, self._weights, self._folds = encoder.statistics, encoder.weights, encoder.folds
         self._documents, self._norms = documents, documents.norms(vocabulary)
         self._rarities = vocabulary.rarities[:, None].astype(np.float64)
-        self._ones = np.ones(max(min(len(documents.terms), _TILE_TERMS), len(vocabulary)))
+        self._ones = np.ones(max(min(len(documents.terms), _MATRIX_TERMS), len(vocabulary)))
         models = np.arange(_N_MODELS)
         self._teaches = models[:, None] < models if encoder.time_ordered else models[:, None] != models
         """Whether the rows of each fold teach each model."""
@@ -161,7 +161,7 @@ class _Ridge:
         return sums / scales * self._rarities
 
     def _matrices(self) -> Iterator[tuple[slice, sparse.csr_array]]:
-        for rows, tile in self._documents.tiles(_TILE_TERMS):
+        for rows, tile in self._documents.tiles(_MATRIX_TERMS):
             arrays = self._ones[: len(tile.terms)], tile.terms.astype(np.int32), tile.starts.astype(np.int32)
             yield rows, sparse.csr_array(arrays, (len(tile), len(self._rarities)))
 

@@ -5,7 +5,7 @@ holds the sum to measurements from outside.
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tallyboost.backends.device import Footprint, in_turn
@@ -69,6 +69,20 @@ class Budget:
     binning_scratch: int
     spent_on_schema: int
     """The most that the fit holds while it finds cuts and levels, which a revised budget must count."""
+    beside_schema: int
+    """The part of that which is no scratch."""
+
+    @property
+    def spare_for_text(self) -> int | None:
+        """The host memory that reading free text may take, if that is limited."""
+        if (limit := self.report.limit) is None or not self.spec.device.is_host:
+            return None
+        return limit - self.beside_schema - self.report.buffers.get("overhead", 0)
+
+    def having_spent(self, text_bytes: int) -> "Budget":
+        """Count the host memory that free text takes in the place of `schema_scratch`."""
+        spent = self.beside_schema + self.spec.device.host_bytes(text_bytes)
+        return replace(self, spent_on_schema=max(self.spent_on_schema, spent))
 
 
 def budget_of(spec: FitSpec, schedule: Schedule, limit: int | None, spent: int = 0) -> Budget:
@@ -110,7 +124,7 @@ def budget_of(spec: FitSpec, schedule: Schedule, limit: int | None, spent: int =
     buffers["overhead"] = overhead + exchange
     trees = builder.model_bytes(spec, settings) + excess
     report = MemoryPlan(device.name, dict(+buffers), trees, limit, _in_words(spec, schedule, settings))
-    scratches = (schema_scratch, binning_scratch, schema.resident + schema_scratch)
+    scratches = (schema_scratch, binning_scratch, schema.resident + schema_scratch, schema.resident)
     return Budget(spec, schedule, report, report.total, training.on_disk, *scratches)
 
 

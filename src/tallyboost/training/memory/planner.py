@@ -78,7 +78,7 @@ def choose_budget(spec: FitSpec, limit: int | None, comm: Communicator, spent: i
         spec = spec.with_dense_bins()
     while True:
         if not (budget := _fastest(spec, limit, max_pool, spent)):
-            raise _refusal(given, limit)
+            raise _refusal(given, limit, spent)
         pools = comm.all_gather(budget.schedule.pool)
         if min(pools) == max(pools):
             return budget
@@ -135,10 +135,10 @@ def _schedules(spec: FitSpec, limit: int | None) -> Iterator[Schedule]:
             yield Schedule(MIN_POOL, page_bytes, spec.n_threads >> halvings)
 
 
-def _refusal(spec: FitSpec, limit: int | None) -> sizes.MemoryLimitError:
-    plans = [budget_of(spec.with_dense_bins(), own, limit).report for own in _schedules(spec, limit)]
+def _refusal(spec: FitSpec, limit: int | None, spent: int) -> sizes.MemoryLimitError:
+    plans = [budget_of(spec.with_dense_bins(), own, limit, spent).report for own in _schedules(spec, limit)]
     smallest = Schedule(_min_pool(spec), None, spec.n_threads)
-    plans += [budget_of(own, smallest, limit).report for own in _layouts(spec)]
+    plans += [budget_of(own, smallest, limit, spent).report for own in _layouts(spec)]
     least = min(plans, key=lambda plan: plan.total)
     largest = Counter(least.buffers).most_common(4)
     parts = ", ".join(f"{name} {sizes.describe(size)}" for name, size in largest)

@@ -76,6 +76,14 @@ def continued(initial: Model, learned: Schema, sets: Sets, params: Parameters, t
     """
     table = sets.train.binned
     if table and not table.gives_features_of(initial.schema, roughly=True):
+        own, old = table.schema.vocabularies, initial.schema.vocabularies
+        if differing := [p for p in sorted({*own, *old}) if own.get(p) != old.get(p)]:
+            name = (initial.schema if differing[0] in old else table.schema).column_names[differing[0]]
+            remedy = "" if old else ", or make the Dataset with text_features=None"
+            raise ValueError(
+                f"warm_start cannot run the model's trees on this Dataset, which has other words of column "
+                f"{name!r}: pass the raw table{remedy}"
+            )
         raise ValueError(
             "warm_start cannot run the model's trees on this Dataset, which has other columns or types, or "
             "has other bins and does not know their values: make it anew, or pass the raw table"

@@ -1,6 +1,7 @@
 """What split search knows of each feature, and the features that each tree may use."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from tallyboost.backends.device import Footprint
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.sparse_bins import SparseBins
 from tallyboost.backends.workspace import Workspace
-from tallyboost.data.inputs.table import column_position
+from tallyboost.data.inputs.table import column_position, column_positions
 from tallyboost.exact import hashing
 from tallyboost.model.elements import count_user_columns
 from tallyboost.model.schema import BINS, Encoding, Schema, row_width
@@ -55,8 +56,8 @@ class Features:
         masks = interaction_masks(schema, listed_groups(params))
         self.groups = masks[schema.feature_columns]
         """The uint64 `(features, words)` masks, with a bit for each group that holds the feature."""
-        for feature, cross in schema.derived.items():
-            self.groups[feature] = np.bitwise_and.reduce(masks[list(cross.columns)])
+        for feature, derived in schema.derived.items():
+            self.groups[feature] = np.bitwise_and.reduce(masks[list(derived.columns)])
 
 
 def footprint(spec: FitSpec, n_sampled: int, is_paged: bool) -> Footprint:
@@ -165,10 +166,8 @@ def interaction_masks(schema: Schema, constraints: Groups) -> np.ndarray:
     n_columns = len(schema.columns)
     if constraints is None:
         return np.zeros((n_columns, 0), np.uint64)
-    groups = [
-        [column_position(*schema.layout, c, "interaction_constraints") for c in group]
-        for group in constraints
-    ]
+    positions = partial(column_positions, *schema.layout, parameter="interaction_constraints")
+    groups = [[position for column in group for position in positions(column)] for group in constraints]
     groups += [[column] for column in set(range(n_columns)).difference(*groups)]
     masks = np.zeros((n_columns, group_words(constraints, n_columns)), np.uint64)
     for number, group in enumerate(groups):
