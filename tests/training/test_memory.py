@@ -51,6 +51,7 @@ def test_resident_memory_keeps_to_the_plan(names):
         used = 1.5 * fit["peak"] if sorts else min(fit["peak"], fit["counted"] / 0.8)
         assert fit["total"] < 100e6 or used >= 0.8 * fit["total"], (name, fit)
         objects = 320 * case.n_columns if case.form in ("csr", "csc") else 0  # of a very wide schema
+        objects += (32 << 20) * (case.form == "text")  # Python's arenas, which the vocabulary's words pin
         assert fit["left"] < (4 << 20) + 4 * fit["model"] + fit["cuts"] + objects, (name, fit)
         assert not fit["planned"] or fit["planned"] == pytest.approx(fit["total"], 0.001), (name, fit)
         assert name.split()[0] not in ("paged", "blocks") or name.split()[0] in fit["schedule"], (name, fit)
