@@ -19,7 +19,7 @@ Route = Callable[[Any], Predict]
 
 
 def contender(name: str, job: Job, model: Any) -> Callable[[Job], Any]:
-    routes = EXPLAINERS if job.workload.name == "explain" else PREDICTORS
+    routes = {"explain": EXPLAINERS, "interactions": PAIR_EXPLAINERS}.get(job.workload.name, PREDICTORS)
     answer = routes[name](model)
     if job.workload.row_by_row:
         return partial(_row_by_row, answer)
@@ -58,10 +58,10 @@ def _xgboost_on_one_thread(model: Any) -> Predict:
     return booster.inplace_predict
 
 
-def _xgboost_contributions(booster: Any, X: np.ndarray) -> np.ndarray:
+def _xgboost_contributions(booster: Any, X: np.ndarray, kind: str = "pred_contribs") -> np.ndarray:
     import xgboost
 
-    return booster.predict(xgboost.DMatrix(X), pred_contribs=True)
+    return booster.predict(xgboost.DMatrix(X), **{kind: True})
 
 
 PREDICTORS: dict[str, Route] = {
@@ -78,6 +78,11 @@ EXPLAINERS: dict[str, Route] = {
     "tallyboost": lambda model: model.shap_values,
     "xgboost": lambda model: partial(_xgboost_contributions, model.get_booster()),
     "lightgbm": lambda model: partial(model.booster_.predict, pred_contrib=True, num_threads=model.n_jobs),
+}
+
+PAIR_EXPLAINERS: dict[str, Route] = {
+    "tallyboost": lambda model: model.shap_interaction_values,
+    "xgboost": lambda model: partial(_xgboost_contributions, model.get_booster(), kind="pred_interactions"),
 }
 
 _ONE_ROW_A_LEAF = {

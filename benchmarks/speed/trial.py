@@ -142,7 +142,7 @@ def _held_out_loss(workload: Workload, result: Any, held_out: Rows) -> float | N
     """Return the test loss: for a search, of its best candidate, and for SHAP values, of their sums."""
     if workload.model:
         answers = gpu.download(result)
-        return loss(workload.task, held_out.y, answers.sum(axis=1) if workload.name == "explain" else answers)
+        return loss(workload.task, held_out.y, answers.reshape(len(answers), -1).sum(axis=1))
     if not workload.rounds:
         return None
     models = result if workload.name == "search" else [result]
@@ -156,7 +156,7 @@ def _fingerprint(trial: Trial, result: Any) -> str:
     match trial.workload.name:
         case "predict":
             return hashlib.sha256(gpu.download(result).tobytes()).hexdigest()
-        case "explain":
+        case "explain" | "interactions":
             estimators = [_model(trial)]
         case "binning":
             estimator = tb.TallyRegressor(n_estimators=2, max_depth=8, device=trial.workload.device)

@@ -128,6 +128,8 @@ WORKLOADS = (
              contenders=("tallyboost", *_ROW_ROUTES), targets=(Speedup(4, _ROW_ROUTES),)),
     Workload("explain", "cpu", 2_000, 96, model=_SERVED,
              contenders=("tallyboost", *_SERVERS), targets=(Speedup(8, _SERVERS),)),
+    Workload("interactions", "cpu", 500, 96, model=_SERVED,
+             contenders=("tallyboost", "xgboost"), targets=(Speedup(2, ("xgboost",)),)),
     *_growth("cpu", 1_000_000),
     Workload("growth", "cpu", 1_000_000, 96, rounds=30, **_DENSE, case="threads", threads=2,
              contenders=("tallyboost", "tallyboost-one-thread"),

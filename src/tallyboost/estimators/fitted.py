@@ -2,20 +2,27 @@
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.utils.validation import check_is_fitted
 
 from tallyboost import params
+from tallyboost.data.dataset import Dataset
 from tallyboost.data.examples import RawExamples
 from tallyboost.data.inputs.meta_info import MetaInfo
+from tallyboost.data.inputs.records import as_rows
+from tallyboost.data.inputs.table import as_table
 from tallyboost.exact.communicator import Shard
+from tallyboost.explain.explanation import explanation, import_shap
 from tallyboost.explain.nodes import Importance, importance, trees_to_dataframe
 from tallyboost.explain.words import word_importance
 from tallyboost.export.xgboost_model import write_xgboost
 from tallyboost.model.ensemble import Model
+from tallyboost.params import rules
 from tallyboost.prediction.outputs import Output
 from tallyboost.prediction.predictor import Predictor
 from tallyboost.prediction.shap_values import ShapPredictor, word_shap_values
@@ -25,7 +32,12 @@ from tallyboost.utils.lazy import is_on_cluster
 
 if TYPE_CHECKING:
     import pandas
+    import shap
     from onnx import ModelProto
+
+
+Rounds: TypeAlias = tuple[int, int] | None
+"""The first round of a prediction, and the one after its last. As in XGBoost, 0 for that means the end."""
 
 
 class FittedModelMixin(params.Parameters):
@@ -41,7 +53,12 @@ class FittedModelMixin(params.Parameters):
         params.check(**resources)
         return Predictor(self.model_, getattr(self, "classes_", None), type(self).__name__, **resources)
 
-    def _predict(self, output: Output, X: Any, margin: Any = None) -> Array:
+    def _predict(self, output: Output, X: Any, margin: Any = None, rounds: Rounds = None) -> Array:
+        if rounds is not None:
+            predictor = self._predictor()
+            return _predict_anywhere(
+                replace(predictor, model=_of_rounds(self.model_, rounds)), output, X, margin
+            )
         if type(X) is np.ndarray and hasattr(self, "model_"):  # the predictor would agree, but later
             small_batch = small_batch_predictor(self.model_, self.device, self.n_jobs, self.memory_limit)
             if small_batch and small_batch.takes_as_floats(X):
@@ -57,11 +74,11 @@ class FittedModelMixin(params.Parameters):
         predicted = to_host(self._predictor().predict(output, X, info.margin))
         return measure(info, predicted, Shard.whole(len(predicted)))
 
-    def apply(self, X: Any) -> Array:
+    def apply(self, X: Any) -> np.ndarray:
         """Return the leaf that each row reaches in each tree, as its node number: `(rows, trees)`."""
         return self._predict("leaves", X)
 
-    def shap_values(self, X: Any, outputs: Any = None, base_margin: Any = None) -> Array:
+    def shap_values(self, X: Any, outputs: Any = None, base_margin: Any = None) -> np.ndarray:
         """Return each column's exact contribution to each row's raw score, by path-dependent TreeSHAP.
 
         The result is float64 `(rows, columns + 1)` with the bias last, which includes `base_margin`. Each row
@@ -70,6 +87,30 @@ class FittedModelMixin(params.Parameters):
         only those are computed. The work is done on the CPU, though input on a GPU gets a CuPy array.
         """
         return _predict_anywhere(ShapPredictor.of(self._predictor(), outputs), "raw", X, base_margin)
+
+    def shap_interaction_values(self, X: Any, outputs: Any = None, base_margin: Any = None) -> np.ndarray:
+        """Divide `shap_values` among pairs of columns, exactly: float64 `(rows, columns + 1, columns + 1)`.
+
+        A pair's effect is shared between its two cells, and the diagonal has each column's own. Summing over
+        either axis gives `shap_values`, whose arguments these are. Several outputs add a last axis.
+        """
+        return _predict_anywhere(ShapPredictor.of(self._predictor(), outputs, True), "raw", X, base_margin)
+
+    def explain(self, X: Any, outputs: Any = None, base_margin: Any = None) -> "shap.Explanation":
+        """Return `shap_values` with the columns' names and cells, as each of `shap.plots` takes them.
+
+        Those plots show one output at a time, so for several classes choose one, as in `outputs=0`.
+        """
+        import_shap()
+        if is_on_cluster(X) or isinstance(X, Dataset):
+            raise TypeError(
+                "explain shows each cell's value, so it needs a raw table that is in this process"
+            )
+        predictor, schema = ShapPredictor.of(self._predictor(), outputs), self.model_.schema
+        table = as_table(as_rows(X, schema.names)).aligned(*schema.layout, "X", predictor.estimator)
+        labels = self.classes_ if self.model_.link == "softmax" else np.arange(self.model_.n_outputs)
+        names = list(map(str, labels[predictor.outputs])) if predictor.outputs.ndim else None
+        return explanation(to_host(predictor.predict("raw", table, base_margin)), table, schema, names)
 
     def feature_importance(self, kind: Importance = "gain") -> np.ndarray:
         """Return `(columns,)`: each column's number of "splits", or their total "gain" or "cover"."""
@@ -134,6 +175,21 @@ class FittedModelMixin(params.Parameters):
         check_is_fitted(self)
         _refuse_text(self.model_, "XGBoost's format")
         write_xgboost(path, self.model_, getattr(self, "classes_", None), recode)
+
+
+def _of_rounds(model: Model, rounds: Any) -> Model:
+    n_rounds = len(model.round_starts) - 1
+    is_pair = isinstance(rounds, tuple | list) and len(rounds) == 2
+    if not (
+        is_pair
+        and all(rules.is_a(own, Integral) for own in rounds)
+        and 0 <= rounds[0] < (rounds[1] or n_rounds) <= n_rounds
+    ):
+        raise ValueError(
+            f"iteration_range={rounds!r} is not valid: it must be (start, stop) with "
+            f"0 <= start < stop <= {n_rounds}, which is n_estimators_"
+        )
+    return model.of_rounds(rounds[0], rounds[1] or n_rounds)
 
 
 def _refuse_text(model: Model, format: str) -> None:

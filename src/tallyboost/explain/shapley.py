@@ -8,13 +8,14 @@ from scipy.special import roots_sh_legendre
 
 from tallyboost.backends.cpu.kernels import shapley
 from tallyboost.model.crosses import MAX_COLUMNS
-from tallyboost.model.elements import user_columns
+from tallyboost.model.elements import count_user_columns, user_columns
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import NO_COLUMN, Schema
 from tallyboost.utils.arrays import read_only, row_ranges
 from tallyboost.utils.threads import ThreadPool
 
 _TILE_ROWS = 256
+_MAX_PAIRED_ROWS, _PAIRS_BYTES = 64, 16 << 20
 _OUTPUTS_AT_ONCE = 8
 _WORK_AT_ONCE = 1 << 19  # nodes times points times outputs: Ctrl-C waits for the tasks in progress
 
@@ -44,19 +45,56 @@ class TreeShap:
 
     def write(self, bins: np.ndarray, out: np.ndarray, threads: ThreadPool) -> None:
         """Fill `out`, float64 zeros `(rows, columns + 1, outputs)`."""
-        model, bins = self._model, read_only(bins)
-        shared = (model.nodes, model.values, model.covers, self._players, *self._quadrature)
+        bins, no_pairs = read_only(bins), np.empty((0, 0, 0, 0))
         tiles = row_ranges(len(bins), min(_TILE_ROWS, -(-len(bins) // threads.size)))
-        blocks = row_ranges(len(self._outputs), self._n_at_once)
 
         def add(trees: slice, block: slice, rows: slice, _: int) -> None:
-            own = (model.tree_starts[trees], model.tree_weights[trees], model.tree_outputs[trees])
-            wanted = (self._depth, self._outputs[block], block.start)
-            shapley.add_contributions(*own, self._rules[trees], *shared, *wanted, bins[rows], out[rows])
+            self._add(trees, block, bins[rows], out[rows], no_pairs)
 
-        for (first, last), block in product(self._tree_ranges, blocks):
+        for (first, last), block in product(self._tree_ranges, self._blocks):
             threads.run(partial(add, slice(first, last), block), tiles)
         out[:, -1] = self._bias
+
+    def write_interactions(self, bins: np.ndarray, out: np.ndarray, threads: ThreadPool) -> None:
+        """Fill `out`, float64 zeros `(rows, columns + 1, columns + 1, outputs)`."""
+        bins, diagonal = read_only(bins), np.arange(out.shape[1])
+        size = min(_paired_rows(self.pair_bytes), -(-len(bins) // threads.size))
+
+        def add(rows: slice, _: int) -> None:
+            own = out[rows]
+            values, pairs = np.zeros((len(own), *own.shape[2:])), np.zeros(own.shape[::-1])
+            for block in self._blocks:
+                self._add(slice(0, self._model.n_trees), block, bins[rows], values, pairs)
+            values[:, -1], pairs[:, diagonal, diagonal] = self._bias, 0
+            np.add(pairs.T, pairs.T.swapaxes(1, 2), out=own)
+            own /= 2
+            own[:, diagonal, diagonal] = values - sum(own[:, :, other] for other in diagonal)
+
+        threads.run(add, row_ranges(len(bins), size))
+
+    def interaction_bytes(self, n_rows: int, n_threads: int) -> int:
+        """Return what `write_interactions` takes beyond `scratch_bytes`."""
+        return min(n_rows, n_threads * _paired_rows(self.pair_bytes)) * self.pair_bytes
+
+    @property
+    def pair_bytes(self) -> int:
+        """The bytes of one row's interactions, and of a few sums over them."""
+        n_places = count_user_columns(*self._model.schema.layout) + 1
+        return 8 * n_places * (n_places + 4) * len(self._outputs)
+
+    @property
+    def _blocks(self) -> list[slice]:
+        return row_ranges(len(self._outputs), self._n_at_once)
+
+    def _add(self, trees: slice, block: slice, bins: np.ndarray, out: np.ndarray, pairs: np.ndarray) -> None:
+        model, wanted = self._model, (self._depth, self._outputs[block], block.start)
+        own = (model.tree_starts[trees], model.tree_weights[trees], model.tree_outputs[trees])
+        shared = (model.nodes, model.values, model.covers, self._players, *self._quadrature)
+        shapley.add_contributions(*own, self._rules[trees], *shared, *wanted, bins, out, pairs)
+
+
+def _paired_rows(row_bytes: int) -> int:
+    return min(max(_PAIRS_BYTES // row_bytes, 1), _MAX_PAIRED_ROWS)
 
 
 def _players(schema: Schema) -> tuple[np.ndarray, np.ndarray]:

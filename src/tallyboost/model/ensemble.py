@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 
 import numpy as np
@@ -119,6 +119,17 @@ class Model:
         """The columns that those features come from."""
         sources = self.schema.feature_sources
         return {position for feature in self.used_features for position in sources[feature]}
+
+    def of_rounds(self, start: int, stop: int) -> "Model":
+        """Return a model of the base score and some of the rounds, which shares their arrays."""
+        trees = slice(self.round_starts[start], self.round_starts[stop])
+        starts = self.tree_starts[trees.start : trees.stop + 1]
+        by_node = {
+            name: getattr(self, name)[starts[0] : starts[-1]]
+            for name in ("nodes", "values", "gains", "covers")
+        }
+        by_tree = {name: getattr(self, name)[trees] for name in ("tree_weights", "tree_outputs")}
+        return replace(self, tree_starts=starts - starts[0], n_inherited=0, **by_node, **by_tree)
 
     def fingerprint(self) -> str:
         """Return a SHA-256 of all that decides the predictions: not names, gains or unused columns."""

@@ -31,19 +31,22 @@ class ShapPredictor(Predictor):
 
     outputs: np.ndarray
     """These are int64 positions, whose shape of `()` or `(outputs,)` ends that of the result."""
+    has_pairs: bool = False
+    """The values are divided further, among pairs of columns."""
 
     @classmethod
-    def of(cls, predictor: Predictor, outputs: Any) -> "ShapPredictor":
+    def of(cls, predictor: Predictor, outputs: Any, has_pairs: bool = False) -> "ShapPredictor":
         # The trees are walked on the host, so only rows that are on a GPU already are binned there.
         resources = ("cpu", predictor.n_jobs, predictor.memory_limit)
         chosen = _read_outputs(outputs, predictor.model.n_outputs)
-        return cls(predictor.model, predictor.classes, predictor.estimator, *resources, chosen)
+        return cls(predictor.model, predictor.classes, predictor.estimator, *resources, chosen, has_pairs)
 
     def predict(self, output: Output, X: Any, margin: Any = None, stay_on_gpu: bool = False) -> Array:
         return _ShapPrediction(self, X, margin).compute()
 
     def empty(self, output: Output) -> np.ndarray:
-        return np.empty((0, count_user_columns(*self.model.schema.layout) + 1, *self.outputs.shape))
+        places = [count_user_columns(*self.model.schema.layout) + 1] * (1 + self.has_pairs)
+        return np.empty((0, *places, *self.outputs.shape))
 
 
 class _ShapPrediction(Prediction):
@@ -52,7 +55,7 @@ class _ShapPrediction(Prediction):
     def __init__(self, predictor: ShapPredictor, X: Any, margin: Any) -> None:
         from tallyboost.explain.shapley import TreeShap  # it imports Numba
 
-        self._outputs = predictor.outputs.reshape(-1)
+        self._outputs, self._has_pairs = predictor.outputs.reshape(-1), predictor.has_pairs
         self._shap = TreeShap(predictor.model, self._outputs)
         super().__init__(predictor, "raw", X, margin)
 
@@ -72,11 +75,13 @@ class _ShapPrediction(Prediction):
         return result
 
     def _write(self, rows: slice, out: np.ndarray) -> None:
-        out, bins = out.reshape(*out.shape[:2], -1), self.bins(rows)
-        self._shap.write(to_host(bins), out, self.backend.threads)
+        out, bins = out.reshape(*out.shape[: 2 + self._has_pairs], -1), self.bins(rows)
+        write = self._shap.write_interactions if self._has_pairs else self._shap.write
+        write(to_host(bins), out, self.backend.threads)
         paging.release(bins)
         if self.margin is not None:
-            out[:, -1] += to_host(margin := self.margin[rows])[:, self._outputs]
+            biases = out[:, -1, -1] if self._has_pairs else out[:, -1]
+            biases += to_host(margin := self.margin[rows])[:, self._outputs]
             paging.release(margin)
 
     def _new_result(self) -> Array:
@@ -89,9 +94,10 @@ class _ShapPrediction(Prediction):
             with suppress(MemoryError):  # as under a limit on the address space
                 return (self.backend.xp if self.on_device else np).zeros(shape)
         raise sizes.MemoryLimitError(
-            f"the SHAP values of {self.n_rows:,} rows, {shape[1] - 1:,} columns and {len(self._outputs):,} "
-            f"output(s) take {sizes.describe(size)}, which is more memory than is free. "
-            "Choose some outputs with outputs=, as in outputs=[0, 1], or pass fewer rows at a time."
+            f"the SHAP {'interaction ' * self._has_pairs}values of {self.n_rows:,} rows, {shape[1] - 1:,} "
+            f"columns and {len(self._outputs):,} output(s) take {sizes.describe(size)}, which is more memory "
+            "than is free. Choose some outputs with outputs=, as in outputs=[0, 1], or pass fewer rows at a "
+            "time."
         )
 
     def memory_needs(self, is_staged: bool) -> MemoryNeeds:
@@ -101,7 +107,8 @@ class _ShapPrediction(Prediction):
             return replace(needs, row_bytes=width + self.empty.itemsize * math.prod(self.empty.shape[1:]))
 
         def min_scratch(n_rows: int) -> int:
-            return needs.min_scratch(n_rows) + self._shap.scratch_bytes(n_rows, n_threads)
+            pairs = self._shap.interaction_bytes(n_rows, n_threads) * self._has_pairs
+            return needs.min_scratch(n_rows) + self._shap.scratch_bytes(n_rows, n_threads) + pairs
 
         return replace(needs, row_bytes=width + margin_bytes, min_scratch=min_scratch)
 

@@ -14,6 +14,9 @@ On the way down, a split exchanges its column's factor for a new one. On the way
 with the change that this made to the scores below. Chances lie in [0, 1] and no divisor is below `t` or
 `1 - t`, so neither depth nor an empty node costs accuracy.
 
+The interaction of two columns is the same integral of the second derivative. So a split's credit at each `t`,
+times the slope of the logarithm of an earlier column's factor, goes to the pair of them.
+
 The crosses of a set of columns count as one more column, whose value those columns then share equally.
 
 The walk keeps two slots for each depth, for the left and the right child. Slot 0 is the root. Rows are the
@@ -32,7 +35,11 @@ POINTS_AT_ONCE = 4
 
 def scratch_bytes(depth: int, n_outputs: int) -> int:
     """Return the most that `add_contributions` allocates for each row."""
-    return 8 * (2 * depth + 2) * (POINTS_AT_ONCE * (1 + n_outputs) + 6) + 16 * n_outputs + 8
+    return (
+        8 * (2 * depth + 2) * (POINTS_AT_ONCE * (1 + n_outputs) + 6)
+        + 16 * n_outputs
+        + 8 * (1 + POINTS_AT_ONCE)
+    )
 
 
 @inline
@@ -133,15 +140,49 @@ def _ascend(
 
 
 @inline
-def _share_out(credit: np.ndarray, columns: np.ndarray, place: int, out: np.ndarray) -> None:
+def _count(columns: np.ndarray) -> int:
     n_columns = 0
     for column in columns:
         n_columns += column != NO_COLUMN
+    return n_columns
+
+
+@inline
+def _share_out(credit: np.ndarray, columns: np.ndarray, place: int, out: np.ndarray) -> None:
+    n_columns = _count(columns)
     share = 1 / n_columns
     for i in range(n_columns):
         totals = out[:, columns[i], place]
         for row in range(len(credit)):
             totals[row] += share * credit[row]
+
+
+@helper
+def _interact(
+    slot: int,
+    points: np.ndarray,
+    player_columns: np.ndarray,
+    scratch: tuple[np.ndarray, ...],
+    pairs: np.ndarray,
+) -> None:
+    """Add to `pairs`, `(columns, columns, rows)`, what a split's credits earn with each column above it."""
+    _, parents, columns, _, shares, follows, _, _, _, credits = scratch
+    own, child = player_columns[columns[slot]], slot
+    while child:
+        player, later = columns[parents[child]], slot
+        while later != child and columns[later] != player:
+            later = parents[later]
+        if columns[later] != player:  # so this is that column's last split, which has its whole factor
+            others, obeys, share = player_columns[player], follows[child], shares[child]
+            n_own, n_others = _count(own), _count(others)
+            for pair in range(n_own * n_others):
+                totals = pairs[own[pair // n_others], others[pair % n_others]]
+                for q, t in enumerate(points):
+                    if_follows = (1 - share) / ((1 - t) * share + t) / (n_own * n_others)
+                    if_leaves, credit = -1 / (1 - t) / (n_own * n_others), credits[q]
+                    for row in range(len(obeys)):
+                        totals[row] += credit[row] * (if_follows if obeys[row] > 0 else if_leaves)
+        child = parents[child]
 
 
 @helper
@@ -154,10 +195,11 @@ def _walk(
     bins: np.ndarray,
     scratch: tuple[np.ndarray, ...],
     out: np.ndarray,
+    pairs: np.ndarray,
 ) -> None:
     """Go through one tree, depth first. Each of `targets` is a column of its values and a place in `out`."""
     (nodes, values, covers, tree_weight), (feature_players, player_columns) = tree, players
-    slot_nodes, parents, columns, earlier, shares, follows, chances, scores, credit = scratch
+    slot_nodes, parents, columns, earlier, shares, follows, chances, scores, credit, credits = scratch
     slot = 0
     while True:
         node, below = nodes[slot_nodes[slot]], (slot | 1) + 1
@@ -188,6 +230,18 @@ def _walk(
             for k in range(len(targets)):
                 _ascend(*split, scores[left, k], scores[left + 1, k], scores[slot, k], credit)
                 _share_out(credit, player_columns[columns[slot]], targets[k, 1], out)
+                if len(pairs) and slot:
+                    for q in range(len(points)):
+                        at_point = (
+                            points[q : q + 1],
+                            weights[q:],
+                            earlier[slot],
+                            shares[left:],
+                            follows[left:],
+                        )
+                        sums = (scores[left, k, q:], scores[left + 1, k, q:], scores[slot, k, q:])
+                        _ascend(*at_point, *sums, credits[q])
+                    _interact(np.int64(slot), points, player_columns, scratch, pairs[targets[k, 1]])
         if slot == 0:
             return
         slot += 1
@@ -210,10 +264,12 @@ def add_contributions(
     first_place: int,
     bins: np.ndarray,
     out: np.ndarray,
+    pairs: np.ndarray,
 ) -> None:
     """Add some trees' part to `out`, `(rows, columns + 1, places)`, for the `outputs` from `first_place` on.
 
     `rules` is `(trees, 2)`: the start and stop of each tree's own quadrature in `points` and `weights`.
+    Unless it is empty, `pairs` is `(places, columns, columns, rows)`. A pair's two cells get its interaction.
     """
     n_rows, n_slots = len(bins), 2 * depth + 2
     scratch = (
@@ -225,7 +281,8 @@ def add_contributions(
         np.ones((n_slots, n_rows)),  # whether each row follows that column's tests
         np.ones((n_slots, POINTS_AT_ONCE, n_rows)),  # the chances of reaching it
         np.empty((n_slots, len(outputs), POINTS_AT_ONCE, n_rows)),  # its leaves' values times their chances
-        np.empty(n_rows),
+        np.empty(n_rows),  # a split's credit
+        np.empty((POINTS_AT_ONCE, n_rows)),  # and its part at each point
     )
     targets = np.empty((len(outputs), 2), np.int64)
     for number, first in enumerate(tree_starts):
@@ -238,4 +295,4 @@ def add_contributions(
         tree = (nodes[first:], values[first:], covers[first:], tree_weights[number])
         for start in range(rules[number, 0], last if n_found else 0, POINTS_AT_ONCE):
             some = points[start : min(start + POINTS_AT_ONCE, last)]
-            _walk(tree, players, some, weights[start:], targets[:n_found], bins, scratch, out)
+            _walk(tree, players, some, weights[start:], targets[:n_found], bins, scratch, out, pairs)
