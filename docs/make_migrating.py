@@ -8,11 +8,12 @@ INTRODUCTION = """# Coming from XGBoost, LightGBM, CatBoost or Py-Boost
 
 tallyboost has one API: `TallyRegressor` and `TallyClassifier`, with scikit-learn's `fit` and `predict`.
 `tb.Dataset` corresponds to `DMatrix`, `lgb.Dataset` and `Pool`, and is optional. Passing another library's
-parameter raises an error that names the equivalent. `make docs` generates this page.
+parameters, objectives or metrics raises one error, which names each equivalent and ends with the translated
+call. `make docs` generates this page.
 
 Three [defaults](parameters.md) may surprise you: without a number for `n_estimators` the fit is
-[automatic](automatic.md), each node considers a random half of the features, and text columns are categorical
-without being listed.
+[automatic](automatic.md), each node considers a random half of the features, and text columns are categories
+or free text without being listed.
 """
 
 CALLS = """| tallyboost | XGBoost | LightGBM | CatBoost | Py-Boost |
@@ -22,6 +23,8 @@ CALLS = """| tallyboost | XGBoost | LightGBM | CatBoost | Py-Boost |
 | `decision_function` | `output_margin` | `raw_score` | `"RawFormulaVal"` | |
 | `apply` | `pred_leaf` | `pred_leaf` | `calc_leaf_indexes` | `predict_leaves` |
 | `shap_values` | `pred_contribs` | `pred_contrib` | `"ShapValues"` | |
+| `shap_interaction_values` | `pred_interactions` | | `"ShapInteractionValues"` | |
+| `iteration_range` | `iteration_range` | `num_iteration` | `ntree_end` | `predict_staged` |
 | `feature_importance` | `get_score` | `feature_importance` | `get_feature_importance` | `get_feature_importance` |
 """  # noqa: E501
 

@@ -46,7 +46,8 @@ def test_the_table_leads_from_their_names_to_ours():
 def test_an_argument_of_the_loss_leads_to_its_class(given, kind):
     with pytest.raises(TypeError, match=rf"tallyboost\.losses\.{kind}\(") as caught:
         tb.TallyRegressor(**given)
-    assert (str(caught.value).count("tallyboost.losses"), "reg_alpha" in str(caught.value)) == (1, False)
+    advice = str(caught.value).splitlines()[0]
+    assert (advice.count("tallyboost.losses"), "reg_alpha" in advice) == (1, False)
 
 
 def test_alpha_is_read_by_the_estimators_loss_or_else_in_every_way():
@@ -77,3 +78,76 @@ def test_the_other_ways_in_answer_them_too():
         estimator.fit(X, y, early_stopping_rounds=5, verbose=False)
     with pytest.raises(TypeError, match="cross_validate takes no n_jobs: give the estimator"):
         tb.cross_validate(estimator, X, y, n_jobs=2)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected", "left_out"),
+    [
+        (
+            {
+                "objective": "tweedie",
+                "tweedie_variance_power": 1.3,
+                "num_leaves": 31,
+                "max_depth": -1,
+                "verbose": -1,
+            },
+            tb.TallyRegressor(
+                loss=tb.losses.Tweedie(1.3), max_leaves=31, grow_policy="lossguide", max_depth=None
+            ),
+            "",
+        ),
+        (
+            {
+                "max_depth": 5,
+                "num_leaves": 9,
+                "objective": "binary",
+                "metric": "binary_logloss,auc",
+                "bagging_freq": 1,
+            },
+            tb.TallyClassifier(
+                max_depth=5, max_leaves=9, grow_policy="lossguide", eval_metric=["logloss", "auc"]
+            ),
+            "bagging_freq",
+        ),
+        (
+            {
+                "objective": "binary:logistic",
+                "eval_metric": "aucpr",
+                "scale_pos_weight": 4,
+                "tree_method": "gpu_hist",
+            },
+            tb.TallyClassifier(eval_metric="average_precision", class_weight={0: 1, 1: 4}, device="cuda"),
+            "",
+        ),
+        (
+            {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9], "eta": 0.2, "max_bin": 1024},
+            tb.TallyRegressor(loss=tb.losses.Quantile([0.1, 0.9]), learning_rate=0.2),
+            "max_bin",
+        ),
+        (
+            {"loss_function": "Huber:delta=2", "iterations": 9, "random_strength": 2, "eval_metric": "MAE"},
+            tb.TallyRegressor(loss=tb.losses.Huber(2.0), n_estimators=9, eval_metric="mae"),
+            "random_strength",
+        ),
+        ({"objective": "rank:map", "alpha": 2}, tb.TallyRanker(loss="map", reg_alpha=2), ""),
+    ],
+)
+def test_the_error_ends_with_the_translated_call(given, expected, left_out):
+    with pytest.raises(
+        TypeError, match=f"Without {left_out}, the" if left_out else "The translated"
+    ) as caught:
+        tb.TallyRegressor(**given)
+    found = eval(str(caught.value).splitlines()[-1], {"tallyboost": tb})
+    assert (type(found), found.get_params()) == (type(expected), expected.get_params())
+
+
+def test_foreign_values_of_our_parameters_are_refused_together():
+    model = tb.TallyClassifier(eval_metric=["aucpr", "auc"], max_depth=-1, verbose=-1, n_estimators=5)
+    with pytest.raises(
+        ValueError, match=r"eval_metric=.*; max_depth=-1 is not valid.*; verbose=-1"
+    ) as caught:
+        model.fit([[0], [1]], [0, 1])
+    assert str(caught.value).endswith(
+        "TallyClassifier(n_estimators=5, eval_metric=['average_precision', 'auc'], max_depth=None, "
+        "verbose=False)"
+    )

@@ -45,7 +45,7 @@ class Dataset:
     def __new__(cls, *arguments: Any, **options: Any) -> "Dataset":
         if cls is not Dataset:
             return object.__new__(cls)
-        aliases.check(options, (), TypeError)
+        aliases.check(options, ())
         X = arguments[0] if arguments else options.get("X")
         return object.__new__(next(filter(None, (find(X) for find in _subclass_finders)), cls))
 

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,12 +24,14 @@ from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.data.inputs.vectors import is_fixed_width_text
 from tallyboost.estimators import saving
 from tallyboost.estimators.fitted import FittedModelMixin
+from tallyboost.estimators.sklearn_bases import BaseEstimator
 from tallyboost.estimators.tasks import Task
 from tallyboost.losses.objective import Objective
+from tallyboost.losses.regression import REGRESSION_LOSSES
 from tallyboost.model import storage
 from tallyboost.model.elements import count_user_columns, user_names
 from tallyboost.model.ensemble import Model
-from tallyboost.params import aliases
+from tallyboost.params import aliases, translation
 from tallyboost.prediction.outputs import Output, OutputTransform
 from tallyboost.training.automatic.recipe import RecipeReport
 from tallyboost.training.boosting import Observer
@@ -45,13 +47,15 @@ from tallyboost.utils.lazy import is_on_cluster
 from tallyboost.utils.phases import compile_notice
 
 Class = TypeVar("Class", bound=type)
+Estimator = TypeVar("Estimator", bound="TallyEstimator")
+"""Jedi follows this to a subclass, which it does not do for `Self`."""
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def with_parameters(kind: Class) -> Class:
     """Give an estimator the constructor and the docstring of the parameters that it inherits."""
     made: Any = dataclass(kind, kw_only=True, eq=False, repr=False)
-    made.__init__ = aliases.advising(made.__init__)
+    made.__init__ = translation.translating(made.__init__)
     made.__doc__ = f"{made.__doc__}\n\nParameters\n----------\n" + "".join(
         f"{f.name} : {f.metadata['rule'].expected}, default={f.default!r}\n    {f.metadata['doc']}\n"
         for f in fields(made)
@@ -81,13 +85,20 @@ class TallyEstimator(FittedModelMixin, BaseEstimator, metaclass=ABCMeta):
     def set_params(self, **values: Any) -> Self:
         """Set parameters by name, and return the estimator."""
         current = self.get_params(deep=False)
-        aliases.check(current | values, current, ValueError)
+        translation.check_names(self, translation.settings_of(self) | values, current, "set_params")
+        loss = values.get("loss", current.get("loss"))
+        loss = REGRESSION_LOSSES.get(loss, loss) if isinstance(loss, str) else loss
+        nested = [name for name in values if name.startswith("loss__")]
+        if nested and isinstance(loss, Objective):  # which cannot change, as estimators may share it
+            values["loss"] = loss.with_params(
+                **{name.removeprefix("loss__"): values.pop(name) for name in nested}
+            )
         return super().set_params(**values)
 
     @aliases.advising
     @profiled
     def fit(
-        self,
+        self: Estimator,
         X: Any,
         y: Any = None,
         sample_weight: Any = None,
@@ -98,11 +109,11 @@ class TallyEstimator(FittedModelMixin, BaseEstimator, metaclass=ABCMeta):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
-    ) -> Self:
+    ) -> Estimator:
         """Train on `X`: an array, a sparse matrix, a data frame or a `Dataset`.
 
         With a Dask array or frame, the fit runs on the current `distributed.Client`'s workers.
-        `eval_set` is a list, or a dict by name, of `Dataset`s or `(X, y[, weight[, base_margin]])`.
+        `eval_set` is a list, or a dict by name, of `Dataset`s or `(X, y[, weight[, base_margin]])`, or one.
         `X_val`, `y_val` and `sample_weight_val` are one more, in a form that a `Pipeline` can transform.
         `base_margin` is added to each row's raw score, and each eval set then needs its own.
         `groups` has a label for each row, such as its customer: rows with the same label stay on one side of
@@ -267,6 +278,7 @@ def given_sets(
     position: Any = None,
 ) -> tuple[RawExamples, dict[str, RawExamples]]:
     """Check the parameters, and sort the arguments of `fit` into the training set and the eval sets."""
+    translation.check_values(estimator)
     params.check_for_fit(estimator)
     if isinstance(X, Dataset):
         X.binned.check_agrees(estimator.max_bin, estimator.categorical_features, estimator.text_features)
@@ -381,6 +393,13 @@ def eval_entries(eval_set: Any) -> dict[str, RawExamples]:
     shape = "a list, or a dict by name, of Datasets or of (X, y[, weight[, base_margin]])"
     if not isinstance(eval_set, list | tuple | Mapping):
         raise TypeError(f"eval_set must be {shape}, not a {type(eval_set).__name__}")
+    first = next(iter(eval_set), ())
+    if (
+        not isinstance(eval_set, Mapping)
+        and len(eval_set) > 1
+        and not isinstance(first, Dataset | list | tuple)
+    ):
+        eval_set = [eval_set]  # a table can only start one set
     entries = {}
     for label, entry in eval_set.items() if isinstance(eval_set, Mapping) else enumerate(eval_set):
         parts = (entry,) if isinstance(entry, Dataset) else entry

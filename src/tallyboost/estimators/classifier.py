@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from sklearn.base import ClassifierMixin
+import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,11 +13,12 @@ from tallyboost.data.examples import Examples
 from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.estimators import tasks
 from tallyboost.estimators.base import TallyEstimator, with_parameters
+from tallyboost.estimators.fitted import Rounds
+from tallyboost.estimators.sklearn_bases import ClassifierMixin
 from tallyboost.losses.objective import Objective
 from tallyboost.prediction import scoring
 from tallyboost.training.memory.budget import MemoryPlan
 from tallyboost.training.memory.planner import plan_without_data
-from tallyboost.utils.arrays import Array
 
 
 @with_parameters
@@ -57,20 +58,22 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
         tags.classifier_tags.multi_label = True
         return tags
 
-    def predict(self, X: Any, base_margin: Any = None) -> Array:
+    def predict(self, X: Any, base_margin: Any = None, *, iteration_range: Rounds = None) -> np.ndarray:
         """Return the likeliest labels: a CuPy array for input on a GPU, unless they are text.
 
         For multilabel targets, return `(rows, labels)` of 0 and 1.
         """
-        return self._predict("labels", X, base_margin)
+        return self._predict("labels", X, base_margin, iteration_range)
 
-    def predict_proba(self, X: Any, base_margin: Any = None) -> Array:
+    def predict_proba(self, X: Any, base_margin: Any = None, *, iteration_range: Rounds = None) -> np.ndarray:
         """Return float64 `(rows, classes)`, in the order of `classes_`, or `(rows, labels)`."""
-        return self._predict("probabilities", X, base_margin)
+        return self._predict("probabilities", X, base_margin, iteration_range)
 
-    def decision_function(self, X: Any, base_margin: Any = None) -> Array:
+    def decision_function(
+        self, X: Any, base_margin: Any = None, *, iteration_range: Rounds = None
+    ) -> np.ndarray:
         """Return raw scores: for two classes the log-odds `(rows,)`, else `(rows, classes)`."""
-        return self._predict("raw", X, base_margin)
+        return self._predict("raw", X, base_margin, iteration_range)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, base_margin: Any = None) -> float:
         """Return the accuracy; for multilabel targets, the share of rows whose known labels are all right."""
@@ -78,10 +81,10 @@ class TallyClassifier(ClassifierMixin, params.ClassifierParameters, TallyEstimat
         measure = partial(scoring.accuracy, is_binary=self.model_.link == "logistic")
         return self._score("labels", measure, X, MetaInfo(y, sample_weight, base_margin))
 
-    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
+    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[np.ndarray]:
         """Yield the labels after each round."""
         return self._predictor().staged("labels", X, base_margin)
 
-    def staged_predict_proba(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
+    def staged_predict_proba(self, X: Any, base_margin: Any = None) -> Iterator[np.ndarray]:
         """Yield the probabilities after each round."""
         return self._predictor().staged("probabilities", X, base_margin)

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,6 +18,8 @@ from tallyboost.distributions.calibration import Calibration
 from tallyboost.distributions.family import Family
 from tallyboost.estimators import tasks
 from tallyboost.estimators.base import TallyEstimator, with_parameters
+from tallyboost.estimators.fitted import Rounds
+from tallyboost.estimators.sklearn_bases import RegressorMixin
 from tallyboost.losses.likelihood import Likelihood
 from tallyboost.model.container import require
 from tallyboost.prediction import scoring
@@ -26,7 +27,7 @@ from tallyboost.prediction.outputs import Statistic
 from tallyboost.prediction.predictor import choose_backend
 from tallyboost.training.state import TrainingState
 from tallyboost.training.variants.calibration_rows import calibration_of
-from tallyboost.utils.arrays import Array, to_host
+from tallyboost.utils.arrays import to_host
 from tallyboost.utils.lazy import is_lazy
 
 
@@ -70,15 +71,17 @@ class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, 
         check_is_fitted(self)
         return self._calibration is not None
 
-    def predict(self, X: Any, base_margin: Any = None) -> Array:
+    def predict(self, X: Any, base_margin: Any = None, *, iteration_range: Rounds = None) -> np.ndarray:
         """Return each row's mean, as float64 `(rows,)`: CuPy for input on a GPU, else NumPy."""
-        return self._predict(Statistic(self._fitted_family()), X, base_margin)
+        return self._predict(Statistic(self._fitted_family()), X, base_margin, iteration_range)
 
-    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
+    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[np.ndarray]:
         """Yield the means after each round."""
         return self._predictor().staged(Statistic(self._fitted_family()), X, base_margin)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9, base_margin: Any = None) -> tuple[Array, Array]:
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, base_margin: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return `(lower, upper)`, which hold `coverage` of new rows and miss as many on each side.
 
         They are calibrated if the fit had held-out rows. Counts' intervals include their ends, and hold more.
@@ -88,7 +91,7 @@ class TallyDistributionRegressor(RegressorMixin, params.DistributionParameters, 
         ends = self.predict_quantiles(X, levels, base_margin=base_margin)
         return ends[:, 0], ends[:, 1]
 
-    def predict_quantiles(self, X: Any, quantiles: ArrayLike, base_margin: Any = None) -> Array:
+    def predict_quantiles(self, X: Any, quantiles: ArrayLike, base_margin: Any = None) -> np.ndarray:
         """Return `(rows, quantiles)`, or `(rows,)` for a single number. They never cross.
 
         They are calibrated if the fit had held-out rows.

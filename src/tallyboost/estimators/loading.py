@@ -1,6 +1,7 @@
 """Opening a saved estimator."""
 
 import os
+from typing import Any
 
 from tallyboost.estimators import saving
 from tallyboost.estimators.classifier import TallyClassifier
@@ -22,9 +23,7 @@ _KINDS = {
 }
 
 
-def load(
-    path: str | os.PathLike[str],
-) -> TallyRegressor | TallyClassifier | TallyDistributionRegressor | TallyRanker | TallySurvival:
+def load(path: str | os.PathLike[str]) -> Any:
     """Return the estimator that `save` wrote to `path`. No code in the file is run, and no GPU is needed."""
     model, stored = storage.read(path)
     try:

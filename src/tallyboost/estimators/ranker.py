@@ -15,6 +15,7 @@ from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.data.inputs.vectors import as_numbers
 from tallyboost.estimators import tasks
 from tallyboost.estimators.base import TallyEstimator, given_sets, with_parameters
+from tallyboost.estimators.fitted import Rounds
 from tallyboost.exact.communicator import Shard
 from tallyboost.losses.queries import Queries
 from tallyboost.losses.ranking import LARGEST_GRADE, RANKING_LOSSES, RankingLoss
@@ -22,7 +23,6 @@ from tallyboost.metrics import ranking
 from tallyboost.model.container import require
 from tallyboost.params import aliases
 from tallyboost.training.state import TrainingState
-from tallyboost.utils.arrays import Array
 from tallyboost.utils.lazy import is_on_cluster
 
 
@@ -104,11 +104,11 @@ class TallyRanker(params.RankerParameters, TallyEstimator):
             raise AttributeError("position_bias_ is set only by a fit that was given each row's position")
         return self._position_bias - np.nanmax(self._position_bias)
 
-    def predict(self, X: Any, base_margin: Any = None) -> Array:
+    def predict(self, X: Any, base_margin: Any = None, *, iteration_range: Rounds = None) -> np.ndarray:
         """Return float64 `(rows,)`. Within a query, a higher score ranks first."""
-        return self._predict("values", X, base_margin)
+        return self._predict("values", X, base_margin, iteration_range)
 
-    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
+    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[np.ndarray]:
         """Yield the scores after each round."""
         return self._predictor().staged("values", X, base_margin)
 

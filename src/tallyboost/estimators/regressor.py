@@ -5,16 +5,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from tallyboost import params
 from tallyboost.data.examples import Examples
 from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.estimators import tasks
 from tallyboost.estimators.base import TallyEstimator, with_parameters
+from tallyboost.estimators.fitted import Rounds
+from tallyboost.estimators.sklearn_bases import RegressorMixin
 from tallyboost.losses.objective import Link, Objective
 from tallyboost.prediction import scoring
-from tallyboost.utils.arrays import Array
 
 
 @with_parameters
@@ -27,11 +27,11 @@ class TallyRegressor(RegressorMixin, params.RegressorParameters, TallyEstimator)
     def _loss_for(self, n_outputs: int) -> Objective:
         return tasks.for_regression(self.loss)
 
-    def predict(self, X: Any, base_margin: Any = None) -> Array:
+    def predict(self, X: Any, base_margin: Any = None, *, iteration_range: Rounds = None) -> np.ndarray:
         """Return float64 `(rows,)` or `(rows, outputs)`: CuPy for input on a GPU, else NumPy."""
-        return self._predict("values", X, base_margin)
+        return self._predict("values", X, base_margin, iteration_range)
 
-    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
+    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[np.ndarray]:
         """Yield the predictions after each round."""
         return self._predictor().staged("values", X, base_margin)
 

@@ -31,6 +31,8 @@ def describe(estimator: Any) -> dict[str, Any]:
     values = {name: getattr(estimator, name) for name in kind.__dataclass_fields__}
     values["callbacks"] = None  # they are code, and a fit can do without them
     params.check(kind, **values)
+    if isinstance(estimator.random_state, np.random.RandomState):
+        values["random_state"] = params.seed_of(estimator)
     classes = getattr(estimator, "classes_", None)
     return {
         "task": "regression" if classes is None else "classification",

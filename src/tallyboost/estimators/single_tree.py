@@ -92,7 +92,7 @@ def grow_tree(dataset: Dataset, gradient: Any, hessian: Any, **tree_parameters: 
     """
     if not isinstance(dataset, Dataset):
         raise TypeError(f"grow_tree needs a tallyboost.Dataset, not a {type(dataset).__name__}")
-    aliases.check(tree_parameters, _TREE_PARAMETERS, TypeError)
+    aliases.check(tree_parameters, _TREE_PARAMETERS)
     for name in tree_parameters:
         if name not in _TREE_PARAMETERS:
             raise TypeError(f"grow_tree takes no {name!r}: it takes {', '.join(_TREE_PARAMETERS)}")

@@ -15,6 +15,7 @@ from tallyboost.data.examples import Examples
 from tallyboost.data.inputs.meta_info import MetaInfo
 from tallyboost.estimators import tasks
 from tallyboost.estimators.base import TallyEstimator, with_parameters
+from tallyboost.estimators.fitted import Rounds
 from tallyboost.exact.communicator import Shard
 from tallyboost.exact.weights import Weights
 from tallyboost.losses.statistics import LARGEST_SCORE
@@ -82,14 +83,14 @@ class TallySurvival(params.SurvivalParameters, TallyEstimator):
             raise AttributeError("scale_ is set only by an accelerated failure time's loss, and not by Cox's")
         return self._curves.scale
 
-    def predict(self, X: Any, base_margin: Any = None) -> Array:
+    def predict(self, X: Any, base_margin: Any = None, *, iteration_range: Rounds = None) -> np.ndarray:
         """Return each row's risk, as float64 `(rows,)`. A higher one means an earlier event.
 
         It is the logarithm of Cox's hazard ratio, or else that of the speed at which the row's time passes.
         """
-        return self._predict("values", X, base_margin)
+        return self._predict("values", X, base_margin, iteration_range)
 
-    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[Array]:
+    def staged_predict(self, X: Any, base_margin: Any = None) -> Iterator[np.ndarray]:
         """Yield the risks after each round."""
         return self._predictor().staged("values", X, base_margin)
 
@@ -100,14 +101,14 @@ class TallySurvival(params.SurvivalParameters, TallyEstimator):
 
         Without `times`, return a list with a function of times for each row, as scikit-survival does.
         """
-        risks = self.predict(X, base_margin)
+        risks: Array = self.predict(X, base_margin)
         if times is None:
             risks = to_host(risks.compute() if is_lazy(risks) else risks)
             return [partial(_curve_at, self._curves, risk) for risk in risks[:, None]]
         read = _read_times(times)
         return _of_risks(partial(self._curves.survival, times=read), read.shape, risks)
 
-    def predict_median_time(self, X: Any, base_margin: Any = None) -> Array:
+    def predict_median_time(self, X: Any, base_margin: Any = None) -> np.ndarray:
         """Return the time at which each row's curve reaches a half, or infinity where Cox's never does."""
         risks = self.predict(X, base_margin)
         return _of_risks(self._curves.medians, (), risks)

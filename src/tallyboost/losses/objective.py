@@ -1,9 +1,11 @@
 """The interface of a loss. The trainer and the back ends know a loss by nothing else."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields, is_dataclass
 from enum import IntEnum
 from inspect import signature
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -144,6 +146,23 @@ class Objective:
     """Limits leaf values where `max_delta_step` does not."""
     joint_curvature = 1.0
     """Outputs that move together curve the loss up to this many times as much as their Hessians say."""
+
+    # Arguments, as scikit-learn's searches see them
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the constructor's arguments, which an estimator lists as `loss__power` and so on."""
+        return {own.name: getattr(self, own.name) for own in fields(self)} if is_dataclass(self) else {}
+
+    def with_params(self, **values: Any) -> Self:
+        """Return a loss like this one, but for some arguments."""
+        current = self.get_params()
+        for name in values.keys() - current.keys():
+            takes = f"takes {' and '.join(current)}" if current else "has no arguments"
+            raise ValueError(f"loss__{name} is not valid: the loss {self.name!r} {takes}")
+        return type(self)(**current | values)
+
+    def __sklearn_clone__(self) -> Self:
+        return copy.deepcopy(self)
 
     # Targets
 

@@ -101,6 +101,9 @@ class AbsoluteError(Quantile):
 
     name, metric = "absolute_error", "mae"
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {}
+
 
 @dataclass(frozen=True)
 class Huber(Objective):

@@ -3,6 +3,7 @@
 With several outputs, a metric is the plain average over the outputs for which it is defined.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -89,6 +90,39 @@ class Counted(BuiltIn):
 
 
 @dataclass(frozen=True)
+class Agreement(BuiltIn):
+    """How far the predicted classes agree with the actual ones beyond chance: 0 if either is constant."""
+
+    is_ordinal: bool
+    """True for Cohen's kappa with quadratic weights, and False for Matthews' correlation."""
+
+    def obstacle(self, truth: Truth) -> str | None:
+        is_multilabel = truth.n_outputs > 1 and not truth.n_classes
+        return (
+            "needs one class for each row, but y is multilabel" if is_multilabel else super().obstacle(truth)
+        )
+
+    def sums(self, n_classes: int, n_outputs: int) -> tuple[Sum, ...]:
+        classes, formula = (
+            tuple(range(max(n_outputs, 2))),
+            _class_distance if self.is_ordinal else _class_found,
+        )
+        return Sum(Reads.CLASS, formula, classes), Sum(Reads.CLASS, _class_predicted, classes)
+
+    def of_sums(self, truth: Truth, summed: np.ndarray, predicted: np.ndarray) -> float:
+        if min(np.count_nonzero(predicted), np.count_nonzero(truth.class_totals)) < 2:
+            return 0.0
+        mean = math.fsum(summed) / math.fsum(predicted)
+        own, actual = (totals / math.fsum(totals) for totals in (predicted, truth.class_totals))
+        if self.is_ordinal:
+            ranks = np.arange(len(own))
+            squares = math.fsum((own + actual) * ranks**2)
+            return 1 - mean / (squares - 2 * math.fsum(own * ranks) * math.fsum(actual * ranks))
+        spreads = math.fsum(own * (1 - own)) * math.fsum(actual * (1 - actual))
+        return (mean - math.fsum(own * actual)) / math.sqrt(spreads)
+
+
+@dataclass(frozen=True)
 class CurveArea(BuiltIn):
     """The area under a curve, which depends only on the order of each output's predictions."""
 
@@ -107,6 +141,10 @@ class CurveArea(BuiltIn):
         if counts.any(axis=0).all() if self.pools(truth.n_outputs) else counts.all(axis=1).any():
             return None
         return "needs both classes, but y has only one" + (" in each column" if truth.y.shape[1] > 1 else "")
+
+
+Summed = Mean | Counted | Agreement
+"""These follow from sums over rows."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +192,10 @@ def _class_found(predicted: Number, y: Number, counted: Number) -> Number:
     return (predicted == counted) & (y == counted)
 
 
+def _class_distance(predicted: Number, y: Number, counted: Number) -> Number:
+    return np.where(predicted == counted, _squared_error(predicted, y), 0.0)
+
+
 def _r2(means: np.ndarray, truth: Truth) -> np.ndarray:
     return np.where(truth.variances > 0, 1 - _ratios(means, truth.variances), means == 0)
 
@@ -189,7 +231,8 @@ def _for_classes(log_loss: Sum, hit: Reads, labels: Domain) -> dict[str, BuiltIn
         metrics |= {name + end: CurveArea(area, average, **scoring) for end, average in _SUFFIXES.items()}
     for name, share in (("f1", 0.5), ("precision", 1.0), ("recall", 0.0)):
         metrics |= {name + end: Counted(share, average, **scoring) for end, average in _SUFFIXES.items()}
-    return metrics
+    metrics["gini"] = CurveArea(Curve.gini, None, **scoring)
+    return metrics | {"mcc": Agreement(False, **scoring), "kappa": Agreement(True, **scoring)}
 
 
 def usable_with(loss: Objective) -> dict[str, BuiltIn]:
@@ -205,7 +248,7 @@ def usable_with(loss: Objective) -> dict[str, BuiltIn]:
 
 def sums_of(metrics: Iterable[object], n_classes: int, n_outputs: int) -> list[Sum]:
     """Return the sums that some of `metrics` need, each once, and in one order on all workers."""
-    summed = [metric for metric in metrics if isinstance(metric, Mean | Counted)]
+    summed = [metric for metric in metrics if isinstance(metric, Summed)]
     return list(dict.fromkeys(each for metric in summed for each in metric.sums(n_classes, n_outputs)))
 
 

@@ -47,6 +47,9 @@ class Curve:
             return sum(twice_beaten(self.positive.keys[part]).sum() for part in self.parts) / twice_the_pairs
         return self._share(twice_beaten, twice_the_pairs)
 
+    def gini(self) -> Array:
+        return 2 * self.area_under_roc() - 1
+
     def average_precision(self) -> Array:
         def precision(keys: Array) -> Array:
             found = self.positive.total - self.positive.below(keys, "left")

@@ -6,11 +6,13 @@ made from these declarations. `rules.py` has the kinds of value that they take.
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+import numpy as np
 
 from tallyboost.losses.objective import Objective
 from tallyboost.losses.ranking import LARGEST_GRADE, RANKING_LOSSES
@@ -25,6 +27,17 @@ MAX_BAGS = 100
 LARGE_TABLE = 125_000
 FEW_OUTPUTS, FEW_OUTPUTS_THRESHOLDS = 8, 4
 AUTO_PATIENCE, AUTO_MIN_ROWS, AUTO_ROUNDS = 200, 100, 100
+
+Auto: TypeAlias = Literal["auto"]
+Value = TypeVar("Value")
+
+
+class Given(Generic[Value]):
+    """For type checkers: a parameter that takes a `Value`, and whose type a fit narrows in many ways."""
+
+    def __get__(self, estimator: Any, owner: Any) -> Any: ...
+
+    def __set__(self, estimator: Any, value: Value) -> None: ...
 
 
 def _parameter(group: str, default: Any, rule: Rule, doc: str) -> Any:
@@ -41,7 +54,7 @@ _boosting, _trees, _data, _outputs, _resources = (
 class Parameters:
     """The parameters that all estimators share."""
 
-    n_estimators: Any = _boosting(
+    n_estimators: Given[int | Auto] = _boosting(
         "auto",
         rules.whole(1).or_auto(),
         "The number of boosting rounds of one plain booster, including those of a warm start's model. 'auto' "
@@ -52,13 +65,13 @@ class Parameters:
         rules.one_of("fast", "balanced", "best"),
         "How much time n_estimators='auto' spends on accuracy.",
     )
-    n_bags: Any = _boosting(
+    n_bags: Given[int | Auto] = _boosting(
         "auto",
         rules.whole(1, MAX_BAGS).or_auto(),
         "How many boosters n_estimators='auto' averages. Each holds out a fold of its own. 'auto' follows "
         "effort and the table's size.",
     )
-    learning_rate: Any = _boosting(
+    learning_rate: Given[float | Callable[[int], float] | Auto] = _boosting(
         "auto",
         rules.RATE.or_auto().or_else("a function", rules.is_function),
         "The shrinkage applied to each tree. A function is called at the start of each round with its index, "
@@ -69,13 +82,13 @@ class Parameters:
         rules.METRICS.or_none(),
         "The metrics to compute on each eval set. None means the loss. Early stopping uses the first.",
     )
-    early_stopping_rounds: int | None = _boosting(
+    early_stopping_rounds: Given[int | Auto | None] = _boosting(
         None,
         rules.whole(1).or_none(),
         "Stop after this many rounds without improvement on the last eval set that is not the training set, "
         "and keep the rounds up to the best. In a bag, each booster gets so many.",
     )
-    validation_fraction: Any = _boosting(
+    validation_fraction: Given[float | Auto] = _boosting(
         "auto",
         rules.number("a number between 0 and 1", lambda v: 0 < v < 1).or_auto(),
         "The fraction of rows that a booster holds out for early stopping. In a plain booster, 'auto' means "
@@ -89,13 +102,16 @@ class Parameters:
     callbacks: Sequence[Any] | None = _boosting(
         None, rules.CALLBACKS.or_none(), "Called before the fit, after each round and at the end."
     )
-    random_state: int | None = _boosting(
+    random_state: int | np.random.RandomState | None = _boosting(
         0,
-        rules.whole(0, 2**64 - 1).or_none(),
-        "The seed for all sampling. None means 0, so that every fit is reproducible.",
+        rules.whole(0, 2**64 - 1)
+        .or_none()
+        .or_else("a RandomState", lambda v: isinstance(v, np.random.RandomState)),
+        "The seed for all sampling. None means 0, and a RandomState its next number, which is not used up. "
+        "So every fit is reproducible.",
     )
 
-    max_depth: Any = _trees(
+    max_depth: Given[int | Auto | None] = _trees(
         "auto",
         rules.whole(0).or_none().or_auto(),
         "The maximum depth of a tree. None or 0 means no limit. In a plain booster, 'auto' means 6, or 4 for "
@@ -153,7 +169,7 @@ class Parameters:
         "The columns on any path from root to leaf must all be in one of these lists. An unlisted column "
         "interacts with no other.",
     )
-    random_thresholds: Any = _trees(
+    random_thresholds: Given[int | Auto | None] = _trees(
         "auto",
         rules.whole(1, MAX_BINS).or_none().or_auto(),
         "A node may split a numeric feature only beside so many random quantiles, which smooths the model. 1 "
@@ -205,7 +221,7 @@ class Parameters:
         "Which features n_estimators='auto' may make of several columns: target means of combinations of "
         "categories; sums, differences, products and ratios of numbers; both; or none.",
     )
-    subsample: Any = _data(
+    subsample: Given[float | Auto] = _data(
         "auto",
         rules.FRACTION.or_auto(),
         "The fraction of rows sampled to find each tree's splits. In a plain booster, 'auto' means all, or "
@@ -216,7 +232,7 @@ class Parameters:
         rules.one_of("uniform", "gradient_based"),
         "How a number for subsample draws rows: uniformly, or favouring those with large gradients.",
     )
-    colsample_bytree: Any = _data(
+    colsample_bytree: Given[float | Auto] = _data(
         "auto",
         rules.FRACTION.or_auto(),
         "The fraction of features sampled for each tree. In a plain booster, 'auto' means 1.",
@@ -347,20 +363,20 @@ class DistributionParameters(Parameters):
 class GAMParameters(Parameters):
     """A GAM's parameters. Trees on one column learn little each, so there are many, with early stopping."""
 
-    n_estimators: int = _redeclared(
+    n_estimators: Given[int | Auto] = _redeclared(
         "n_estimators",
         5000,
         rules.whole(1),
         "The maximum number of boosting rounds, including those of a warm start's model.",
     )
-    learning_rate: Any = _redeclared(
+    learning_rate: Given[float | Callable[[int], float] | Auto] = _redeclared(
         "learning_rate",
         "auto",
         Parameters.__dataclass_fields__["learning_rate"].metadata["rule"],
         "The shrinkage applied to each tree, or a function of the round. 'auto' rises from 0.1 to 1 over 900 "
         "rounds, and is half that for trees deeper than 1.",
     )
-    early_stopping_rounds: Any = _redeclared(
+    early_stopping_rounds: Given[int | Auto | None] = _redeclared(
         "early_stopping_rounds",
         "auto",
         rules.whole(1).or_none().or_auto(),
@@ -368,7 +384,7 @@ class GAMParameters(Parameters):
         f"{AUTO_PATIENCE}. With fewer than {AUTO_MIN_ROWS} rows it holds none out, "
         f"and ends the fit {AUTO_ROUNDS} rounds after all columns and pairs have been added.",
     )
-    max_depth: Any = _redeclared(
+    max_depth: Given[int | Auto | None] = _redeclared(
         "max_depth",
         "auto",
         rules.whole(0).or_none().or_auto(),
@@ -380,7 +396,7 @@ class GAMParameters(Parameters):
         rules.Rule("None, as words have no shape function", lambda v: v is None),
         "A GAM takes all text for categories.",
     )
-    interactions: Any = _trees(
+    interactions: Given[int | Sequence[Sequence[str | int]]] = _trees(
         0,
         rules.whole(0).or_else(
             "a list of pairs of column names or positions",
@@ -392,6 +408,13 @@ class GAMParameters(Parameters):
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def seed_of(params: Parameters) -> int:
+    given = params.random_state
+    if isinstance(given, np.random.RandomState):
+        return int(copy.deepcopy(given).randint(2**63, dtype=np.int64))
+    return given or 0
 
 
 def lists_columns(value: Any) -> bool:

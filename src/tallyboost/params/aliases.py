@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple, cast
 
-from tallyboost.params import Parameters, objectives
+from tallyboost.params import Parameters
 from tallyboost.utils.phases import Function
 
 LIBRARIES = ("XGBoost", "LightGBM", "CatBoost", "Py-Boost")
@@ -143,7 +143,11 @@ COUNTERPARTS = (
     *(Counterpart("loss", theirs, note, loss) for loss, (theirs, note) in _LOSS_ARGUMENTS.items()),
     *(Counterpart(None, theirs, reason) for reason, theirs in _NOT_NEEDED.items()),
 )
-_LOSS_NAMES = ("loss", "objective", "application", "loss_function")
+LOSS_NAMES = ("loss", "objective", "application", "loss_function")
+
+
+def counterparts_of(name: str) -> list[Counterpart]:
+    return [own for own in COUNTERPARTS if any(name in names for names in own.names)]
 
 
 def advice(name: str, loss: str = "") -> str | None:
@@ -163,15 +167,17 @@ def advice(name: str, loss: str = "") -> str | None:
     return ". Or ".join(picked or map(meanings.__getitem__, sorted(meanings))) or None
 
 
-def check(given: Mapping[str, Any], accepted: Container[str], error: type[Exception]) -> None:
-    """Refuse other libraries' names among `given`, all at once."""
+def foreign_names(given: Mapping[str, Any], accepted: Container[str]) -> list[str]:
+    """Return advice for each of other libraries' names among `given`."""
     foreign = [name for name in given if name not in accepted]
-    loss = " ".join(str(given.get(name)) for name in _LOSS_NAMES) if foreign else ""
-    if found := [text for name in foreign if (text := advice(name, loss))]:
-        for name in _LOSS_NAMES:
-            if ours := objectives.estimator_for(given.get(name)):
-                found.append(f"for {given[name]!r}, use {ours}")
-        raise error("; ".join(found))
+    loss = " ".join(str(given.get(name)) for name in LOSS_NAMES) if foreign else ""
+    return [text for name in foreign if (text := advice(name, loss))]
+
+
+def check(given: Mapping[str, Any], accepted: Container[str]) -> None:
+    """Refuse them, all at once."""
+    if found := foreign_names(given, accepted):
+        raise TypeError("; ".join(found))
 
 
 def advising(function: Function) -> Function:
@@ -181,7 +187,7 @@ def advising(function: Function) -> Function:
 
     @functools.wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Any:
-        check(keywords, accepted, TypeError)
+        check(keywords, accepted)
         if found := [name for name in keywords if name in misplaced]:
             raise TypeError(
                 f"{function.__name__} takes no {' or '.join(found)}: "

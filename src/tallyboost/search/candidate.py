@@ -15,6 +15,7 @@ from tallyboost.callbacks.callback_list import CallbackList
 from tallyboost.callbacks.profiling.profiler import profilers_among, recording_for
 from tallyboost.estimators.base import TallyEstimator, given_sets, keeping, read_problem
 from tallyboost.model.schema import row_width
+from tallyboost.params import RankerParameters
 from tallyboost.search.cache import SharedBins, TableCache
 from tallyboost.training.automatic.probes import choose_recipe
 from tallyboost.training.binning import bin_sets
@@ -121,3 +122,18 @@ class Candidate:
     def _prepare(self) -> Problem:
         X, arguments = self._read()
         return read_problem(self.estimator, *given_sets(self.estimator, X, **arguments))
+
+
+def check_template(estimator: Any) -> None:
+    if not isinstance(estimator, TallyEstimator):
+        raise TypeError(f"estimator must be one of tallyboost's, such as TallyRegressor(), not {estimator!r}")
+
+
+def ranking_arguments(estimator: TallyEstimator, **arguments: Any) -> dict[str, Any]:
+    """Return those that are given, which only a ranker takes."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if given and not isinstance(estimator, RankerParameters):
+        raise TypeError(
+            f"{' and '.join(given)} can only go to a TallyRanker: to keep rows together, pass groups"
+        )
+    return given

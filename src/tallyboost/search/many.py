@@ -3,19 +3,54 @@
 import reprlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, overload
 
 from sklearn.base import clone
 
 from tallyboost import params
 from tallyboost.callbacks.base import OptunaPruning
-from tallyboost.estimators.base import TallyEstimator, eval_entries
+from tallyboost.data.inputs.meta_info import MetaInfo
+from tallyboost.estimators.base import Estimator, eval_entries
 from tallyboost.params import aliases
 from tallyboost.search.cache import TableCache
-from tallyboost.search.candidate import Candidate
+from tallyboost.search.candidate import Candidate, check_template, ranking_arguments
 from tallyboost.search.scheduler import fit_all, keeping_fitted, naming
+from tallyboost.search.validation import CrossValidation, Scoring, validate
 
-Estimator = TypeVar("Estimator", bound=TallyEstimator)
+
+@overload
+def fit_many(
+    estimator: Estimator,
+    candidates: Iterable[Mapping[str, Any]],
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    eval_set: Any = None,
+    base_margin: Any = None,
+    *,
+    groups: Any = None,
+    qid: Any = None,
+    eval_qid: Any = None,
+    position: Any = None,
+    cv: None = None,
+) -> list[Estimator]: ...
+
+
+@overload
+def fit_many(
+    estimator: Estimator,
+    candidates: Iterable[Mapping[str, Any]],
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    base_margin: Any = None,
+    groups: Any = None,
+    qid: Any = None,
+    position: Any = None,
+    cv: Any,
+    scoring: Scoring = None,
+) -> list[CrossValidation]: ...
 
 
 @aliases.advising
@@ -32,11 +67,15 @@ def fit_many(
     qid: Any = None,
     eval_qid: Any = None,
     position: Any = None,
-) -> list[Estimator]:
+    cv: Any = None,
+    scoring: Scoring = None,
+) -> list[Any]:
     """Return a fitted copy of `estimator` for each dict of parameters in `candidates`, in their order.
 
     Each is the model that the candidate would give alone. The data, which is that of `fit`, is binned once
     for all candidates that have the same bins. Together they keep to `n_jobs` and `memory_limit`.
+
+    With `cv`, return what `cross_validate` would for each candidate, on the same folds and by `scoring`.
 
     All candidates are checked before any is trained. A later error, or Ctrl-C, ends them all: the exception's
     `estimators` then lists those that had finished, with None for the others.
@@ -46,31 +85,25 @@ def fit_many(
     arguments = {"y": y, "sample_weight": sample_weight, "eval_set": eval_set, "base_margin": base_margin}
     ranked = ranking_arguments(estimator, qid=qid, eval_qid=eval_qid, position=position)
     arguments |= ranked | ({} if groups is None else {"groups": groups})  # a subclass's `fit` may take none
-    listed, cache, copies, fits = _listed(candidates), TableCache(), [], []
+    if cv is None and scoring is not None:
+        raise ValueError("scoring is for held-out folds: pass cv too")
+    if cv is not None and not (eval_set is None and eval_qid is None):
+        raise ValueError("with cv, the folds are what is scored: leave eval_set out")
+    listed, copies = _listed(candidates), {}
     uses = Counter(id(callback) for candidate in listed for callback in _callbacks_in(candidate))
     for position, candidate in enumerate(listed):
         settings = ", ".join(f"{name}={reprlib.repr(value)}" for name, value in candidate.items())
         with naming(name := f"candidate {position} ({settings})"):
-            copies.append(_configured(estimator, candidate, uses))
-        fits.append(Candidate(name, copies[-1], lambda: (X, arguments), cache))
+            copies[name] = _configured(estimator, candidate, uses)
+    if cv is not None:
+        return validate(
+            estimator, copies, X, MetaInfo(y, sample_weight, base_margin, groups, **ranked), cv, scoring
+        )
+    cache = TableCache()
+    fits = [Candidate(name, copy, lambda: (X, arguments), cache) for name, copy in copies.items()]
     with keeping_fitted(fits):
         fit_all(fits, X)
-    return copies
-
-
-def check_template(estimator: Any) -> None:
-    if not isinstance(estimator, TallyEstimator):
-        raise TypeError(f"estimator must be one of tallyboost's, such as TallyRegressor(), not {estimator!r}")
-
-
-def ranking_arguments(estimator: TallyEstimator, **arguments: Any) -> dict[str, Any]:
-    """Return those that are given, which only a ranker takes."""
-    given = {name: value for name, value in arguments.items() if value is not None}
-    if given and not isinstance(estimator, params.RankerParameters):
-        raise TypeError(
-            f"{' and '.join(given)} can only go to a TallyRanker: to keep rows together, pass groups"
-        )
-    return given
+    return list(copies.values())
 
 
 def _listed(candidates: Any) -> list[Mapping[str, Any]]:

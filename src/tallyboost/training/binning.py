@@ -12,7 +12,7 @@ from tallyboost.data.binning.scratch import ScratchBudget
 from tallyboost.data.encoding.masking import Masking
 from tallyboost.data.examples import Examples
 from tallyboost.model.schema import MISSING_BIN, Schema, row_width
-from tallyboost.params import is_additive
+from tallyboost.params import is_additive, seed_of
 from tallyboost.training.early_stopping import is_training_set
 from tallyboost.training.encoding import FeatureWriter, encoding_options
 from tallyboost.training.memory.spec import SetShape
@@ -120,7 +120,7 @@ class _BinWriter:
         if plan.residuals and codes:
             max_bytes -= backend.device.host_bytes(plan.residuals.n_bytes)
             target = plan.residuals.compute(backend, bins, self.scratch if backend.on_gpu else max_bytes)
-        seed = plan.problem.params.random_state or 0
+        seed = seed_of(plan.problem.params)
         masking = Masking(plan.masks, plan.targets.weights, train.info.groups, seed) if plan.masks else None
         if masking:
             self._mask(masking, schema, bins, codes)

@@ -17,6 +17,7 @@ from tallyboost.data.encoding.target_means import Encoded, Levels, TargetEncoder
 from tallyboost.model.crosses import CategoryCross, Cross
 from tallyboost.model.schema import Encoding, Schema
 from tallyboost.model.text import TextFeature
+from tallyboost.params import seed_of
 from tallyboost.training.automatic.shapes import crossing_scratch
 from tallyboost.training.plan import Plan
 from tallyboost.training.resume import warm_start
@@ -26,7 +27,7 @@ from tallyboost.utils.arrays import Array, row_ranges, to_host
 
 def encoding_options(plan: Plan) -> tuple[int | None, int, bool]:
     params = plan.problem.params
-    return plan.targets.n_classes, params.random_state or 0, params.time_ordered
+    return plan.targets.n_classes, seed_of(params), params.time_ordered
 
 
 class FeatureWriter:

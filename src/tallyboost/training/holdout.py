@@ -11,7 +11,7 @@ from tallyboost.exact import hashing
 from tallyboost.exact.selection import RadixSelect
 from tallyboost.exact.weights import Weights, editable
 from tallyboost.losses.survival import UPPER
-from tallyboost.params import ClassifierParameters, Parameters, RankerParameters, SurvivalParameters
+from tallyboost.params import ClassifierParameters, Parameters, RankerParameters, SurvivalParameters, seed_of
 from tallyboost.utils.arrays import row_ranges
 
 _TILE_ROWS = 1 << 14
@@ -84,7 +84,7 @@ def folds_of(
     if n_folds == 1:
         of_rows[held_out_rows(params, weights, classes, groups, by_class)] = 0
     else:
-        keys = draws_of(weights, groups, params.random_state or 0, hashing.Purpose.VALIDATION)
+        keys = draws_of(weights, groups, seed_of(params), hashing.Purpose.VALIDATION)
         strata = _Classes(weights, classes if by_class else None)
         sizes = np.array(strata.sizes())
         # Each class rounds from another offset, so that the rows of the rarest do not all share a fold.
@@ -137,7 +137,7 @@ def held_out_rows(
     if params.time_ordered:
         keys, classes = _latest_first(weights, groups), None
     else:
-        keys = draws_of(weights, groups, params.random_state or 0, hashing.Purpose.VALIDATION)
+        keys = draws_of(weights, groups, seed_of(params), hashing.Purpose.VALIDATION)
     strata = _Classes(weights, classes if by_class else None)
     counts = np.array([_count(size, params.validation_fraction) for size in strata.sizes()])
     is_held = _least_keys(keys, strata, counts)

@@ -12,7 +12,7 @@ from tallyboost.data.text import scores
 from tallyboost.data.text.documents import Documents
 from tallyboost.model.schema import Schema
 from tallyboost.model.text import TextFeature
-from tallyboost.params import MAX_BINS
+from tallyboost.params import MAX_BINS, seed_of
 from tallyboost.training.problem import Problem
 from tallyboost.training.targets import Targets
 from tallyboost.utils import phases
@@ -50,7 +50,7 @@ def encode_text(
 ) -> list[EncodedText]:
     """Make the features of each column that has any terms. All workers take part."""
     params, weights, groups = problem.params, targets.weights, problem.sets.train.info.groups
-    seed, max_bin = params.random_state or 0, min(int(params.max_bin), MAX_BINS)
+    seed, max_bin = seed_of(params), min(int(params.max_bin), MAX_BINS)
     vocabularies = {position: own for position, own in schema.vocabularies.items() if len(own)}
 
     def encode() -> list[EncodedText]:

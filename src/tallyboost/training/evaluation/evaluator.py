@@ -13,7 +13,7 @@ from tallyboost.exact.fixed_point import addend_scale
 from tallyboost.losses.objective import Link
 from tallyboost.losses.regression import SquaredError
 from tallyboost.losses.statistics import ANY_NUMBER
-from tallyboost.metrics.builtin import Counted, CurveArea, Mean, ScoringRule, sums_of
+from tallyboost.metrics.builtin import CurveArea, ScoringRule, Summed, sums_of
 from tallyboost.metrics.custom import Metric, Metrics
 from tallyboost.metrics.truth import Truth
 from tallyboost.training.evaluation import auc, metric_sums, orderings, ranges, user_view
@@ -103,7 +103,7 @@ class Evaluator:
             values = {name: self._distributions.mean_score(rule) for name, rule in rules.items()}
         truth, found = self._truth, self._sums.measure()
         for name, metric in self._metrics.items():
-            if isinstance(metric, Mean | Counted):
+            if isinstance(metric, Summed):
                 sums = [found[each] for each in metric.sums(truth.n_classes, truth.n_outputs)]
                 values[name] = metric.of_sums(truth, *sums)
                 if values[name] == math.inf and metric.domain is not ANY_NUMBER:  # so it takes a logarithm

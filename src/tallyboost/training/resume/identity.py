@@ -26,7 +26,7 @@ from tallyboost.metrics.custom import Metric
 from tallyboost.model.container import blocks
 from tallyboost.model.ensemble import Model
 from tallyboost.model.schema import Schema
-from tallyboost.params import Parameters, built_in_class, is_auto, plain_values, resolved
+from tallyboost.params import Parameters, built_in_class, is_auto, plain_values, resolved, seed_of
 from tallyboost.params.rules import is_labelled
 from tallyboost.training.targets import Targets
 from tallyboost.utils.arrays import Array, row_ranges
@@ -52,8 +52,9 @@ def of_parameters(params: Parameters, version: int) -> dict[str, Any]:
     described = {"the estimator": kind.__name__}  # each has its own defaults
     for parameter in fields(kind):
         if parameter.metadata["group"] != "resources" and parameter.name not in _WITHOUT_EFFECT:
-            value = _plain(getattr(params, parameter.name), _outline if version > 1 else _call_text)
-            if value != defaults[parameter.name] and not (parameter.name == "random_state" and value is None):
+            given = seed_of(params) if parameter.name == "random_state" else getattr(params, parameter.name)
+            value = _plain(given, _outline if version > 1 else _call_text)
+            if value != defaults[parameter.name]:
                 described[parameter.name] = value
     for name, default in _DEFAULTS_OF_VERSION_1.items():
         if version == 1 and described.get(name, ...) == default:

@@ -14,7 +14,7 @@ from tallyboost.backends.protocol import Backend, Forest, LossKernels
 from tallyboost.backends.workspace import Workspace
 from tallyboost.exact import hashing
 from tallyboost.model.ensemble import TREE_NODE, Tree
-from tallyboost.params import is_monotone
+from tallyboost.params import is_monotone, seed_of
 from tallyboost.training.hooks import Round
 from tallyboost.training.memory.spec import FitSpec
 from tallyboost.training.targets import Targets
@@ -78,7 +78,7 @@ class TreeBuilder:
         self._gradients, self._fresh_for, self._rows = gradients, -1, gradients.rows
         self._comm, self._directions = weights.shard.comm, features.records["direction"]
         self._is_monotone = is_monotone(params)
-        self._key = hashing.draws_key(params.random_state or 0, hashing.Purpose.TREES)
+        self._key = hashing.draws_key(seed_of(params), hashing.Purpose.TREES)
         self._largest_move = np.inf if params.max_delta_step else spec.loss.largest_move(targets.traits)
         self._n_addends = weights.n_addends
         self._squares = LeafSums(targets.n_outputs, self._n_addends, self._comm, squared=True)

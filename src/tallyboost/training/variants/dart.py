@@ -13,7 +13,7 @@ from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
 from tallyboost.exact import hashing
 from tallyboost.model.ensemble import Tree
-from tallyboost.params import Parameters, learning_rate_of
+from tallyboost.params import Parameters, learning_rate_of, seed_of
 from tallyboost.training.hooks import Round, RoundHook
 from tallyboost.utils import phases
 from tallyboost.utils.arrays import row_ranges
@@ -105,7 +105,7 @@ def at_birth(params: Parameters, rounds: list[list[Tree]]) -> tuple[Dropout, lis
     If these parameters explain the rounds' weights, their drops are made again, since that rounds the scores
     as an unbroken fit does. Otherwise the rounds are taken as they stand.
     """
-    dropout = Dropout(float(params.drop_rate), params.random_state or 0, params.max_drop)
+    dropout = Dropout(float(params.drop_rate), seed_of(params), params.max_drop)
     if not dropout.rate:
         return dropout, rounds
     weights = (dropout.birth_weight(i, learning_rate_of(params, i)) for i in range(len(rounds)))

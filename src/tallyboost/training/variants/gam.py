@@ -17,7 +17,7 @@ from tallyboost.data.inputs.table import column_position
 from tallyboost.model.ensemble import Tree
 from tallyboost.model.schema import Schema
 from tallyboost.model.terms import Term, term_of
-from tallyboost.params import Parameters, finds_pairs, max_pairs
+from tallyboost.params import Parameters, finds_pairs, max_pairs, seed_of
 from tallyboost.training.boosting import Booster
 from tallyboost.training.hooks import Round, RoundHook
 from tallyboost.training.tree.features import interaction_masks
@@ -73,9 +73,7 @@ class TermSelector(RoundHook):
         """Take the strongest pairs, in that order. Those of a warm start keep their places."""
         columns = self._schema.columns
         weights = [self._state.term_weights[position,] for position in range(len(columns))]
-        search = InteractionSearch(
-            self._backend, self._rows, columns, weights, self._params.random_state or 0
-        )
+        search = InteractionSearch(self._backend, self._rows, columns, weights, seed_of(self._params))
         for work, gain_weights in self._builder.gradient_pairs(iteration):
             search.add(work, gain_weights)
         n_columns = len(search.strengths)
