@@ -90,6 +90,23 @@ def _build_parser() -> argparse.ArgumentParser:
         help="For a survival model, also write the median time, and the chance of no event by each of these.",
     )
     predict.add_argument(
+        "--interval",
+        type=_coverage,
+        metavar="COVERAGE",
+        help="For a distribution, also write an interval that holds this share of rows, such as 0.9.",
+    )
+    predict.add_argument(
+        "--reasons",
+        type=_count,
+        metavar="N",
+        help="Also write the N columns that move each row's raw score most, and their SHAP values.",
+    )
+    exposure = predict.add_mutually_exclusive_group()
+    exposure.add_argument(
+        "--exposure", metavar="COLUMN", help="The exposure, if it is not named as in training."
+    )
+    exposure.add_argument("--no-exposure", action="store_true", help="Predict for an exposure of 1.")
+    predict.add_argument(
         "--verbatim",
         action="store_true",
         help="In CSV, put no apostrophe before text that a spreadsheet would run as a formula.",
@@ -111,6 +128,7 @@ def _build_parser() -> argparse.ArgumentParser:
         help="The rows of each eval set.",
     )
     plan.add_argument("--task", choices=_TASKS, default="regression", help="By default regression.")
+    plan.add_argument("--gam", action="store_true", help="Plan for a generalised additive model.")
     flags.add_parameters(plan)
 
     export = command("export", "Write a model for ONNX Runtime or XGBoost.", "MODEL --output FILE [options]")
@@ -161,6 +179,19 @@ def _add_training(train: argparse.ArgumentParser, needs_output: bool) -> None:
     kind.add_argument(
         "--event", metavar="COLUMN", help="Whether the event came, as 1 or 0, at the time that is the target."
     )
+    train.add_argument("--weight", metavar="COLUMN", help="Each row's sample weight.")
+    train.add_argument(
+        "--exposure",
+        metavar="COLUMN",
+        help="What each row's expected target is proportional to, such as the years that a policy ran. Its "
+        "logarithm is the base margin, also in predict.",
+    )
+    train.add_argument(
+        "--groups",
+        metavar="COLUMN",
+        help="A label, such as a customer, whose rows no hold-out or fold divides.",
+    )
+    train.add_argument("--gam", action="store_true", help="Train a generalised additive model.")
     train.add_argument(
         "--output", required=needs_output, type=Path, metavar="MODEL", help="Where to save the model."
     )
@@ -194,6 +225,13 @@ def _time(text: str) -> float:
         if (time := float(text)) >= 0:
             return time
     raise argparse.ArgumentTypeError(f"{text!r} is not valid: it must be a number of at least 0")
+
+
+def _coverage(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (coverage := float(text)) < 1:
+            return coverage
+    raise argparse.ArgumentTypeError(f"{text!r} is not valid: it must be between 0 and 1, such as 0.9")
 
 
 def _count(text: str) -> int:

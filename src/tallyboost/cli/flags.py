@@ -10,11 +10,13 @@ from typing import Any
 
 from tallyboost.data.files.options import Options, flag
 from tallyboost.estimators.classifier import TallyClassifier
+from tallyboost.estimators.distribution import TallyDistributionRegressor
+from tallyboost.estimators.gam import TallyGAMClassifier, TallyGAMRegressor
 from tallyboost.estimators.ranker import TallyRanker
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.estimators.survival import TallySurvival
 from tallyboost.params import aliases
-from tallyboost.params.objectives import estimator_for
+from tallyboost.params.objectives import estimators_for
 
 ESTIMATORS: dict[str, Any] = {
     "regression": TallyRegressor,
@@ -22,6 +24,7 @@ ESTIMATORS: dict[str, Any] = {
     "ranking": TallyRanker,
     "survival": TallySurvival,
 }
+_GAMS = {"regression": TallyGAMRegressor, "classification": TallyGAMClassifier}
 DEFAULTS: dict[str, Any] = {"verbose": True}
 """The defaults that differ from the library's."""
 _TEXT_FORMS = {
@@ -31,9 +34,16 @@ _TEXT_FORMS = {
     "monotone_constraints": "column names with 1, -1 or 0, as in age=1,debt=-1",
     "interaction_constraints": 'groups of column names, as in "a,b;c,d"',
     "class_weight": "'balanced'",
+    "interactions": "a number of pairs to find, with --gam",
 }
 """The syntax of the flags whose Python values are lists or dicts."""
-_OTHER_FLAGS = {"eval_set": "--valid", "callbacks": "--checkpoint", "qid": "--qid"}
+_OTHER_FLAGS = {
+    "eval_set": "--valid",
+    "callbacks": "--checkpoint",
+    "qid": "--qid",
+    "sample_weight": "--weight",
+    "base_margin": "--exposure",
+}
 
 
 def add_parameters(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
@@ -77,19 +87,32 @@ def file_options(arguments: argparse.Namespace) -> Options:
 
 def task_of_loss(values: dict[str, Any]) -> str | None:
     """Return the task that the given loss is for, if it is for only one."""
+    if "distribution" in values:
+        return "regression"
     rules = {task: kind.__dataclass_fields__["loss"].metadata["rule"] for task, kind in ESTIMATORS.items()}
     tasks = [task for task, rule in rules.items() if rule.accepts(values.get("loss"))]
     return tasks[0] if len(tasks) == 1 else None
 
 
-def check(values: dict[str, Any], task: str) -> None:
-    declared = ESTIMATORS[task].__dataclass_fields__
+def estimator_class(values: dict[str, Any], task: str, is_gam: bool = False) -> Any:
+    """Return the estimator that the flags ask for, and check that they all apply to it."""
+    kind = ESTIMATORS[task]
+    if is_gam:
+        if task not in _GAMS:
+            raise ValueError(f"--gam is for regression and classification, not for {task}")
+        kind, task = _GAMS[task], f"a GAM for {task}"
+    elif "interactions" in values:
+        raise ValueError("--interactions applies only with --gam")
+    elif task == "regression" and "distribution" in values:
+        kind, task = TallyDistributionRegressor, "a distribution"
+    declared = kind.__dataclass_fields__
     for name, value in values.items():
         if name not in declared:
             raise ValueError(f"{flag(name)} does not apply to {task}: leave it out, or set --task")
         if not declared[name].metadata["rule"].accepts(value):
             expected = _expected(declared[name])
             raise ValueError(f"{flag(name)} {value} does not apply to {task}: it must be {expected}")
+    return kind
 
 
 def advice(word: str) -> str | None:
@@ -112,11 +135,13 @@ def _declarations() -> dict[str, list[Field[Any]]]:
     for field in dict.fromkeys(field for declared in ESTIMATORS.values() for field in fields(declared)):
         if field.metadata["rule"].parse:
             found.setdefault(field.name, []).append(field)
+    for variant, name in ((TallyDistributionRegressor, "distribution"), (TallyGAMRegressor, "interactions")):
+        found[name] = [variant.__dataclass_fields__[name]]
     return found
 
 
 def _help(field: Field[Any]) -> str:
-    default = DEFAULTS.get(field.name, field.default)
+    default = "none" if field.name == "distribution" else DEFAULTS.get(field.name, field.default)
     return f"{field.metadata['doc']} ({_expected(field)}; default: {default})"
 
 
@@ -137,7 +162,7 @@ def _parse(declarations: list[Field[Any]], text: str) -> Any:
         with suppress(ValueError):
             if rule.accepts(value := rule.parse(text)):
                 return value
-    if declarations[0].name == "loss" and (ours := re.findall("'(.+?)'", estimator_for(text) or "")):
+    if declarations[0].name == "loss" and (ours := dict.fromkeys(estimators_for(text).values())):
         raise argparse.ArgumentTypeError(f"{text!r} is another library's name: use {' or '.join(ours)}")
     choices = (choice for declaration in declarations for choice in _expected(declaration).split(" or "))
     expected = " or ".join(dict.fromkeys(choices))

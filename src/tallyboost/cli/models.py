@@ -12,8 +12,7 @@ _FORMATS = {".onnx": "onnx", ".json": "xgboost", ".ubj": "xgboost"}
 
 def run_plan(arguments: argparse.Namespace) -> None:
     values = flags.parameters(arguments)
-    flags.check(values, arguments.task)
-    estimator = flags.ESTIMATORS[arguments.task](**values)
+    estimator = flags.estimator_class(values, arguments.task, arguments.gam)(**values)
     print(estimator.plan_memory(arguments.rows, arguments.features, arguments.outputs, arguments.eval_rows))
 
 

@@ -14,13 +14,16 @@ from tallyboost.callbacks import Callback, Checkpoint
 from tallyboost.callbacks.profiling.profiler import Profiler, recording_for
 from tallyboost.cli import errors, flags
 from tallyboost.cli.arguments import check_outputs
+from tallyboost.cli.exposure import check_exposure, exposure_margin
 from tallyboost.data.binning.batches import Batches
 from tallyboost.data.examples import Examples
 from tallyboost.data.file_examples import (
     find_targets,
     guess_target_kind,
     read_examples,
+    read_file_groups,
     read_libsvm,
+    read_margin,
     refuse_columns,
     refuse_first,
 )
@@ -41,10 +44,15 @@ from tallyboost.utils import limits, phases
 _SHARE, _FEWEST_ROWS, _MAX_ROWS = 0.2, 50_000, 200_000
 """The size of the second fit's sample, chosen so that it adds little to a long first fit."""
 _FEW_CLASSES = 20
+_ROLES = ("qid", "weight", "exposure", "groups")
+"""Each of these flags names a column that is neither a feature nor a target."""
 _NAMING_COLUMNS = (
     "target",
     "qid",
     "event",
+    "weight",
+    "exposure",
+    "groups",
     "categorical_features",
     "text_features",
     "monotone_constraints",
@@ -69,7 +77,7 @@ class _Layout:
         self._table = table = FileTable(files, *self._reading, arguments.target)
         self._categorical = categorical = values.get("categorical_features") or ()
         self._task, self._has_events, self._limit = task, bool(arguments.event), values.get("memory_limit")
-        self._qid = arguments.qid and table.find(arguments.qid).name
+        self._roles = {role: table.find(name).name for role in _ROLES if (name := getattr(arguments, role))}
         found = find_targets(table, [*arguments.target, *filter(None, [arguments.event])])
         if task == "survival" and (len(found) != 2 or len(arguments.target) + self._has_events != 2):
             raise ValueError(
@@ -80,8 +88,11 @@ class _Layout:
             raise ValueError(
                 f"--categorical-features lists the target {both[0]!r}: use --task classification"
             )
+        for role, name in self._roles.items():
+            if name in self.targets:
+                raise ValueError(f"--{role} names the target {name!r}: it needs a column of its own")
         prose = values["text_features"] if lists_columns(values.get("text_features")) else ()
-        self.features = table.guess_kinds([*self.targets, *filter(None, [self._qid])], [*categorical, *prose])
+        self.features = table.guess_kinds([*self.targets, *self._roles.values()], [*categorical, *prose])
         self.target_kind = _target_kind(found, task)
 
     def read(self, files: list[Path], reference: Examples | None = None) -> tuple[Examples, Targets]:
@@ -91,7 +102,15 @@ class _Layout:
             table = FileTable(files, *self._reading, self.targets, reference.conventions)
         found, features = find_targets(table, self.targets), table.features_of(self.features)
         inputs = (found, self.target_kind, categorical, self._limit, reference)
-        examples = read_examples(table, features, *inputs, qid=table.find(self._qid) if self._qid else None)
+        roles = {
+            role: table.find(name) for role, name in self._roles.items() if role != "groups" or not reference
+        }
+        examples = read_examples(table, features, *inputs, roles.get("weight"), roles.get("qid"))
+        if cells := roles.get("groups"):
+            examples = examples.with_info(groups=read_file_groups(table, cells))
+        if (cells := roles.get("exposure")) and examples.conventions:
+            examples = replace(examples, conventions=replace(examples.conventions, exposure=cells.name))
+            examples = examples.with_info(margin=read_margin(table, cells)[:, None])
         errors.print_notes(table.context)
         if self._task == "survival":
             examples = examples.with_info(y=_bounds(found, examples.target, self._has_events))
@@ -167,7 +186,9 @@ def run_profile(arguments: argparse.Namespace) -> None:
 
 
 def _holds_rows_out(values: dict[str, Any]) -> bool:
-    return bool(values.get("early_stopping_rounds")) or is_auto(values.get("n_estimators", "auto"))
+    return bool(values.get("early_stopping_rounds", values["gam"])) or is_auto(
+        values.get("n_estimators", "auto")
+    )
 
 
 def _show_profile(profiler: Profiler, arguments: argparse.Namespace) -> None:
@@ -202,7 +223,7 @@ def _fit(arguments: argparse.Namespace, *watchers: Callback) -> tuple[TallyEstim
     layout = kind(files, arguments, task, values)
     examples, targets = layout.read(files)
     task = task or ("ranking" if examples.info.qid is not None else _guess_task(examples.target))
-    flags.check(values, task)
+    estimator = flags.estimator_class(values, task, arguments.gam)(**values, callbacks=callbacks)
     _check_domain(targets, examples.target, task, values.get("loss"))
     sets = [examples]
     if valid_files:
@@ -217,8 +238,7 @@ def _fit(arguments: argparse.Namespace, *watchers: Callback) -> tuple[TallyEstim
     _describe(task, layout.targets, [own.target for own in sets])
     layout.print_columns()
     # These are no Datasets, so that one plan covers all memory, and cuts follow the fit's weights.
-    train, *valid = sets
-    estimator = flags.ESTIMATORS[task](**values, callbacks=callbacks)
+    train, *valid = (own.with_info(margin=exposure_margin(estimator, own.info.margin)) for own in sets)
     estimator.fit(train, eval_set=[(own,) for own in valid]).set_params(callbacks=None)
     return estimator, train
 
@@ -240,10 +260,12 @@ def _check(
     for path in inputs:
         path.stat()
     if task:
-        flags.check(values, task)
+        flags.estimator_class(values, task, arguments.gam)
+    if arguments.exposure:
+        check_exposure(values)
     if "validation_fraction" in values and arguments.valid:
         raise ValueError("--validation-fraction applies only without --valid")
-    if "validation_fraction" in values and arguments.no_score and not _holds_rows_out(values):
+    if "validation_fraction" in values and arguments.no_score and not _holds_rows_out(vars(arguments)):
         raise ValueError("with --no-score, --validation-fraction applies only with --early-stopping-rounds")
     with open_backend(values.get("device", "auto"), 1):
         pass

@@ -20,7 +20,9 @@ from tallyboost.data.files.table import Features, FileTable, table_of
 from tallyboost.data.inputs.columns import Categories, Numbers, Values
 from tallyboost.data.inputs.formats import MISSING_AMONG_TEXT
 from tallyboost.data.inputs.table import Table, listed_positions
+from tallyboost.data.inputs.vectors import read_groups
 from tallyboost.data.text.prose import named_positions
+from tallyboost.exact import formulas
 from tallyboost.model.schema import Kind
 
 
@@ -190,6 +192,23 @@ def read_examples(
         y = _in_one_case(y, table.context, targets[0], reference.info.y if reference else None)
     conventions = table.context.conventions(table.has_header, table.n_stored)
     return replace(examples.with_info(y=y), conventions=conventions, qid_column=qid.name if qid else None)
+
+
+def read_margin(table: FileTable, exposure: FileColumn) -> np.ndarray:
+    """Return the logarithm of each row's exposure, in a pass of its own."""
+    exposures = np.concatenate([_floats(column) for (column,) in table.reader([(exposure, "number")])()])
+    refuse_first([exposure], ~(np.isfinite(exposures) & (exposures > 0)), "an exposure above 0")
+    return formulas.log(exposures)  # NumPy's last bits differ among machines
+
+
+def read_file_groups(table: FileTable, groups: FileColumn) -> np.ndarray:
+    """Return the hash of each row's group, in a pass of its own."""
+    hashes, first_row = [], 0
+    for (column,) in table.reader([(groups, groups.kind_of_labels())])():
+        refuse_first([groups], is_missing := _unusable(column), "a group in every row", first_row)
+        hashes.append(read_groups(column, len(is_missing), groups.label))
+        first_row += len(is_missing)
+    return np.concatenate(hashes)
 
 
 def refuse_first(

@@ -61,13 +61,16 @@ class Conventions:
     """The number of columns is kept only for files without a header."""
     zero_based: bool | None = None
     """For LibSVM files, this says whether the first column has the index 0."""
+    exposure: str | None = None
+    """The logarithm of the column of this name was the base margin."""
 
     def notation(self, name: str, kind: Kind) -> Notation | None:
         return NOTATIONS.get((self.day_first if kind == "time" else self.decimal).get(folded(name)))
 
     def entry(self) -> dict[str, Any]:
         """Return what the header of a model or dataset file gains: nothing, for plain files."""
-        stored = {key: own for key, own in asdict(self).items() if key != "zero_based" or own is not None}
+        optional = ("zero_based", "exposure")
+        stored = {key: own for key, own in asdict(self).items() if key not in optional or own is not None}
         return {} if self == Conventions() else {"reading": stored}
 
     @classmethod
@@ -84,9 +87,12 @@ class Conventions:
         checks = {_SWITCH: [header, *day_first.values()], _WORDS: words, _MARK: decimal.values()}
         checks[_COUNT.or_none()] = [n_columns]
         checks[_SWITCH.or_none()] = [zero_based := stored.get("zero_based")]
+        checks[_SHEET.or_none()] = [exposure := stored.get("exposure")]  # any text
         if not all(rule.accepts(value) for rule, values in checks.items() for value in values):
             raise ValueError("its notes on how to read files are not valid")
-        return cls(header, tuple(words[0]), tuple(words[1]), day_first, decimal, n_columns, zero_based)
+        return cls(
+            header, tuple(words[0]), tuple(words[1]), day_first, decimal, n_columns, zero_based, exposure
+        )
 
 
 def _option(doc: str, rule: Rule, metavar: str = "", **off: str) -> Any:
