@@ -16,6 +16,8 @@ from tests.emulator import build, state
 from tests.emulator.real import has_gpu
 from tests.emulator.swap import use_modules
 
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
 _CACHE_FOLDER = pytest.StashKey[Path]()
 
 

@@ -13,6 +13,7 @@ from tallyboost import cli
 from tests.pages import PAGES, ROOT, commands, examples
 
 RUN_ELSEWHERE = {
+    "docs/spark.md",  # by test_spark.py
     "docs/guide.md",  # by test_guide.py, as part of examples/churn.py
     "docs/clusters.md",  # by distributed/test_nccl.py, which has a cluster with GPUs
 }
@@ -41,6 +42,13 @@ def with_tables():
     pd.DataFrame({"x": X[:, 0], "sport": X[:, 0] > 0, "politics": X[:, 0] > 1}).to_csv("posts.csv")
     pd.DataFrame({"x": X[:, 0], "grade": X[:, 0] > 0, "query": np.arange(200) % 9}).to_csv("results.csv")
     pd.DataFrame({"x": X[:, 0], "days": 400 * np.exp(X[:, 0]), "died": X[:, 1] > 0}).to_csv("patients.csv")
+    policies = {
+        "age": X[:, 0],
+        "holder": np.arange(200) // 2,
+        "years": np.exp(X[:, 1]),
+        "claims": X[:, 0] > 0,
+    }
+    pd.DataFrame(policies).astype({"claims": int}).to_csv("policies.csv", index=False)
     return {}
 
 

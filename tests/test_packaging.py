@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 
+import tallyboost as tb
 from benchmarks.speed.revisions import borrow_kernels
 from tests.pages import ROOT
 
@@ -37,3 +38,13 @@ def test_importing_loads_no_compiler():
         "import sys, tallyboost; print(*sorted({'numba', 'cupy', 'pyarrow.csv', 'dask'} & set(sys.modules)))"
     )
     assert run_python("-c", script).strip() == ""
+
+
+def test_a_server_imports_nothing_that_the_smallest_set_up_leaves_out(tmp_path):
+    rows = [{"plan": "ab"[i % 2], "day": f"2024-01-{i % 28 + 1:02}", "seats": i} for i in range(99)]
+    tb.TallyRegressor(n_estimators=2).fit(rows, range(99)).save(tmp_path / "model")
+    absent = ["pyarrow", "pandas", "rich", "xopen", "python_calamine", "charset_normalizer"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import tallyboost as tb; "
+    script += f"print(tb.load('model').predict({rows[:1]}).tolist())"
+    printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert printed.stdout == f"{tb.load(tmp_path / 'model').predict(rows[:1]).tolist()}\n", printed.stderr

@@ -1,11 +1,13 @@
 """Callbacks: their base class, what they see of a fit, and those that save it and let Optuna prune it."""
 
 import os
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
 
 from tallyboost.model.ensemble import Model
+from tallyboost.params import Parameters
 from tallyboost.training.memory.budget import MemoryPlan
 from tallyboost.training.resume import checkpoint_file
 from tallyboost.training.state import History, TrainingState
@@ -14,8 +16,17 @@ from tallyboost.training.state import History, TrainingState
 class FitState:
     """A callback's view of a fit in progress."""
 
-    def __init__(self, _state: TrainingState) -> None:
-        self._state = _state
+    def __init__(self, _state: TrainingState, _params: Parameters | None = None) -> None:
+        self._state, self._params = _state, _params
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The estimator's parameters, as they were given. A pickled state has none."""
+        return (
+            {own.name: getattr(self._params, own.name) for own in fields(self._params)}
+            if self._params
+            else {}
+        )
 
     @property
     def iteration(self) -> int:

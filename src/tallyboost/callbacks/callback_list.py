@@ -26,12 +26,12 @@ class CallbackList:
             from tallyboost.callbacks.progress import reporter  # Rich is slow to import
 
             callbacks.insert(0, reporter(params.verbose, name))
-        self._callbacks = callbacks
+        self._callbacks, self._params = callbacks, params
         self.state: TrainingState | None = None
 
     @contextmanager
     def observing(self, state: TrainingState) -> Iterator[None]:
-        self.state, self._view = state, FitState(state)
+        self.state, self._view = state, FitState(state, self._params)
         with ExitStack() as stack:
             for callback in self._callbacks:
                 self._call(callback, "before_fit")
