@@ -6,7 +6,7 @@ from tallyboost.params.aliases import COUNTERPARTS, LIBRARIES
 
 INTRODUCTION = """# Coming from XGBoost, LightGBM, CatBoost or Py-Boost
 
-tallyboost has one API: `TallyRegressor` and `TallyClassifier`, with scikit-learn's `fit` and `predict`.
+tallyboost has one API: estimators such as `TallyRegressor`, with scikit-learn's `fit` and `predict`.
 `tb.Dataset` corresponds to `DMatrix`, `lgb.Dataset` and `Pool`, and is optional. Passing another library's
 parameters, objectives or metrics raises one error, which names each equivalent and ends with the translated
 call. `make docs` generates this page.

@@ -1,9 +1,12 @@
 import inspect
 
+import numpy as np
 import pytest
 
 import tallyboost as tb
-from tallyboost.params import aliases
+from tallyboost.losses.log_loss import Logistic
+from tallyboost.metrics.builtin import usable_with
+from tallyboost.params import aliases, translation
 
 OURS = {*tb.TallyRegressor().get_params(), *tb.TallyClassifier().get_params(), *tb.TallyRanker().get_params()}
 OURS |= inspect.signature(tb.TallyRanker.fit).parameters.keys()
@@ -129,6 +132,14 @@ def test_the_other_ways_in_answer_them_too():
             tb.TallyRegressor(loss=tb.losses.Huber(2.0), n_estimators=9, eval_metric="mae"),
             "random_strength",
         ),
+        ({"objective": "quantile"}, tb.TallyRegressor(loss=tb.losses.Quantile(0.9)), ""),
+        ({"objective": "reg:pseudohubererror", "alpha": 3}, tb.TallyRegressor(loss="huber", reg_alpha=3), ""),
+        ({"rate_drop": 0.3, "booster": "dart"}, tb.TallyRegressor(drop_rate=0.3), ""),
+        (
+            {"objective": "binary", "scale_pos_weight": 3, "is_unbalance": False},
+            tb.TallyClassifier(class_weight={0: 1, 1: 3}),
+            "is_unbalance",
+        ),
         ({"objective": "rank:map", "alpha": 2}, tb.TallyRanker(loss="map", reg_alpha=2), ""),
     ],
 )
@@ -151,3 +162,10 @@ def test_foreign_values_of_our_parameters_are_refused_together():
         "TallyClassifier(n_estimators=5, eval_metric=['average_precision', 'auc'], max_depth=None, "
         "verbose=False)"
     )
+
+
+def test_our_own_values_are_not_taken_for_foreign():
+    names = [*usable_with(Logistic()), "mlogloss", "ndcg@5", "map", "concordance", "nll"]
+    for own in (names, np.array(names), np.array(names)[0]):
+        model = tb.TallyRegressor(eval_metric=own, device=np.str_("cpu"), max_depth=np.int64(3))
+        assert translation.check_values(model) is None

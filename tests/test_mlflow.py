@@ -28,13 +28,15 @@ def _local_store(tmp_path, monkeypatch):
 def test_a_run_gets_the_parameters_the_metrics_and_a_model_without_a_pickle(tmp_path):
     with mlflow.start_run() as run:
         model = tb.TallyClassifier(n_estimators=7, eval_metric="auc", callbacks=[flavour.MLflowLogger()])
-        info = flavour.log_model(model.fit(X, Y, eval_set=(X, Y)), registered_model_name="churn")
+        info = flavour.log_model(
+            model.fit(X, Y, eval_set={"test (new)": (X, Y)}), registered_model_name="churn"
+        )
     client = mlflow.MlflowClient()
     assert client.get_run(run.info.run_id).data.params["n_estimators"] == "7"
     history = sorted(
-        (own.step, own.value) for own in client.get_metric_history(run.info.run_id, "valid_0-auc")
+        (own.step, own.value) for own in client.get_metric_history(run.info.run_id, "test _new_-auc")
     )
-    assert history == list(enumerate(model.evals_result_["valid_0"]["auc"]))
+    assert history == list(enumerate(model.evals_result_["test (new)"]["auc"]))
     assert flavour.load_model("models:/churn/1").model_.fingerprint() == model.model_.fingerprint()
     assert info.signature.inputs.input_names() == list(X)
     assert not list(tmp_path.rglob("*.pkl"))

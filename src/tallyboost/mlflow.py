@@ -1,6 +1,7 @@
 """An MLflow flavour, whose model is the file that `save` writes, and a callback that logs a fit."""
 
 import os
+import re
 import sys
 import tempfile
 import time
@@ -117,7 +118,13 @@ class MLflowLogger(Callback):
         self._n_logged = 0
         values = {name: value for name, value in state.parameters.items() if name != "callbacks"}
         logged = [mlflow.entities.Param(name, str(value)) for name, value in values.items()]
-        mlflow.MlflowClient(self._uri).log_batch(self.run_id, params=logged)
+        try:
+            mlflow.MlflowClient(self._uri).log_batch(self.run_id, params=logged)
+        except mlflow.MlflowException as error:
+            error.add_note(
+                "A run holds one fit's parameters: give each fit an MLflowLogger of a run of its own."
+            )
+            raise
 
     def after_round(self, state: FitState) -> None:
         if time.monotonic() >= self._due:  # a write takes far longer than a round
@@ -126,7 +133,7 @@ class MLflowLogger(Callback):
     def after_fit(self, state: FitState) -> None:
         now, first = int(1000 * time.time()), self._n_logged
         metrics = [
-            Metric(f"{name}-{metric}".replace("@", "_at_"), value, now, step)
+            Metric(re.sub(r"[^\w. -]", "_", f"{name}-{metric}".replace("@", "_at_")), value, now, step)
             for name, histories in state.evals_result.items()
             for metric, history in histories.items()
             for step, value in enumerate(history[first:], first)

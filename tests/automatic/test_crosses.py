@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from tallyboost.model.crosses import CategoryCross, NumberCross
 from tallyboost.model.ensemble import trees_of
 from tests.automatic.tables import coded, shops, shorten
 from tests.damage import mutants
+from tests.explain.test_interactions import brute_force
 from tests.explain.test_shapley import shapley_values
 from tests.export.runtimes import check_onnx, check_xgboost
 
@@ -134,6 +136,14 @@ def test_shap_values_share_each_cross_equally_among_its_columns(monkeypatch):
         for columns, value in zip(players, values, strict=True):
             expected[list(columns)] += value / len(columns)
         np.testing.assert_allclose(found, [*expected, bias], atol=1e-9)
+        by_player = brute_force(
+            model, bins_of(model.schema, row), np.array(list(map(players.index, sources)))
+        )
+        expected = np.zeros((5, 5))
+        for (p, first), (q, second) in product(enumerate(players), repeat=2):
+            cells = list(permutations(first, 2) if p == q and first[1:] else product(first, second))
+            np.add.at(expected, tuple(zip(*cells, strict=True)), by_player[p, q, 0] / len(cells))
+        np.testing.assert_allclose(fitted.shap_interaction_values([row])[0, :5, :5], expected, atol=1e-9)
 
 
 def test_shap_values_sum_to_the_score_and_importance_to_the_gain(crossed):

@@ -103,3 +103,11 @@ def test_reasons_are_for_the_predicted_class(succeeds):
     found = predicted(succeeds, "--reasons 2")
     assert (found["shap_1"] > 0).all()
     assert found[["reason_2", "shap_2"]].isna().all(axis=None)
+
+
+def test_without_a_header_the_exposure_is_not_taken_from_another_place(succeeds, fails, rows):
+    rows[["claims", "Years", "age"]].to_csv("old.csv", header=False, index=False)
+    rows[["Years", "age"]].to_csv("new.csv", header=False, index=False)
+    succeeds("train old.csv --no-header --target column1 --exposure column2 --loss poisson --output model")
+    assert "pass --exposure COLUMN" in fails("predict model new.csv --output other.csv")
+    assert predicted(succeeds, "--exposure column1", "new.csv").equals(predicted(succeeds, "", "old.csv"))

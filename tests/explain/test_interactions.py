@@ -15,9 +15,8 @@ from tests.explain.test_shapley import bins_of, expected_scores, shapley_values
 from tests.problems import estimator, make_outputs
 
 
-def brute_force(model, row):
+def brute_force(model, bins, players):
     """The Shapley interaction index over all coalitions, halved. The diagonal has the rest."""
-    bins, players = bins_of(model.schema, row), model.schema.feature_columns
     n = players.max() + 1
     coalitions = np.arange(2**n)
     known = coalitions[:, None] >> np.arange(n) & 1 == 1
@@ -37,8 +36,10 @@ def brute_force(model, row):
 def test_interactions_agree_with_brute_force(n_outputs, depth):
     X, y = make_outputs(n_outputs, 600)
     fitted = estimator("regression", max_depth=depth, max_bin=16, min_child_weight=1).fit(X, y.squeeze())
-    found = fitted.shap_interaction_values(X[:4])
-    expected = np.array([brute_force(fitted.model_, row) for row in X[:4]]).reshape(found.shape)
+    model, found = fitted.model_, fitted.shap_interaction_values(X[:4])
+    expected = np.array(
+        [brute_force(model, bins_of(model.schema, row), model.schema.feature_columns) for row in X[:4]]
+    ).reshape(found.shape)
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6 * np.abs(expected).max())
     assert (depth == 1) == (not found[:, *np.triu_indices(found.shape[1], 1)].any())
 

@@ -49,7 +49,7 @@ def _check_writable(output: Path) -> None:
 def _build_parser() -> argparse.ArgumentParser:
     # Without abbreviations, a new flag cannot break a script that shortened an old one.
     parser = argparse.ArgumentParser(
-        prog="tallyboost", description="Gradient-boosted trees on CSV and Parquet files.", allow_abbrev=False
+        prog="tallyboost", description="Gradient-boosted trees on tables in files.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"tallyboost {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

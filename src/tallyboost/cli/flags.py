@@ -16,7 +16,7 @@ from tallyboost.estimators.ranker import TallyRanker
 from tallyboost.estimators.regressor import TallyRegressor
 from tallyboost.estimators.survival import TallySurvival
 from tallyboost.params import aliases
-from tallyboost.params.objectives import estimators_for
+from tallyboost.params.objectives import estimators_for, metric_for
 
 ESTIMATORS: dict[str, Any] = {
     "regression": TallyRegressor,
@@ -156,6 +156,9 @@ def _expected(field: Field[Any]) -> str:
 
 def _parse(declarations: list[Field[Any]], text: str) -> Any:
     words = {"none": None, "true": True, "false": False, "auto": "auto"}
+    for name in map(str.strip, text.split(",")) if declarations[0].name == "eval_metric" else ():
+        if metric_for(name) != name:
+            raise argparse.ArgumentTypeError(f"{name!r} is another library's name: use {metric_for(name)}")
     for rule in (declaration.metadata["rule"] for declaration in declarations):
         if text.lower() in words and rule.accepts(words[text.lower()]):
             return words[text.lower()]

@@ -81,7 +81,7 @@ def _batches(
     estimator: Any, table: FileTable, n_outputs: int, asked: argparse.Namespace
 ) -> Iterator[pa.RecordBatch]:
     ids = find_targets(table, asked.id)
-    exposure = _find_exposure(table, asked.exposure or conventions_of(estimator).exposure, asked)
+    exposure = None if asked.no_exposure else _find_exposure(table, asked.exposure)
     taken = [cells.name for cells in (*ids, exposure) if cells]
     features = table.features_as_trained(estimator.model_.schema, taken)
     margins = exposure_margin(estimator, read_margin(table, exposure)[:, None]) if exposure else None
@@ -98,9 +98,16 @@ def _batches(
         yield pa.record_batch(copied | predicted)
 
 
-def _find_exposure(table: FileTable, name: str | None, asked: argparse.Namespace) -> FileColumn | None:
+def _find_exposure(table: FileTable, given: str | None) -> FileColumn | None:
+    trained = table.context.trained
+    if not (name := given or trained.exposure):
+        return None
     try:
-        return table.find(name) if name and not asked.no_exposure else None
+        if not (given or table.has_header or table.n_stored == trained.n_columns):
+            raise ValueError(
+                f"{table.path} has no header, and its columns are not where they were in training"
+            )
+        return table.find(name)
     except ValueError as error:
         raise ValueError(
             f"{error}. The model needs an exposure: pass --exposure COLUMN, or --no-exposure for 1"

@@ -150,6 +150,12 @@ def counterparts_of(name: str) -> list[Counterpart]:
     return [own for own in COUNTERPARTS if any(name in names for names in own.names)]
 
 
+def is_argument_of(name: str, loss: str, objective: str) -> bool:
+    """Say whether `name` belongs to our `loss`, as `objective` spells it. XGBoost's `alpha` is a penalty."""
+    is_penalty = name == "alpha" and "reg:" in objective
+    return not is_penalty and any(own.loss == loss for own in counterparts_of(name))
+
+
 def advice(name: str, loss: str = "") -> str | None:
     """Return what to use for another library's parameter, or None if the name is ours or unknown.
 
@@ -163,7 +169,8 @@ def advice(name: str, loss: str = "") -> str | None:
             what = f"an argument of the {its_loss} loss" if its_loss else f"{owners[0]}'s name"
             remedy = (f"use {ours}" if ours else "leave it out") + (f" ({note})" if note else "")
             meanings[its_loss] = f"{name} is {what}: {remedy}"
-    picked = [text for its_loss, text in meanings.items() if its_loss and its_loss in loss.lower()]
+    named = [own for own in meanings if own and own in loss.lower()]
+    picked = [meanings[own if is_argument_of(name, own, loss) else ""] for own in named]
     return ". Or ".join(picked or map(meanings.__getitem__, sorted(meanings))) or None
 
 

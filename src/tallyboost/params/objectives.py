@@ -14,7 +14,7 @@ _LOSSES = {
     },
     "TallyClassifier": {
         "log_loss": "binary:logistic multi:softprob multi:softmax binary multiclass softmax logloss "
-        "multilogloss"
+        "multilogloss reg:logistic cross_entropy xentropy crossentropy"
     },
     "TallyRanker": {
         "ndcg": "rank:ndcg lambdarank lambdamart yetirank yetirankpairwise",

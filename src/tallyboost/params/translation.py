@@ -11,7 +11,7 @@ import numpy as np
 
 from tallyboost.losses.objective import Objective
 from tallyboost.losses.regression import Huber, Quantile, Tweedie
-from tallyboost.params import Parameters, aliases, built_in_class, objectives, rules
+from tallyboost.params import Parameters, aliases, built_in_class, objectives, rules, seed_of
 from tallyboost.utils.phases import Function
 
 _WITH_ARGUMENT: dict[str, Any] = {"quantile": Quantile, "huber": Huber, "tweedie": Tweedie}
@@ -39,10 +39,6 @@ def _device(value: Any) -> dict[str, Any]:
     return {"device": str(value).lower().replace("gpu", "cuda")}
 
 
-def _booster(value: Any) -> dict[str, Any]:
-    return {"drop_rate": 0.1} if value == "dart" else {}
-
-
 def _metrics(value: Any) -> dict[str, Any]:
     value = value.split(",") if isinstance(value, str) and "," in value else value
     found = list(map(objectives.metric_for, value)) if rules.is_list(value) else objectives.metric_for(value)
@@ -50,55 +46,66 @@ def _metrics(value: Any) -> dict[str, Any]:
 
 
 _CONVERSIONS: dict[str, Callable[[Any], dict[str, Any]]] = {
-    "max_depth": lambda depth: {"max_depth": None if repr(depth) == "-1" else depth},
-    "verbose": lambda level: {"verbose": False if repr(level) == "-1" else level},
-    "num_leaves": lambda count: {"max_leaves": count, "grow_policy": "lossguide", "max_depth": None},
+    "max_depth": lambda depth: {"max_depth": None if str(depth) == "-1" else depth},
+    "verbose": lambda level: {"verbose": False if str(level) == "-1" else level},
     "scale_pos_weight": lambda weight: {"class_weight": {0: 1, 1: weight}},
-    "is_unbalance": lambda is_on: {"class_weight": "balanced" if is_on else None},
+    "is_unbalance": lambda is_on: {"class_weight": "balanced"} if is_on else {},
     "auto_class_weights": lambda name: {"class_weight": str(name).lower()},
     "class_weights": lambda own: {"class_weight": dict(enumerate(own)) if rules.is_list(own) else own},
-    "extra_trees": lambda is_on: {"random_thresholds": 1 if is_on else None},
+    "extra_trees": lambda is_on: {"random_thresholds": 1} if is_on else {},
     "use_hess": lambda is_on: {"constant_hessian": not is_on},
     "tree_method": lambda name: {"device": "cuda"} if name == "gpu_hist" else {},
+    "metric": lambda names: {} if str(names) == "None" else _metrics(names),
+    **dict.fromkeys(("eval_metric", "metrics"), _metrics),
     **dict.fromkeys(("device", "device_type", "task_type"), _device),
-    **dict.fromkeys(("booster", "boosting", "boosting_type"), _booster),
-    **dict.fromkeys(("eval_metric", "metric", "metrics"), _metrics),
 }
-"""These give our parameters for a value that changes. Any but the first are only defaults."""
+"""These give our parameter for a value that changes, or nothing if none is needed."""
 
 
 def translated_call(declared: type[Parameters], given: Mapping[str, Any], call: str = "") -> str:
     """Return a sentence with the call that `given` stands for: by default, of the estimator that it needs."""
     declared, arguments, rest = _with_loss(declared, dict(given))
-    left_out = []
+    implied, left_out = dict[str, Any](), []
     for name, value in rest.items():
-        found = _translated(declared, name, value)
-        if found and all(_accepts(declared, *setting) for setting in found.items()):
-            arguments = found | arguments | dict([next(iter(found.items()))])
-        else:
+        found, own = _translated(declared, name, value), _implied(name, value)
+        if found and all(ours not in arguments and _accepts(declared, ours, found[ours]) for ours in found):
+            arguments |= found
+        elif not own:
             left_out.append(name)
-    order = list(declared.__dataclass_fields__)
+        implied |= own
+    arguments, order = implied | arguments, list(declared.__dataclass_fields__)
     listed = ", ".join(f"{name}={_source(arguments[name])}" for name in sorted(arguments, key=order.index))
     without = f"Without {', '.join(left_out)}, the" if left_out else "The"
     return f"{without} translated call is:\n{call or f'tallyboost.{declared.__name__}'}({listed})"
 
 
+def _implied(name: str, value: Any) -> dict[str, Any]:
+    """Return the defaults that come with one of their parameters."""
+    if name == "num_leaves" and rules.whole(0).accepts(value):
+        return {"grow_policy": "lossguide", "max_depth": None}
+    return {"drop_rate": 0.1} if name.startswith("boost") and str(value) == "dart" else {}
+
+
 def _with_loss(declared: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """Return the estimator that has the given objective, its `loss` if any, and the other parameters."""
     key = next((name for name in aliases.LOSS_NAMES if isinstance(given.get(name), str)), "")
-    inline = re.fullmatch(r"(\w+):\w+=([\d.,]+)", given.get(key, ""))  # as in CatBoost's Huber:delta=2
-    if not (found := objectives.estimators_for(inline[1] if inline else given.get(key))):
+    objective = given.get(key, "")
+    inline = re.fullmatch(r"(\w+):\w+=([\d.,]+)", objective)  # as in CatBoost's Huber:delta=2
+    if not (found := objectives.estimators_for(inline[1] if inline else objective)):
         return declared, {}, given
     own = [kind.__name__ for kind in declared.__mro__ if kind.__name__ in found]
     estimator = own[0] if own else next(iter(found))
     declared = declared if own else _estimators()[estimator]
     loss, rest = found[estimator], {name: value for name, value in given.items() if name != key}
-    names = [name for name in rest if any(each.loss == loss for each in aliases.counterparts_of(name))]
+    names = [name for name in rest if aliases.is_argument_of(name, loss, objective)][:1]
     with suppress(ValueError, KeyError):  # an argument that is not valid is left out
-        if inline or names:
-            argument = np.array(inline[2].split(","), float).squeeze().tolist() if inline else rest[names[0]]
-            loss = _WITH_ARGUMENT[loss](argument)
-            rest = {name: value for name, value in rest.items() if name not in names[:1]}
+        if inline:
+            loss = _WITH_ARGUMENT[loss](np.array(inline[2].split(","), float).squeeze().tolist())
+        elif names:
+            loss = _WITH_ARGUMENT[loss](rest[names[0]])
+            del rest[names[0]]
+        elif key in ("objective", "application") and objective in ("quantile", "huber"):
+            loss = _WITH_ARGUMENT[loss](0.9)  # LightGBM's default for both
     return declared, {"loss": loss}, rest
 
 
@@ -125,7 +132,18 @@ def _accepts(declared: type[Parameters], name: str, value: Any) -> bool:
 def _source(value: Any) -> str:
     if isinstance(value, Objective):
         return f"tallyboost.losses.{value!r}"
-    return getattr(value, "__name__", None) or repr(value.tolist() if hasattr(value, "tolist") else value)
+    if isinstance(value, np.random.RandomState):
+        return str(seed_of(Parameters(random_state=value)))
+    text = getattr(value, "__name__", None) or repr(_plain(value))
+    return (
+        "..." if "<" in text and not isinstance(value, str) else text
+    )  # code of the user's, which has no name
+
+
+def _plain(value: Any) -> Any:
+    if rules.is_list(value):
+        return list(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _foreign_values(declared: type[Parameters], given: Mapping[str, Any]) -> list[str]:
@@ -137,7 +155,7 @@ def _foreign_values(declared: type[Parameters], given: Mapping[str, Any]) -> lis
             remedy = objectives.estimator_for(value)
         elif name in _CONVERSIONS:
             ours = _CONVERSIONS[name](value)[name]
-            is_same = repr(ours) == repr(list(value) if rules.is_list(value) else value)
+            is_same = repr(_plain(ours)) == repr(_plain(value))
             remedy = None if is_same or not _accepts(declared, name, ours) else f"{name}={ours!r}"
         found += [f"{name}={value!r} is not valid: use {remedy}"] if remedy else []
     return found
@@ -172,6 +190,8 @@ def translating(constructor: Function) -> Function:
 
     @functools.wraps(constructor)
     def checked(self: Any, *arguments: Any, **keywords: Any) -> None:
+        if any(name.startswith("loss__") for name in keywords):
+            raise TypeError("only set_params takes a loss's arguments: use get_params(deep=False), or clone")
         check_names(self, keywords, accepted)
         constructor(self, *arguments, **keywords)
 

@@ -18,6 +18,7 @@ The interaction of two columns is the same integral of the second derivative. So
 times the slope of the logarithm of an earlier column's factor, goes to the pair of them.
 
 The crosses of a set of columns count as one more column, whose value those columns then share equally.
+What it does by itself counts as their interaction.
 
 The walk keeps two slots for each depth, for the left and the right child. Slot 0 is the root. Rows are the
 last axis of each slot's arrays, so that the inner loops vectorise.
@@ -158,6 +159,25 @@ def _share_out(credit: np.ndarray, columns: np.ndarray, place: int, out: np.ndar
 
 
 @helper
+def _add_to_pairs(
+    values: np.ndarray,
+    factor: float,
+    first: np.ndarray,
+    second: np.ndarray,
+    is_inner: np.bool_,
+    pairs: np.ndarray,
+) -> None:
+    """Share `values` equally among the pairs of two players' columns, or among those within one player."""
+    n_first, n_second = _count(first), _count(second)
+    for i in range(n_first):
+        for j in range(n_second):
+            if not (is_inner and i == j):
+                totals, share = pairs[first[i], second[j]], factor / (n_first * (n_second - is_inner))
+                for row in range(len(values)):
+                    totals[row] += share * values[row]
+
+
+@helper
 def _interact(
     slot: int,
     points: np.ndarray,
@@ -166,7 +186,7 @@ def _interact(
     pairs: np.ndarray,
 ) -> None:
     """Add to `pairs`, `(columns, columns, rows)`, what a split's credits earn with each column above it."""
-    _, parents, columns, _, shares, follows, _, _, _, credits = scratch
+    _, parents, columns, _, shares, follows, _, _, earned, credits = scratch
     own, child = player_columns[columns[slot]], slot
     while child:
         player, later = columns[parents[child]], slot
@@ -174,14 +194,16 @@ def _interact(
             later = parents[later]
         if columns[later] != player:  # so this is that column's last split, which has its whole factor
             others, obeys, share = player_columns[player], follows[child], shares[child]
-            n_own, n_others = _count(own), _count(others)
-            for pair in range(n_own * n_others):
-                totals = pairs[own[pair // n_others], others[pair % n_others]]
-                for q, t in enumerate(points):
-                    if_follows = (1 - share) / ((1 - t) * share + t) / (n_own * n_others)
-                    if_leaves, credit = -1 / (1 - t) / (n_own * n_others), credits[q]
-                    for row in range(len(obeys)):
-                        totals[row] += credit[row] * (if_follows if obeys[row] > 0 else if_leaves)
+            earned[:] = 0
+            for q, t in enumerate(points):
+                if_follows, if_leaves, credit = (1 - share) / ((1 - t) * share + t), -1 / (1 - t), credits[q]
+                for row in range(len(earned)):
+                    earned[row] += credit[row] * (if_follows if obeys[row] > 0 else if_leaves)
+            _add_to_pairs(earned, 1.0, own, others, np.bool_(False), pairs)
+            _add_to_pairs(
+                earned, -0.5, own, own, np.bool_(True), pairs
+            )  # so much is not a cross's own effect
+            _add_to_pairs(earned, -0.5, others, others, np.bool_(True), pairs)
         child = parents[child]
 
 
@@ -230,6 +252,9 @@ def _walk(
             for k in range(len(targets)):
                 _ascend(*split, scores[left, k], scores[left + 1, k], scores[slot, k], credit)
                 _share_out(credit, player_columns[columns[slot]], targets[k, 1], out)
+                if len(pairs):
+                    own = player_columns[columns[slot]]
+                    _add_to_pairs(credit, 1.0, own, own, np.bool_(True), pairs[targets[k, 1]])
                 if len(pairs) and slot:
                     for q in range(len(points)):
                         at_point = (
