@@ -131,7 +131,7 @@ class Objective:
     """The outputs are the parameters of a distribution, which has `means` and `scoring_rules`."""
     runs_user_code = False
     task = ""
-    """It is "ranking" or "survival" if the scores only put the rows in order, and do not predict `y`."""
+    """This is "ranking" or "survival" for such a loss. Errors quote it; code asks the properties below."""
     has_exponential_gain = True
     """NDCG's gain is 2^label - 1, and not the label."""
     kernels = ""
@@ -146,6 +146,23 @@ class Objective:
     """Limits leaf values where `max_delta_step` does not."""
     joint_curvature = 1.0
     """Outputs that move together curve the loss up to this many times as much as their Hessians say."""
+
+    # The task
+
+    @property
+    def is_ranking(self) -> bool:
+        """The rows belong to queries, and are compared only within those."""
+        return self.task == "ranking"
+
+    @property
+    def is_survival(self) -> bool:
+        """`y` has two columns, which are the bounds of a censored time."""
+        return self.task == "survival"
+
+    @property
+    def only_orders_rows(self) -> bool:
+        """The scores put the rows in order, and do not predict `y`."""
+        return self.is_ranking or self.is_survival
 
     # Arguments, as scikit-learn's searches see them
 
@@ -177,7 +194,7 @@ class Objective:
     @property
     def fits_residuals(self) -> bool:
         """The margin is taken off the targets. Otherwise the scores start from it."""
-        return self.link.is_linear and not self.task
+        return self.link.is_linear and not self.only_orders_rows
 
     def matches_outputs(self, n_columns: int) -> bool:
         """Return False if only the user's code knows what the outputs have to do with `y`."""

@@ -169,15 +169,14 @@ def _built_in(name: str, loss: Objective, matches_outputs: bool) -> BuiltIn:
             f"the loss {loss.name!r} does not have one output for each column of y, so no built-in metric "
             "can measure it: pass a tallyboost.Metric as eval_metric"
         )
-    if loss.task:
-        is_ranking = loss.task == "ranking"
+    if loss.only_orders_rows:
         found = (
             ranking.RankMetric.named(name, loss.has_exponential_gain)
-            if is_ranking
+            if loss.is_ranking
             else survival.METRICS.get(name)
         )
         if not found:
-            names = ranking.NAMES if is_ranking else ", ".join(survival.METRICS)
+            names = ranking.NAMES if loss.is_ranking else ", ".join(survival.METRICS)
             raise ValueError(
                 f"eval_metric={name!r} is not a metric for {loss.task}: use {names}, or a tallyboost.Metric"
             )

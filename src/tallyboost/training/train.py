@@ -71,7 +71,7 @@ def _initial_state(backend: Backend, plan: Plan, bins: Bins) -> TrainingState:
             state.history[state.watched_set] = {metric: [] for metric in problem.metrics}
     if problem.loss.is_distribution and (unseen := _calibrating_set(problem, state)) in evals:
         state.calibration_rows = CalibrationRows.of(backend, *evals[unseen])
-    if problem.loss.task == "survival" and not plan.is_probe:
+    if problem.loss.is_survival and not plan.is_probe:
         state.calibration_rows = CalibrationRows.by_event(backend, bins.train, plan.targets)
     return state
 

@@ -88,7 +88,7 @@ class FoldScores(RoundHook):
         if targets.margin is not None and targets.loss.fits_residuals:
             raw += targets.margin
         weights = np.ones(len(raw), np.float32) if targets.weights.values is None else targets.weights.values
-        n_columns = 2 if targets.loss.task == "survival" else 1
+        n_columns = 2 if targets.loss.is_survival else 1
         own = self._shard.numbers(self._held), raw, targets.y[:, :n_columns].astype(np.float64), weights
         numbers, *others = map(np.concatenate, zip(*self._shard.comm.all_gather(own), strict=True))
         order = np.argsort(numbers, kind="stable")

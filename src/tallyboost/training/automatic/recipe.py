@@ -167,12 +167,12 @@ class Recipe:
 
 def has_few_targets(loss: Objective, n_targets: int) -> bool:
     """Say whether this is a regression of several targets, but few enough for a tree each."""
-    return 1 < n_targets <= FEW_OUTPUTS and loss.link.has_scale and not loss.task
+    return 1 < n_targets <= FEW_OUTPUTS and loss.link.has_scale and not loss.only_orders_rows
 
 
 def _fewest_rows(loss: Objective) -> int:
     """Return the fewest rows that get folds. Survival curves need held-out risks, however few."""
-    return _FEWEST_TIMES if loss.task == "survival" else AUTO_MIN_ROWS
+    return _FEWEST_TIMES if loss.is_survival else AUTO_MIN_ROWS
 
 
 def obstacle(

@@ -178,11 +178,11 @@ def plan_without_data(
     has_classes = isinstance(params, ClassifierParameters) and not multilabel
     loss = loss_for(2 if multilabel else int(n_outputs))
     n_targets = 1 if has_classes or loss.link is Link.SORTED else int(n_outputs)
-    if loss.task and n_outputs > 1:
+    if loss.only_orders_rows and n_outputs > 1:
         raise ValueError(f"n_outputs is {n_outputs}, but a model for {loss.task} has one")
-    n_targets += loss.task == "survival"
+    n_targets += loss.is_survival
     # A query's hash, which is also its group; or the bounds that a structured array is read as.
-    read_bytes = 2 * nbytes(np.float64) * bool(loss.task)
+    read_bytes = 2 * nbytes(np.float64) * loss.only_orders_rows
     label_bytes = np.min_scalar_type(-int(n_outputs)).itemsize * has_classes
 
     def shape(rows: int, weight_bytes: int = 0) -> SetShape:

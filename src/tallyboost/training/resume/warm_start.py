@@ -182,9 +182,10 @@ class Residuals:
         Classes need none either: their shares say which way a level's scores must go, wherever they start.
         Nor do scores that only order the rows have residuals.
         """
-        if not (initial and initial.n_inherited) or not targets.loss.link.has_scale or targets.loss.task:
+        loss = targets.loss
+        if not (initial and initial.n_inherited) or not loss.link.has_scale or loss.only_orders_rows:
             return None
-        return cls(initial, targets) if targets.loss.matches_outputs(targets.y.shape[1]) else None
+        return cls(initial, targets) if loss.matches_outputs(targets.y.shape[1]) else None
 
     @property
     def n_bytes(self) -> int:

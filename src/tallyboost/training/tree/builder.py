@@ -113,7 +113,7 @@ class TreeBuilder:
         self._projection: tuple[Sketch, Projection] | None = None
         if self._features.bins is not rows.bins:
             rows = replace(rows, bins=self._features.bins, by_column=None)
-        if spec.loss.task == "ranking" and settings.row_threshold < hashing.threshold(1):
+        if spec.loss.is_ranking and settings.row_threshold < hashing.threshold(1):
             rows = replace(rows, sample_keys=backend.held_copy(np.array(self._gradients.targets.qid)))
         self._grower = Grower(backend, work, rows, self._comm)
 

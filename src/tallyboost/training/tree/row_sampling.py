@@ -53,7 +53,7 @@ def adapts(spec: FitSpec) -> bool:
     """
     params, (least, most) = spec.params, share_limits(spec, spec.train.total_rows)
     limits_leaves = params.min_samples_leaf > 1 or params.min_child_weight is not None
-    is_barred = limits_leaves or leaves.reads_rows(spec) or spec.loss.task == "ranking"
+    is_barred = limits_leaves or leaves.reads_rows(spec) or spec.loss.is_ranking
     return is_auto(params.subsample) and least <= most and not is_barred
 
 

@@ -31,7 +31,7 @@ def footprint(spec: FitSpec) -> Footprint:
     """Return what the sample takes: on the host, where its pieces are joined, or on its way to a GPU."""
     unseen = [rows.total_rows for rows in spec.evals.values() if not rows.shares_scores]
     n_rows, device = min(max(unseen, default=0), MAX_ROWS) * spec.loss.is_distribution, spec.device
-    if spec.loss.task == "survival":
+    if spec.loss.is_survival:
         n_rows = min(spec.train.total_rows, 2 * MAX_ROWS)
     bins = max(spec.bins_bytes(rows.subset(n_rows)) for rows in spec.sets)
     kept = bins + nbytes(
