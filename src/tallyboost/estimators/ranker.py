@@ -67,9 +67,10 @@ class TallyRanker(params.RankerParameters, TallyEstimator):
 
     def _task(self, train: Examples, evals: dict[str, Examples]) -> tasks.Task:
         train, evals = _checked(train), {name: _checked(examples) for name, examples in evals.items()}
-        if train.info.groups is not None and (row := _first_unlike(train, train.info.groups)) is not None:
+        groups = train.info.groups
+        if groups is not None and (row := _first_mismatch_in_query(train, groups)) is not None:
             raise ValueError(f"groups must hold whole queries, but row {row} is in another than its query")
-        if _first_unlike(train, train.target) is None:
+        if _first_mismatch_in_query(train, train.target) is None:
             raise ValueError(
                 "y is the same in all rows of each query, so there is no order to learn: qid must name each "
                 "row's query, and not the row"
@@ -187,7 +188,8 @@ def _checked(examples: Examples) -> Examples:
     y = as_numbers(examples.target, f"{prefix}y")
     if (row := examples.shard.first_row(y < 0)) is not None:
         raise ValueError(f"{prefix}y is negative in row {row}: a relevance is at least 0, which means none")
-    if (weight := examples.info.weight) is not None and (row := _first_unlike(examples, weight)) is not None:
+    weight = examples.info.weight
+    if weight is not None and (row := _first_mismatch_in_query(examples, weight)) is not None:
         raise ValueError(
             f"a ranker's weights go by query, but {prefix}sample_weight in row {row} differs from that of "
             "another row of its query"
@@ -197,7 +199,7 @@ def _checked(examples: Examples) -> Examples:
     return examples.with_info(y=y)
 
 
-def _first_unlike(examples: Examples, values: np.ndarray) -> int | None:
+def _first_mismatch_in_query(examples: Examples, values: np.ndarray) -> int | None:
     """Return a row whose value is not that of all its query's rows. All workers take part."""
     qid, shard = examples.info.qid, examples.shard
     assert qid is not None

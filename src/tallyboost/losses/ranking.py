@@ -66,11 +66,11 @@ class RankingLoss(Objective):
         if self.method is Ranking.PAIRWISE:
             return np.unique(queries.labels, return_inverse=True)[1].astype(np.float64)
         if self.method is Ranking.MAP:
-            return _over(queries.labels > 0, queries.spread(count_relevant(queries, TOP_ROWS)))
+            return _safe_divide(queries.labels > 0, queries.spread(count_relevant(queries, TOP_ROWS)))
         gains = relative_gains(queries, self.has_exponential_gain)
         if self.method is Ranking.LISTWISE:
-            return _over(gains, queries.spread(queries.totals(gains)))
-        return _over(gains, queries.spread(ideal_dcg(queries, gains, TOP_ROWS)))
+            return _safe_divide(gains, queries.spread(queries.totals(gains)))
+        return _safe_divide(gains, queries.spread(ideal_dcg(queries, gains, TOP_ROWS)))
 
 
 RANKING_LOSSES = {method.name.lower(): method for method in Ranking}
@@ -92,10 +92,10 @@ def relative_gains(queries: Queries, is_exponential: bool) -> np.ndarray:
     """Return each label, or 2^label - 1, in units that keep its query's gains at most 1."""
     labels, tops = queries.labels, queries.spread(queries.reduce(np.maximum, queries.labels))
     if not is_exponential:
-        return _over(labels, tops)
+        return _safe_divide(labels, tops)
     gains = portable.exp((labels - tops) / portable.LOG2_E) - portable.exp(-tops / portable.LOG2_E)
     gains = np.where(tops < _NEARLY_LINEAR, labels, gains)  # where that difference cancels
-    return _over(gains, queries.spread(queries.reduce(np.maximum, gains)))
+    return _safe_divide(gains, queries.spread(queries.reduce(np.maximum, gains)))
 
 
 def ideal_dcg(queries: Queries, gains: np.ndarray, cutoff: int) -> np.ndarray:
@@ -109,7 +109,7 @@ def count_relevant(queries: Queries, cutoff: int) -> np.ndarray:
     return np.minimum(queries.reduce(np.add, (queries.labels > 0).astype(np.int64)), cutoff)
 
 
-def _over(values: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def _safe_divide(values: np.ndarray, totals: np.ndarray) -> np.ndarray:
     return values / np.where(totals > 0, totals, 1)
 
 

@@ -85,11 +85,11 @@ class Noise(NamedTuple):
 
     cumulative_hazard: Number
     hazard: Number
-    surprise: Number
+    nll: Number
     """The negative logarithm of the density."""
     slope: Number
     curvature: Number
-    """These two are the derivatives of `surprise`."""
+    """These two are the derivatives of `nll`."""
 
 
 def _extreme_value(z: Number) -> Noise:
@@ -104,13 +104,11 @@ def _logistic(z: Number) -> Noise:
 
 
 def _normal(z: Number) -> Noise:
-    surprise, inverse = 0.5 * z * z + HALF_LOG_2_PI, 1.0 / (abs(z) + 4.0)
-    density, mills = exp(-surprise), polynomial(_MILLS_SERIES, (abs(z) - 4.0) * inverse) * inverse
+    nll, inverse = 0.5 * z * z + HALF_LOG_2_PI, 1.0 / (abs(z) + 4.0)
+    density, mills = exp(-nll), polynomial(_MILLS_SERIES, (abs(z) - 4.0) * inverse) * inverse
     tail = density * mills
-    cumulative = np.where(z > 0, surprise, 0.0) - log1p(np.where(z > 0, mills - 1.0, -tail))
-    return Noise(
-        cumulative, np.where(z > 0, 1.0, density) / np.where(z > 0, mills, 1.0 - tail), surprise, z, 1.0
-    )
+    cumulative = np.where(z > 0, nll, 0.0) - log1p(np.where(z > 0, mills - 1.0, -tail))
+    return Noise(cumulative, np.where(z > 0, 1.0, density) / np.where(z > 0, mills, 1.0 - tail), nll, z, 1.0)
 
 
 class AcceleratedFailure(SurvivalLoss):
@@ -160,7 +158,7 @@ class AcceleratedFailure(SurvivalLoss):
         at_start, at_end = start.hazard / within, end.hazard * outliving / within
         gradient = np.where(is_exact, start.slope, at_start - at_end)
         bent = gradient * gradient - (at_start * start.slope - at_end * end.slope)
-        loss = np.where(is_exact, start.surprise, start.cumulative_hazard)
+        loss = np.where(is_exact, start.nll, start.cumulative_hazard)
         loss = loss + log(np.where(is_exact, scale, 1.0 / within)) + excess * gradient
         slope = np.where(is_exact, 1.0 - start.slope * low, at_end * high - at_start * low)
         return loss, gradient, np.where(is_exact, start.curvature, bent), slope - excess * gradient

@@ -53,13 +53,13 @@ class AllRows:
             members.append(make_member(self.backend, self.plan, self.features, number, targets, rows))
 
     def end(self) -> None:
-        if calibration.is_balanced(self.plan.targets.loss):
+        if calibration.corrects_bias(self.plan.targets.loss):
             scores = (
                 self._models_scores()
                 if self.state.schema.encodings
                 else [m.rows.scores for m in self.members]
             )
-            self.state.base_shift = calibration.balance(self.plan.targets, scores)
+            self.state.base_shift = calibration.bias_correction(self.plan.targets, scores)
 
     def _models_scores(self) -> list[Array]:
         """Score the training rows as a prediction would: by the whole set's target means, and none masked."""

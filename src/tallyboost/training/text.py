@@ -56,7 +56,7 @@ def encode_text(
     def encode() -> list[EncodedText]:
         tiling = Tiling(backend.threads)
         statistics = TargetStatistics(targets.for_encoding, weights, targets.n_classes, seed, tiling)
-        folds = scores.deal_rows(weights, groups, seed, params.time_ordered)
+        folds = scores.assign_folds(weights, groups, seed, params.time_ordered)
         sample = sample_rows(weights, backend.threads)
         encoder = scores.TextEncoder(statistics, weights, folds, params.time_ordered, sample, max_bin)
         return [EncodedText(*encoder.encode(p, own, documents[p])) for p, own in vocabularies.items()]

@@ -69,7 +69,7 @@ def _of_column(source: Source, position: int, n_rows: int) -> Iterator[_Entries 
         yield _Entries(rows + some.start, position, found)
 
 
-def _fitting(read: Read, n_rows: int, shape: tuple[int, int]) -> Iterator[_Entries | None]:
+def _while_sparse(read: Read, n_rows: int, shape: tuple[int, int]) -> Iterator[_Entries | None]:
     """Yield the entries in `n_rows`, but None once they are too many for `shape`, or not exact as float64."""
     count = 0
     for entries in read(n_rows):
@@ -83,13 +83,13 @@ def _fitting(read: Read, n_rows: int, shape: tuple[int, int]) -> Iterator[_Entri
 def starts_with_zeros(read: Read, n_rows: int, n_columns: int) -> bool:
     """Tell from its first rows whether a dense table is worth searching. Most are ruled out at once."""
     n_first = min(n_rows, HEAD_ROWS)
-    return n_rows * n_columns >= MIN_CELLS and all(_fitting(read, n_first, (n_first, n_columns)))
+    return n_rows * n_columns >= MIN_CELLS and all(_while_sparse(read, n_first, (n_first, n_columns)))
 
 
 def count_nonzeros(read: Read, n_rows: int, n_columns: int) -> SparseRows | None:
     """Return the non-zeros, or None if sparse bins are not for them. A short last batch may have more."""
     lengths, dtype = np.zeros(n_rows, np.int32), np.dtype(bool)
-    for entries in _fitting(read, n_rows, (max(n_rows, MIN_CELLS // n_columns), n_columns)):
+    for entries in _while_sparse(read, n_rows, (max(n_rows, MIN_CELLS // n_columns), n_columns)):
         if entries is None:
             return None
         np.add.at(lengths, entries.rows, np.int32(1))

@@ -123,12 +123,12 @@ def read_documents(
     """Yield ranges, which count from the start of `rows`, with their documents."""
     scratch = min(scratch, MAX_SCRATCH)
     for chunk, texts in Texts.chunks(table, position, rows, scratch // 2):
-        groups = in_groups(texts.distinct, scratch // 2)
-        parts = [_documents_of(texts.distinct[some], vocabulary) for some in groups]
+        ranges = text_ranges(texts.distinct, scratch // 2)
+        parts = [_documents_of(texts.distinct[some], vocabulary) for some in ranges]
         yield chunk, Documents.joined(parts).take(texts.places)
 
 
-def in_groups(texts: Sequence[str], scratch: int) -> list[slice]:
+def text_ranges(texts: Sequence[str], scratch: int) -> list[slice]:
     """Cut texts into ranges whose words fit in `scratch`."""
     starts = np.cumsum([0, *(len(text) + 1 for text in texts)])
     return weighted_ranges(starts, scratch // _CHARACTER_BYTES)

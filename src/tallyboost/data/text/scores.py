@@ -45,7 +45,7 @@ def scratch_bytes(vocabulary: Vocabulary, documents: Documents) -> int:
     return 80 * _N_MODELS * len(vocabulary) + tile + 64 * len(documents)
 
 
-def deal_rows(weights: Weights, groups: np.ndarray | None, seed: int, time_ordered: bool) -> np.ndarray:
+def assign_folds(weights: Weights, groups: np.ndarray | None, seed: int, time_ordered: bool) -> np.ndarray:
     """Return the model that scores each row: its fold's, or the last if it has no weight."""
     draws = draws_of(weights, groups, seed, hashing.Purpose.FOLDS)
     if time_ordered:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tallyboost.data.inputs.columns import is_among, sorted_distinct
 from tallyboost.data.inputs.table import Table
-from tallyboost.data.text.documents import UNKNOWN, Texts, in_groups, pairs_of
+from tallyboost.data.text.documents import UNKNOWN, Texts, pairs_of, text_ranges
 from tallyboost.data.text.words import TextSize, tokenizer
 from tallyboost.exact import portable
 from tallyboost.exact.weights import Weights
@@ -138,7 +138,7 @@ def _number_common_words(texts: list[str], scratch: int) -> tuple[list[str], lis
         hashes = np.fromiter(map(hash, words), np.int64, len(words)).astype(np.uint32)
         return np.fromiter(map(len, by_text), np.int64), words, hashes
 
-    ranges, numbers, groups = in_groups(texts, scratch), defaultdict[str, int](count().__next__), []
+    ranges, numbers, groups = text_ranges(texts, scratch), defaultdict[str, int](count().__next__), []
     common, _ = _count_common((_owners(lengths), hashes) for lengths, _, hashes in map(split, ranges))
     for lengths, words, hashes in map(split, ranges):
         is_common, own = is_among(hashes, common), np.full(len(words), UNKNOWN, np.int32)

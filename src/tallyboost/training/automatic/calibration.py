@@ -16,10 +16,10 @@ from tallyboost.utils.arrays import Array, to_host
 from tallyboost.utils.tiles import Tiling
 
 _FACTORS = [twentieths / 20 for twentieths in range(10, 24)]
-_TELLING_GAIN = 2.0  # of the log-likelihood: chance gives more once in twenty times
+_SIGNIFICANT_GAIN = 2.0  # of the log-likelihood: chance gives more once in twenty times
 
 
-def temper(backend: Backend, targets: Targets, rows: Rows, spare: Array) -> float:
+def scale_by_temperature(backend: Backend, targets: Targets, rows: Rows, spare: Array) -> float:
     """Scale the trees' part of held-out rows' scores to the least log loss, and return the factor.
 
     Boosting goes on improving the order of the rows after it has made their probabilities too extreme.
@@ -37,16 +37,16 @@ def temper(backend: Backend, targets: Targets, rows: Rows, spare: Array) -> floa
 
     losses = dict(zip(_FACTORS, map(loss_at, _FACTORS), strict=True))
     best = min(losses, key=losses.__getitem__)
-    best = best if (losses[1] - losses[best]) * targets.weights.n_positive > _TELLING_GAIN else 1.0
+    best = best if (losses[1] - losses[best]) * targets.weights.n_positive > _SIGNIFICANT_GAIN else 1.0
     loss_at(best)
     return best
 
 
-def is_balanced(loss: Objective) -> bool:
+def corrects_bias(loss: Objective) -> bool:
     return loss.link is Link.LOG and not loss.runs_user_code
 
 
-def balance(targets: Targets, member_scores: Sequence[Array]) -> np.ndarray:
+def bias_correction(targets: Targets, member_scores: Sequence[Array]) -> np.ndarray:
     """Return what to add to the base score, so that the training rows' predictions sum to their targets.
 
     With a log link, only Poisson's deviance is least there, and a mean of scores is below the score of the

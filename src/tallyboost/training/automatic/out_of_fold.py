@@ -72,7 +72,9 @@ class FoldScores(RoundHook):
     def settle(self, iteration: int) -> None:
         """Calibrate the model, and keep these scores for good, as their rows are about to be trained on."""
         self._follow(iteration)
-        self._state.tree_scale = calibration.temper(self._backend, self._targets, self._rows, self._best)
+        self._state.tree_scale = calibration.scale_by_temperature(
+            self._backend, self._targets, self._rows, self._best
+        )
         self._best[...], self._final = self._rows.scores, self._evaluator.measure(iteration)
 
     @phases.timed("evaluation", "folds")

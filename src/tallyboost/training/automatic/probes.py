@@ -92,7 +92,7 @@ class _Outcome:
     model: Model
 
 
-class _Silence:
+class _NullObserver:
     """The observer of a probe, which no callback sees."""
 
     state: TrainingState | None = None
@@ -133,8 +133,8 @@ class _Prober:
         ]
         kept, verdicts = list[Candidate](), []
         for kind, candidates in (
-            ("categories", self._of_categories(ranked)),
-            ("numbers", self._of_numbers(ranked)),
+            ("categories", self._category_candidates(ranked)),
+            ("numbers", self._number_candidates(ranked)),
         ):
             if self._recipe.given.crosses not in ("auto", kind) or not (
                 candidates := self._allowed(candidates)
@@ -160,18 +160,18 @@ class _Prober:
 
     def _run(self, crosses: Sequence[Candidate]) -> _Outcome:
         plan = replanned(self._plan, replace(self._probe, crosses=tuple(crosses)))
-        state = train(self._backend, plan, bin_sets(self._backend, plan), _Silence())
+        state = train(self._backend, plan, bin_sets(self._backend, plan), _NullObserver())
         assert state.best_score is not None
         sign, model = -1 if next(iter(state.greater_is_better.values())) else 1, state.unpruned_model()
         return _Outcome(
             sign * state.best_score, (len(model.round_starts) - 1) / len(self._probe.kinds), model
         )
 
-    def _of_numbers(self, ranked: list[int]) -> list[Candidate]:
+    def _number_candidates(self, ranked: list[int]) -> list[Candidate]:
         numbers = [p for p in ranked if crossing.is_crossable_number(self._schema.columns[p])]
         return crossing.number_candidates(numbers[: self._effort.n_leading])
 
-    def _of_categories(self, ranked: list[int]) -> list[Candidate]:
+    def _category_candidates(self, ranked: list[int]) -> list[Candidate]:
         categories = [p for p in ranked if crossing.is_crossable_category(self._schema.columns[p])]
         sets = crossing.category_sets(self._schema, categories[: self._effort.n_leading], _N_IN_TRIPLES)
         n_sets = MAX_CANDIDATES * self._effort.n_crosses // self._n_statistics

@@ -98,7 +98,7 @@ _REJOINED_SHARE, _MIN_REJOINED = 0.3, 10
 _CATCH_UP = 3.0
 """In time order, the rejoined rounds' rates add up to this at least, which learns 95% of a recent change."""
 _MIN_TREE_FEATURES = 8
-_FEWEST_TIMES = 15
+_MIN_SURVIVAL_ROWS = 15
 _DEEP_ROWS = 8_000  # fewer cannot fill the leaves of deeper trees
 
 
@@ -172,7 +172,7 @@ def has_few_targets(loss: Objective, n_targets: int) -> bool:
 
 def _fewest_rows(loss: Objective) -> int:
     """Return the fewest rows that get folds. Survival curves need held-out risks, however few."""
-    return _FEWEST_TIMES if loss.is_survival else AUTO_MIN_ROWS
+    return _MIN_SURVIVAL_ROWS if loss.is_survival else AUTO_MIN_ROWS
 
 
 def obstacle(

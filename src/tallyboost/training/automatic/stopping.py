@@ -7,8 +7,9 @@ from tallyboost.training.automatic.recipe import Recipe
 from tallyboost.training.hooks import Round, RoundHook
 from tallyboost.training.state import TrainingState
 
-_PATIENCE, _MIN_PATIENCE = 0.7, 7
-"""A booster waits until its idle rounds' rates add up to the first, and at least for so many rounds."""
+_PATIENCE = 0.7
+"""A booster stops once the learning rates of its rounds without progress add up to this."""
+_MIN_PATIENCE = 7  # rounds
 _PATIENCE_SHARE = 0.1  # of the rounds up to the last progress, if that is longer
 _EVAL_SET_PATIENCE = 3
 """An eval set gets so many times as much, as the rounds past its best are dropped and so do no harm."""
@@ -37,8 +38,8 @@ class AutomaticStopping(RoundHook):
         self._patience = max(_PATIENCE / recipe.learning_rate, _MIN_PATIENCE) * (
             1 if rejoin else _EVAL_SET_PATIENCE
         )
-        self._least = self._mark = math.inf
-        self._n_marked = 0.0
+        self._best_loss = self._loss_at_progress = math.inf
+        self._progress_turn = 0.0
         self._end: int | None = None
 
     def after_round(self, round_: Round) -> None:
@@ -51,7 +52,8 @@ class AutomaticStopping(RoundHook):
             return
         if self._is_best(n_turns, self._sign * self._values[iteration]) or self._rejoin:
             state.best_iteration = iteration
-        has_stalled = n_turns - self._n_marked >= max(self._patience, _PATIENCE_SHARE * self._n_marked)
+        patience = max(self._patience, _PATIENCE_SHARE * self._progress_turn)
+        has_stalled = n_turns - self._progress_turn >= patience
         if member or not (has_stalled or n_turns >= self._recipe.max_rounds):
             return
         state.is_over = not self._rejoin
@@ -62,10 +64,11 @@ class AutomaticStopping(RoundHook):
 
     def _is_best(self, n_turns: int, value: float) -> bool:
         """Note the best value, and the last that was clearly better than the one noted before it."""
-        if self._least < math.inf and not value < self._least:
+        if self._best_loss < math.inf and not value < self._best_loss:
             return False
         # A metric may have an offset, or be near 0. NaN and infinity start no patience.
-        self._least, first = value, self._sign * self._values[self._state.n_initial]
-        if not value > self._mark - self._recipe.effort.tolerance * min(abs(value), abs(first - value)):
-            self._mark, self._n_marked = value, n_turns
+        self._best_loss, first = value, self._sign * self._values[self._state.n_initial]
+        tolerance = self._recipe.effort.tolerance * min(abs(value), abs(first - value))
+        if not value > self._loss_at_progress - tolerance:
+            self._loss_at_progress, self._progress_turn = value, n_turns
         return True
