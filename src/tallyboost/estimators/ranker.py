@@ -1,4 +1,4 @@
-"""Ranking."""
+"""The estimator for learning to rank, and its checks of queries and labels."""
 
 from collections.abc import Iterator
 from functools import partial

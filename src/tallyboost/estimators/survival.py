@@ -1,4 +1,4 @@
-"""Survival analysis."""
+"""The estimator for survival analysis, and its checks of censored times."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -146,7 +146,7 @@ def _concordance(info: MetaInfo, risks: np.ndarray, shard: Shard) -> float:
 
 
 def _check_bounds(y: np.ndarray, weights: Weights, name: str, loss: SurvivalLoss | None) -> None:
-    """Refuse what are no censored times, or none that the `loss` takes. All workers take part."""
+    """Refuse a `y` that is not censored times of a kind that `loss` takes. All workers take part."""
     if y.ndim != 2 or y.shape[1] != 2:
         raise ValueError(f"{name} has shape {y.shape}, but must be {_FORMS}")
     shard, lower, upper = weights.shard, y[:, LOWER], y[:, UPPER]

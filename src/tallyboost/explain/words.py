@@ -18,6 +18,7 @@ REST = ""
 
 
 def text_position(schema: Schema, column: str | int) -> int:
+    """Return the position of a column of free text, and refuse any other."""
     if not rules.is_column(column):
         raise TypeError(f"column must be a column's name or position, not {column!r:.80}")
     position = column_position(*schema.layout, column, "column")
@@ -29,7 +30,10 @@ def text_position(schema: Schema, column: str | int) -> int:
 
 
 def word_importance(model: Model, column: str | int, kind: Importance) -> dict[str, float]:
-    """A score's importance goes to its terms by the variance that each gives it."""
+    """Return the importance of each of a column's terms, and under `REST` what belongs to none.
+
+    A score's importance goes to its terms by the variance that each gives it.
+    """
     position, totals, found = text_position(model.schema, column), by_feature(model, kind), Counter[str]()
     for first, features in model.schema.text_runs.items():
         for feature, total in zip(features, totals[first:].tolist(), strict=False):

@@ -37,6 +37,8 @@ class Ranking(IntEnum):
 
 @dataclass(frozen=True)
 class RankingLoss(Objective):
+    """A loss that compares the rows of each query, by one of the `Ranking` methods."""
+
     method: Ranking
     has_exponential_gain: bool = True
 
@@ -99,6 +101,7 @@ def relative_gains(queries: Queries, is_exponential: bool) -> np.ndarray:
 
 
 def ideal_dcg(queries: Queries, gains: np.ndarray, cutoff: int) -> np.ndarray:
+    """Return each query's discounted cumulative gain up to the cutoff, with its rows in the best order."""
     places = queries.places
     by_rank = discounts(int(queries.sizes.max(initial=0)))
     return queries.totals(queries.descending(gains) * by_rank[places] * (places < cutoff))

@@ -19,7 +19,7 @@ from tallyboost.losses.objective import Objective, Prepared, RowBytes
 LOWER, UPPER = 0, 1
 
 _NEAR, _FAR = 10.0, 35.0
-"""In scales. Beyond the first, the loss goes on in a straight line. A bound beyond the second is none."""
+"""The loss is linear in a standardised residual beyond `_NEAR`. A bound beyond `_FAR` counts as none."""
 _LARGEST_STEP = 4.0  # in scales
 _MILLS_SERIES = (
     -2.2377733128248818e-07, 1.5032269907856568e-07, 2.254795112498364e-06, -8.053945445377999e-07,
@@ -32,6 +32,8 @@ _MILLS_SERIES = (
 
 
 class SurvivalLoss(Objective):
+    """A loss of censored times, with one risk for each row."""
+
     task, metric, table_bytes = "survival", "nll", 2 * 8
 
     def n_outputs(self, n_columns: int) -> int:
@@ -88,8 +90,9 @@ class Noise(NamedTuple):
     nll: Number
     """The negative logarithm of the density."""
     slope: Number
+    """The first derivative of `nll`."""
     curvature: Number
-    """These two are the derivatives of `nll`."""
+    """The second derivative of `nll`."""
 
 
 def _extreme_value(z: Number) -> Noise:
@@ -147,6 +150,7 @@ class AcceleratedFailure(SurvivalLoss):
         return loss, slope
 
     def _terms(self, risk: Number, lower: Number, upper: Number, scale: Number) -> tuple[Number, ...]:
+        """Return the loss, its two derivatives by the residual, and its slope by the scale's logarithm."""
         is_exact, low, high = lower == upper, (lower + risk) / scale, (upper + risk) / scale
         excess = larger(low - _NEAR, 0.0) + smaller(high + _NEAR, 0.0)
         low, high = larger(low - excess, -_FAR), smaller(high - excess, _FAR)

@@ -22,7 +22,7 @@ def elements(column: str, length: int) -> tuple[Element, ...]:
 
 
 def expanded(names: Sequence[str], lengths: dict[str, int]) -> tuple[str, ...]:
-    """Put its elements in the place of each column that `lengths` has."""
+    """Return the names, with each embedding in `lengths` replaced by the names of its elements."""
     found: list[str] = []
     for name in names:
         found += elements(name, lengths[name]) if name in lengths else [name]

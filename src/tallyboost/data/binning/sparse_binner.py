@@ -51,7 +51,7 @@ class Nonzeros(NamedTuple):
 
 
 def most_column_bins(n_columns: int, n_nonzeros: int, max_bin: int) -> int:
-    """A column has a bin for missing values, one for zero, and at most one for each entry."""
+    """Return the most bins of all columns. Each has one for NaN, one for zero and one for each entry."""
     return min(2 * n_columns + n_nonzeros, (max_bin + 1) * n_columns)
 
 

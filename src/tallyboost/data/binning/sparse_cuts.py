@@ -49,7 +49,7 @@ class SparseCuts:
     """The search for the cuts of this worker's matrices. All workers take part."""
 
     matrices: Sequence[tuple[int, SparseRows]]
-    """Each comes with the number of its first row."""
+    """Each matrix comes after the number of its first row."""
     n_columns: int
     weights: Weights
     max_bin: int

@@ -34,7 +34,10 @@ _BATCH_ENTRIES, _BATCH_CELLS = 1 << 18, 1 << 19
 def is_libsvm(
     files: Sequence[Path], options: Options, is_expected: bool, trained: Conventions | None = None
 ) -> bool:
-    """Tell by the first lines. Unless the format `is_expected`, all must agree, as a row may be `1 08:30`."""
+    """Tell from their first lines whether files are LibSVM.
+
+    Unless the format `is_expected`, all those lines must agree, as a row of a table may be `1 08:30`.
+    """
     is_expected |= options.zero_based is not None
     if not is_expected and (
         options.separator or options.header is not None or (trained and not trained.header)
@@ -246,7 +249,10 @@ class LibsvmTable:
         return int(not zero_based)
 
     def _check_last_index(self) -> None:
-        """Columns that LibSVM training files never named were zeros, which no tree splits on."""
+        """Refuse an index beyond the training columns, or only warn if those came from LibSVM files too.
+
+        A column that such files never named was all zeros, so no tree splits on it.
+        """
         if self._last_index > (last := self.first_index + self.n_columns - 1):
             found = self._having(f"the index {self._last_index}", self._last_row)
             fault = f"{found}, but the columns in training were {self.first_index} to {last}"

@@ -36,7 +36,7 @@ class Lists:
     """Consecutive rows of an embedding."""
 
     cells: Numbers
-    """These are `(lists, length)`."""
+    """The numbers in the lists, as `(lists, length)`."""
     places: np.ndarray | None
     """If some rows are missing, this has each row's list, or -1."""
 

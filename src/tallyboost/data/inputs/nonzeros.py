@@ -28,7 +28,7 @@ class _Entries(NamedTuple):
 
 
 Read: TypeAlias = Callable[[int], Iterator[_Entries | None]]
-"""It yields the entries in the first so many rows, each row's by column, or None for what are no numbers."""
+"""A function that yields the entries of the first n rows, each row's by column, or None at a non-number."""
 
 
 def reader(matrix: np.ndarray | None, source: Callable[[int], Source], n_columns: int) -> Read:

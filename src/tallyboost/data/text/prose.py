@@ -22,6 +22,7 @@ _MIN_MEAN_WORDS, _MIN_DISTINCT = 2.5, 32
 
 
 def named_positions(names: tuple[str, ...] | None, n_columns: int, text_features: Any) -> set[int]:
+    """Return the positions of the columns that `text_features` lists. "auto" lists none."""
     return (
         set()
         if is_auto(text_features)
@@ -67,6 +68,7 @@ class ProseColumns:
             self.named |= set(before.vocabularies)
 
     def check_apart(self, categorical: Set[int]) -> None:
+        """Refuse a column that is listed both as free text and as categorical."""
         if (both := self.named & categorical) and not self._is_warm:
             raise ValueError(f"text_features and categorical_features both list {self._label(min(both))}")
 

@@ -180,5 +180,5 @@ def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _ratios(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
-    """A model that has converged, or has no rows, stays as it is."""
+    """Divide, but give 0 for a model that has converged or has no rows, so that it stays as it is."""
     return np.divide(numerators, denominators, out=np.zeros(_N_MODELS), where=denominators > 0)

@@ -26,11 +26,13 @@ SAMPLE_BYTES = 12 << 20
 """About two million words, which nearly fill a vocabulary."""
 
 _RARITY_STEPS = 16
-_TEXT_BYTES = 64  # that each counts for in the sample, beside its own
-_ENTRY_BYTES, _WORD_BYTES = 320, 14  # that each of its texts, and each of their words, takes in memory
+_TEXT_BYTES = 64
+"""Each text counts this much towards `SAMPLE_BYTES`, beside its own length."""
+_ENTRY_BYTES, _WORD_BYTES = 320, 14
+"""The memory that each sampled text takes beside its characters, and that each of its words takes."""
 
 _Group: TypeAlias = tuple[np.ndarray, np.ndarray]
-"""Some texts have their lengths, and their words' numbers end to end."""
+"""The number of words in each of some texts, and all those words' numbers end to end."""
 
 
 def find_vocabularies(
@@ -167,5 +169,5 @@ def _count_common(groups: Iterable[tuple[np.ndarray, np.ndarray]]) -> tuple[np.n
 
 
 def _least_count(counts: np.ndarray) -> int:
-    """Return the texts that a term needs, so that no more terms have them than a vocabulary holds."""
+    """Return the number of texts that must hold a term, so that at most `MAX_TERMS` are kept."""
     return int(np.sort(counts)[-MAX_TERMS - 1]) + 1 if len(counts) > MAX_TERMS else MIN_TEXTS

@@ -24,7 +24,7 @@ The pairs of such a script are then the usual bigrams of characters.
 _ACCENTS = re.compile(
     "(?<=[a-z\u00df-\u024f\u0370-\u03ff])[\u0300-\u036f]+|[\u05b0-\u05bd\u05c1\u05c2\u064b-\u0652]"
 )
-"""Those of Latin and Greek letters, and Hebrew's and Arabic's vowels. Other marks tell words apart."""
+"""The accents of Latin and Greek letters, and Hebrew and Arabic vowels. Other marks tell words apart."""
 _FIND_UNSPACED = re.compile(f"[{_UNSPACED}]").findall
 
 

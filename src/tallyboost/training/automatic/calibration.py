@@ -1,4 +1,4 @@
-"""Two corrections to an automatic fit's scores, which its model's weights and base score take in."""
+"""Temperature scaling and bias correction, which an automatic fit puts in its weights and base score."""
 
 from collections.abc import Sequence
 
@@ -43,6 +43,7 @@ def scale_by_temperature(backend: Backend, targets: Targets, rows: Rows, spare: 
 
 
 def corrects_bias(loss: Objective) -> bool:
+    """Say whether a fit with this loss gets a `bias_correction`."""
     return loss.link is Link.LOG and not loss.runs_user_code
 
 

@@ -50,6 +50,7 @@ class FoldScores(RoundHook):
         self._final: dict[str, float] | None = None
 
     def measured_as(self, name: str, metrics: Metrics) -> "FoldScores":
+        """Set the name and the metrics that `measure` uses, and return this hook."""
         check_defined(metrics, self._targets, name)
         self._name, self._evaluator = name, Evaluator(self._backend, name, self._rows, self._targets, metrics)
         return self

@@ -35,7 +35,7 @@ _MUCH_TO_LEARN = 76
 _ENOUGH_ROWS = 3_000
 """A probe takes folds until they hold so many rows, or until the effort allows no more."""
 _PATH_FACTOR = 1.5
-"""At a low rate, the rates of the rounds up to the best add up to so many times what they do in a probe."""
+"""A fit's learning rate times its best round is about this multiple of the same product in a probe."""
 _N_IN_TRIPLES = 5
 
 
@@ -106,6 +106,8 @@ class _NullObserver:
 
 
 class _Prober:
+    """A runner of the short fits that refine one recipe."""
+
     def __init__(self, backend: Backend, plan: Plan, recipe: Recipe) -> None:
         self._backend, self._recipe, self._effort, problem = backend, recipe, recipe.effort, plan.problem
         self._schema, self._n_statistics = (
@@ -126,6 +128,7 @@ class _Prober:
         self._plan = replace(plan, problem=problem, eval_targets={}, is_probe=True)
 
     def refine(self) -> Recipe:
+        """Return the recipe with the crosses that helped a probe, and the rate and depth that suit it."""
         best = plain = self._run(())
         gains = np.bincount(plain.model.schema.feature_columns + 1, _gains(plain.model))[1:]  # but for words
         ranked = [
@@ -178,7 +181,7 @@ class _Prober:
         return [Candidate(own, statistic) for own in sets[:n_sets] for statistic in range(self._n_statistics)]
 
     def _allowed(self, candidates: list[Candidate]) -> list[Candidate]:
-        """Leave out those whose columns may not interact."""
+        """Return the candidates whose columns `interaction_constraints` lets interact."""
         if not self._groups.size:
             return candidates
         return [each for each in candidates if np.bitwise_and.reduce(self._groups[list(each.columns)]).any()]

@@ -162,6 +162,7 @@ class Recipe:
         )
 
     def because(self, **reasons: str) -> "Recipe":
+        """Return the recipe with further `reasons`, keyed by their parameters' names."""
         return replace(self, reasons={**self.reasons, **reasons})
 
 
@@ -237,6 +238,7 @@ def kinds_of(n_bags: int) -> tuple[TreeKind, ...]:
 def _bags(
     params: Parameters, loss: Objective, effort: Effort, n_rows: int, size: float, is_warm: bool
 ) -> tuple[int, str]:
+    """Return the number of boosters, and the reason for it."""
     if not is_auto(params.n_bags):
         if is_warm and params.n_bags > 1:
             raise ValueError(f"warm_start goes on with one booster, so n_bags={params.n_bags} cannot hold")

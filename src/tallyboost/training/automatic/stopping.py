@@ -12,7 +12,7 @@ _PATIENCE = 0.7
 _MIN_PATIENCE = 7  # rounds
 _PATIENCE_SHARE = 0.1  # of the rounds up to the last progress, if that is longer
 _EVAL_SET_PATIENCE = 3
-"""An eval set gets so many times as much, as the rounds past its best are dropped and so do no harm."""
+"""The factor on the patience with an eval set. The rounds past its best are dropped, so they do no harm."""
 
 
 class Rejoining(Protocol):
@@ -27,8 +27,9 @@ class Rejoining(Protocol):
 class AutomaticStopping(RoundHook):
     """A hook that ends the fit when the watched metric stalls, and keeps the rounds up to the best.
 
-    With `rejoin`, it begins that instead, and keeps all rounds and some more. Averaging cancels part of each
-    booster's overfitting, and the rows that rejoin have more to teach, so a bag's best round comes later.
+    With `rejoin`, a stall instead starts some last rounds on all rows, and every round is kept. Averaging
+    cancels part of each booster's overfitting, and the rows that rejoin have more to teach, so a bag's best
+    round comes later.
     """
 
     def __init__(self, state: TrainingState, recipe: Recipe, rejoin: Rejoining | None) -> None:
@@ -63,7 +64,7 @@ class AutomaticStopping(RoundHook):
             self._rejoin.begin(iteration)
 
     def _is_best(self, n_turns: int, value: float) -> bool:
-        """Note the best value, and the last that was clearly better than the one noted before it."""
+        """Say whether `value` is the best so far. Only a gain beyond the tolerance renews the patience."""
         if self._best_loss < math.inf and not value < self._best_loss:
             return False
         # A metric may have an offset, or be near 0. NaN and infinity start no patience.

@@ -22,7 +22,10 @@ from tallyboost.utils.caching import cached_property
 _LARGEST_TERM = 1024.0  # of the partial likelihood, for a unit of weight
 
 _STEPS, _FINE_STEPS, _DOUBLINGS = 16, 256, 10
-"""A scale is a power of two, in so many steps to each doubling: coarse for gradients, and else fine."""
+"""The grid of scales has `_STEPS` to each doubling for gradients, and `_FINE_STEPS` for metrics and curves.
+
+It reaches `_DOUBLINGS` to either side of 1.
+"""
 _NO_BOUND = 1e9  # as a logarithm
 _NARROW = 1e-5  # an interval whose logarithms are closer counts as an event
 _MAX_SHIFTS, _SETTLED = 200, 1e-6
@@ -146,7 +149,7 @@ class FailureTimeLikelihood:
         return sums[GRADIENT].item(), sums[HESSIAN].item()
 
     def _best_scale(self, slope_at: Callable[[float], float], n_steps: int) -> float:
-        """Return the least step after which the loss rises. There is one minimum, which any start finds."""
+        """Return the grid's least scale after which the loss rises. Any start finds the one minimum."""
 
         def scale_of(step: float) -> float:
             return portable.exp(np.array([step / n_steps / portable.LOG2_E])).item()
@@ -165,7 +168,7 @@ class FailureTimeLikelihood:
 
 
 def _logarithms(y: np.ndarray) -> np.ndarray:
-    """Return float64 `(2, rows)`."""
+    """Return the logarithms of the bounds, float64 `(2, rows)`. A missing bound is `_NO_BOUND` from 0."""
     bounds = np.empty(y.shape[::-1])
     for side, times in enumerate(y.T):
         is_bounded = (times > 0) & (times < np.inf)
@@ -179,4 +182,4 @@ LIKELIHOODS: dict[str, type[PartialLikelihood | FailureTimeLikelihood]] = {
     "risk sets": PartialLikelihood,
     "log times": FailureTimeLikelihood,
 }
-"""They are keyed by `Objective.kernels`."""
+"""The gradient source of each survival loss, keyed by its `Objective.kernels`."""
