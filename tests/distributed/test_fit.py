@@ -115,9 +115,8 @@ def test_every_metric(client, task):
     y = {"multilabel": y > 0, "regression": np.exp(y / 9)}.get(task, y)
     model, weight = estimator(task, n_estimators=2), np.arange(600) % 4
     loss = model._loss_for(3 if task == "multiclass" else 2)
-    model.set_params(
-        eval_metric=[name for name in usable_with(loss) if name != "gamma" or task == "regression"]
-    )
+    undefined = {"regression": [], "multilabel": ["gamma", "mcc", "kappa"]}.get(task, ["gamma"])
+    model.set_params(eval_metric=[name for name in usable_with(loss) if name not in undefined])
     if task == "regression":
         model.set_params(loss="gamma")
     deal = dealt(client, 1, 2)

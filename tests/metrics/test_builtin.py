@@ -139,8 +139,8 @@ def test_undefined_metrics_are_refused_by_name(kind, y, name, message):
 
 
 def test_unknown_names_list_the_usable_ones():
-    with pytest.raises(ValueError, match=r"'aucpr' is not a metric for multiclass.* average_precision_macro"):
-        fit_halves(CLASSIFIER, CLASS_NUMBERS, eval_metric="aucpr")
+    with pytest.raises(ValueError, match=r"'area' is not a metric for multiclass.* average_precision_macro"):
+        fit_halves(CLASSIFIER, CLASS_NUMBERS, eval_metric="area")
 
 
 def test_rows_without_weight_may_be_outside_the_domain(device):

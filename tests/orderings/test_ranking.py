@@ -293,11 +293,11 @@ def test_bad_input_is_refused_by_its_cause(arguments, message):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: tb.TallyRanker(objective="rank:ndcg"), r"use loss.*TallyRanker\(loss='ndcg'\)"),
+        (lambda: tb.TallyRanker(objective="rank:ndcg"), r"use loss.*\n.*TallyRanker\(loss='ndcg'\)"),
         (lambda: ranker(loss="rank_xendcg").fit(X, Y, qid=QID), r"use TallyRanker\(loss='listwise'\)"),
         (lambda: tb.TallyRegressor(loss="lambdarank").fit(X, Y), r"use TallyRanker\(loss='ndcg'\)"),
-        (lambda: tb.TallyRegressor(objective="survival:cox"), r"use TallySurvival\(loss='cox'\)"),
-        (lambda: tb.TallySurvival(loss="survival:aft").fit(X, Y), "'lognormal', 'loglogistic' or 'weibull'"),
+        (lambda: tb.TallyRegressor(objective="survival:cox"), r"tallyboost.TallySurvival\(loss='cox'\)"),
+        (lambda: tb.TallySurvival(loss="survival:aft").fit(X, Y), r"use TallySurvival.loss='lognormal'"),
         (lambda: ranker().fit(X, Y, group=[30, 30]), "group is XGBoost's name: use qid"),
         (lambda: ranker(eval_metric="rmse").fit(X, Y, qid=QID), "not a metric for ranking: use ndcg"),
         (lambda: ranker(subsample=0.5, sampling_method="gradient_based").fit(X, Y, qid=QID), "whole queries"),

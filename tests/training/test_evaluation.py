@@ -78,7 +78,7 @@ def test_wrong_requests_are_refused():
     with pytest.raises(ValueError, match="needs both classes"):
         tb.TallyClassifier(eval_metric="auc").fit(X, y, eval_set=[(X, y, y)])
     with pytest.raises(ValueError, match=r"as in \[\(X, y\)\]"):
-        tb.TallyClassifier().fit(X, y, eval_set=(X, y))
+        tb.TallyClassifier().fit(X, y, eval_set=[X])
     with pytest.raises(ValueError, match=r"eval_set\[0\]'s X has 2 features"):
         tb.TallyClassifier().fit(X, y, eval_set=[(X[:, :2], y)])
     with pytest.raises(ValueError, match=r"eval_set\[0\]'s X is empty"):
