@@ -90,3 +90,24 @@ def test_gini_mcc_and_kappa_are_scikit_learns(device, y, weight):
         ],
         rel=1e-5,
     )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        tb.TallyRegressor(),
+        tb.TallyRegressor(loss="poisson"),
+        tb.TallyDistributionRegressor(distribution="poisson"),
+    ],
+)
+@pytest.mark.parametrize("weight", [None, RNG.integers(0, 4, 300) / 3])
+def test_the_gini_of_numbers_is_that_of_all_pairs(device, model, weight):
+    def concordance(values):
+        own = np.ones(len(Y)) if weight is None else weight
+        return own @ (np.sign(values[:, None] - values) * (Y[:, None] - Y)) @ own
+
+    margin = np.sign(X[:, 1]) / 2
+    model = clone(model).set_params(n_estimators=2, max_depth=2, eval_metric="gini", device=device)
+    model.fit(X[::2], Y[::2], base_margin=margin[::2], eval_set=(X, Y, weight, margin))
+    expected = concordance(model.predict(X, margin)) / concordance(Y)
+    assert model.evals_result_["valid_0"]["gini"][-1] == pytest.approx(expected, rel=1e-5)

@@ -143,6 +143,14 @@ class CurveArea(BuiltIn):
         return "needs both classes, but y has only one" + (" in each column" if truth.y.shape[1] > 1 else "")
 
 
+@dataclass(frozen=True)
+class Gini(BuiltIn):
+    """The normalised Gini coefficient of a numeric target, which `LorenzCurve` works out."""
+
+    def obstacle(self, truth: Truth) -> str | None:
+        return "needs a model with one output" if truth.n_outputs > 1 else super().obstacle(truth)
+
+
 Summed = Mean | Counted | Agreement
 """These follow from sums over rows."""
 
@@ -243,7 +251,8 @@ def usable_with(loss: Objective) -> dict[str, BuiltIn]:
     if not loss.link.has_scale:
         log_loss = Sum(Reads.RAW_SCORE, Logistic.log_loss)
         return _for_classes(log_loss, Reads.ALL_LABELS_RIGHT, _LABELS) | _for_numbers(loss)
-    return {name: ScoringRule(score) for name, score in loss.scoring_rules().items()} | _for_numbers(loss)
+    rules: dict[str, BuiltIn] = {name: ScoringRule(score) for name, score in loss.scoring_rules().items()}
+    return rules | _for_numbers(loss) | {"gini": Gini(greater_is_better=True)}
 
 
 def sums_of(metrics: Iterable[object], n_classes: int, n_outputs: int) -> list[Sum]:

@@ -1,9 +1,10 @@
-"""Measuring a ranker's or a survival model's scores, whose metrics are no sums over single rows."""
+"""The metrics of queries, of censored times and of Lorenz curves, which are no sums over single rows."""
 
 from tallyboost.backends.device import Footprint
 from tallyboost.backends.protocol import Backend
 from tallyboost.backends.workspace import Rows
-from tallyboost.metrics import ranking, survival
+from tallyboost.metrics import gini, ranking, survival
+from tallyboost.metrics.builtin import Gini
 from tallyboost.metrics.custom import Metrics
 from tallyboost.metrics.ranking import RankedQueries, RankMetric
 from tallyboost.metrics.survival import ComparablePairs, SurvivalMetric
@@ -21,6 +22,8 @@ def footprint(spec: FitSpec, rows: SetShape) -> Footprint:
     if n_metrics := sum(isinstance(metric, RankMetric) for metric in metrics):
         kept = ranking.KEPT_BYTES + n_metrics * ranking.METRIC_BYTES
         sizes.append((n_rows * kept, n_rows * (ranking.WORKING_BYTES + sorting)))
+    if any(isinstance(metric, Gini) for metric in metrics):
+        sizes.append((rows.total_rows * gini.KEPT_BYTES, rows.total_rows * (gini.WORKING_BYTES + sorting)))
     if survival.METRICS["concordance"] in metrics:
         sizes.append((rows.total_rows * survival.KEPT_BYTES, rows.total_rows * survival.WORKING_BYTES))
     if survival.METRICS["nll"] in metrics:
@@ -30,11 +33,14 @@ def footprint(spec: FitSpec, rows: SetShape) -> Footprint:
 
 
 class Orderings:
-    """Those of a set's metrics that are of queries or of censored times. All workers take part."""
+    """Those of a set's metrics that are of these kinds. All workers take part."""
 
     def __init__(self, backend: Backend, metrics: Metrics, targets: Targets, rows: Rows) -> None:
         of_ranks = {name: metric for name, metric in metrics.items() if isinstance(metric, RankMetric)}
         self._queries = RankedQueries(targets.queries(), of_ranks, backend.held_copy) if of_ranks else None
+        margin, self._curve = targets.margin if targets.loss.fits_residuals else None, None
+        if isinstance(metrics.get("gini"), Gini):
+            self._curve = gini.LorenzCurve(targets.y, margin, targets.weights, backend.held_copy)
         self._of_times = {
             name: metric for name, metric in metrics.items() if isinstance(metric, SurvivalMetric)
         }
@@ -46,6 +52,8 @@ class Orderings:
 
     def measure(self, scores: Array) -> dict[str, float]:
         values = self._queries.measure(scores[0]) if self._queries else {}
+        if self._curve:
+            values["gini"] = self._curve.gini(scores[0])
         for name, metric in self._of_times.items():
             values[name] = (
                 self._pairs.concordance(scores[0])
