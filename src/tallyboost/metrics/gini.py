@@ -13,7 +13,7 @@ from tallyboost.exact.weights import Weights
 from tallyboost.metrics.order import running_sums, sortable, total_share
 from tallyboost.utils.arrays import Array, namespace
 
-KEPT_BYTES, WORKING_BYTES = 32, 80
+KEPT_BYTES, WORKING_BYTES = 32, 96
 """For each row of all workers: what `LorenzCurve` keeps, and the most that it takes besides, but to sort."""
 
 
