@@ -24,7 +24,7 @@ except ImportError as error:
 from tallyboost.callbacks.base import Callback, FitState
 from tallyboost.estimators.base import TallyEstimator
 from tallyboost.estimators.loading import load
-from tallyboost.estimators.serving import for_this_machine, row_method
+from tallyboost.estimators.serving import blank_result, for_this_machine, row_method
 from tallyboost.version import __version__
 
 __all__ = ["MLflowLogger", "load_model", "log_model", "save_model"]
@@ -80,13 +80,13 @@ def load_model(model_uri: str, dst_path: str | None = None) -> Any:
 def _signature(estimator: TallyEstimator, method: str) -> ModelSignature:
     """Columns have any type, as MLflow would refuse integers for floats, or a gap among integers."""
     names = getattr(estimator, "feature_names_in_", [None] * estimator.n_features_in_)
-    outputs = infer_signature(model_output=row_method(estimator, method).blank).outputs
+    outputs = infer_signature(model_output=blank_result(estimator, method)).outputs
     return ModelSignature(Schema([ColSpec(AnyType(), name) for name in names]), outputs)
 
 
 class _Pyfunc:
     def __init__(self, estimator: TallyEstimator, method: str) -> None:
-        self._estimator, self._predict = estimator, row_method(estimator, method).call
+        self._estimator, self._predict = estimator, row_method(estimator, method)
 
     def predict(self, model_input: Any, params: Any = None) -> np.ndarray:
         return self._predict(model_input)

@@ -19,7 +19,7 @@ except ImportError as error:
 
 from tallyboost.data.inputs.table import some_names
 from tallyboost.estimators.base import TallyEstimator
-from tallyboost.estimators.serving import for_this_machine, row_method
+from tallyboost.estimators.serving import blank_result, for_this_machine
 
 __all__ = ["predict"]
 
@@ -34,7 +34,7 @@ def predict(
     """
     if not isinstance(frame, DataFrame):
         raise TypeError(f"frame must be a Spark data frame, not a {type(frame).__name__}")
-    blank = _as_arrow(row_method(estimator, method).blank)
+    blank = _as_arrow(blank_result(estimator, method))
     names = list(getattr(estimator, "feature_names_in_", frame.columns))
     if absent := [name for name in names if name not in frame.columns]:
         raise ValueError(

@@ -11,7 +11,7 @@ from tallyboost.cli import errors, flags
 from tallyboost.cli.arguments import check_outputs
 from tallyboost.cli.exposure import exposure_margin
 from tallyboost.cli.writing import TableWriter
-from tallyboost.data.file_examples import find_targets, read_margin, refuse_columns
+from tallyboost.data.file_examples import find_targets, read_log_exposure, refuse_columns
 from tallyboost.data.files import paths
 from tallyboost.data.files.arrays import trimmed, words_to_null
 from tallyboost.data.files.column import FileColumn
@@ -84,7 +84,7 @@ def _batches(
     exposure = None if asked.no_exposure else _find_exposure(table, asked.exposure)
     taken = [cells.name for cells in (*ids, exposure) if cells]
     features = table.features_as_trained(estimator.model_.schema, taken)
-    margins = exposure_margin(estimator, read_margin(table, exposure)[:, None]) if exposure else None
+    margins = exposure_margin(estimator, read_log_exposure(table, exposure)) if exposure else None
     wanted = [*((cells, None) for cells in ids), *features.values()]
     keeps_type = [all(part.is_typed and part.type == c.parts[0].type for part in c.parts) for c in ids]
     for batch in table.reader(wanted, n_outputs)():

@@ -23,7 +23,7 @@ from tallyboost.data.file_examples import (
     read_examples,
     read_file_groups,
     read_libsvm,
-    read_margin,
+    read_log_exposure,
     refuse_columns,
     refuse_first,
 )
@@ -48,11 +48,8 @@ _ROLES = ("qid", "weight", "exposure", "groups")
 """Each of these flags names a column that is neither a feature nor a target."""
 _NAMING_COLUMNS = (
     "target",
-    "qid",
     "event",
-    "weight",
-    "exposure",
-    "groups",
+    *_ROLES,
     "categorical_features",
     "text_features",
     "monotone_constraints",
@@ -110,7 +107,7 @@ class _Layout:
             examples = examples.with_info(groups=read_file_groups(table, cells))
         if (cells := roles.get("exposure")) and examples.conventions:
             examples = replace(examples, conventions=replace(examples.conventions, exposure=cells.name))
-            examples = examples.with_info(margin=read_margin(table, cells)[:, None])
+            examples = examples.with_info(margin=read_log_exposure(table, cells))
         errors.print_notes(table.context)
         if self._task == "survival":
             examples = examples.with_info(y=_bounds(found, examples.target, self._has_events))

@@ -194,11 +194,11 @@ def read_examples(
     return replace(examples.with_info(y=y), conventions=conventions, qid_column=qid.name if qid else None)
 
 
-def read_margin(table: FileTable, exposure: FileColumn) -> np.ndarray:
-    """Return the logarithm of each row's exposure, in a pass of its own."""
+def read_log_exposure(table: FileTable, exposure: FileColumn) -> np.ndarray:
+    """Return the logarithm of each row's exposure as `(rows, 1)`, in a pass of its own."""
     exposures = np.concatenate([_floats(column) for (column,) in table.reader([(exposure, "number")])()])
     refuse_first([exposure], ~(np.isfinite(exposures) & (exposures > 0)), "an exposure above 0")
-    return formulas.log(exposures)  # NumPy's last bits differ among machines
+    return formulas.log(exposures)[:, None]  # NumPy's last bits differ among machines
 
 
 def read_file_groups(table: FileTable, groups: FileColumn) -> np.ndarray:

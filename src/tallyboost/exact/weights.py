@@ -104,6 +104,11 @@ class Weights:
         scaled = np.multiply(self.values[rows], self.integer_scale, dtype=np.float64)
         return np.ceil(scaled, out=scaled).astype(np.int64)
 
+    def integers_or_ones(self, rows: np.ndarray) -> np.ndarray:
+        """Return `integers` of the rows at these positions, or 1 for each if the set has no weights."""
+        integers = self.integers(rows)
+        return np.ones(len(rows), np.int64) if integers is None else integers
+
     @property
     def integer_scale(self) -> float:
         return self.integer_scale_for(self.total)

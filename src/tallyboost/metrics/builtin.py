@@ -18,7 +18,7 @@ from tallyboost.losses.statistics import ANY_NUMBER, Domain
 from tallyboost.metrics.curves import Curve
 from tallyboost.metrics.sums import Reads, Sum
 from tallyboost.metrics.truth import Truth
-from tallyboost.utils.arrays import Array
+from tallyboost.utils.arrays import Array, ratios
 
 Average = Literal["micro", "macro"] | None
 _SUFFIXES: dict[str, Average] = {"": None, "_micro": "micro", "_macro": "macro"}
@@ -58,7 +58,7 @@ class Mean(BuiltIn):
     def of_sums(self, truth: Truth, sums: np.ndarray) -> float:
         if self.summed.formula is None:  # one sum over whole rows
             return float(sums[0] / truth.row_total)
-        return float(self.finish(_ratios(sums, truth.totals), truth)[truth.totals > 0].mean())
+        return float(self.finish(ratios(sums, truth.totals), truth)[truth.totals > 0].mean())
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ class Counted(BuiltIn):
         actual = truth.class_totals if by_class else truth.label_totals
         blend = self.share_of_predicted * predicted + (1 - self.share_of_predicted) * actual
         if self.average == "micro":
-            return float(_ratios(found.sum(keepdims=True), blend.sum(keepdims=True))[0])
+            return float(ratios(found.sum(keepdims=True), blend.sum(keepdims=True))[0])
         defined = predicted + actual > 0 if by_class else truth.totals > 0
-        return float(_ratios(found, blend)[defined].mean())
+        return float(ratios(found, blend)[defined].mean())
 
 
 @dataclass(frozen=True)
@@ -162,11 +162,6 @@ class ScoringRule(BuiltIn):
     score: Callable[[Array, Array], Array]
 
 
-def _ratios(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """0 where there is nothing to divide by."""
-    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
-
-
 def _squared_error(prediction: Number, y: Number) -> Number:
     error = prediction - y
     return error * error
@@ -205,7 +200,7 @@ def _class_distance(predicted: Number, y: Number, counted: Number) -> Number:
 
 
 def _r2(means: np.ndarray, truth: Truth) -> np.ndarray:
-    return np.where(truth.variances > 0, 1 - _ratios(means, truth.variances), means == 0)
+    return np.where(truth.variances > 0, 1 - ratios(means, truth.variances), means == 0)
 
 
 def _of_loss(loss: Objective) -> Mean:

@@ -28,9 +28,7 @@ class LorenzCurve:
         upload: Callable[[np.ndarray], Array],
     ) -> None:
         rows, comm = weights.positive(np.arange(len(y), dtype=np.int32)), weights.shard.comm
-        own_weights: Array = (
-            np.ones(len(rows), np.int64) if weights.values is None else weights.integers(rows)
-        )
+        own_weights = weights.integers_or_ones(rows)
         own = y[rows, 0].astype(np.float64), own_weights
         targets, all_weights = map(np.concatenate, zip(*comm.all_gather(own), strict=True))
         self._total = float(all_weights.sum())

@@ -36,7 +36,7 @@ class ComparablePairs:
     def __init__(self, y: np.ndarray, weights: Weights, upload: Callable[[np.ndarray], Array]) -> None:
         rows, comm = weights.positive(np.arange(len(y), dtype=np.int32)), weights.shard.comm
         lower, upper = y[rows].astype(np.float64).T[[LOWER, UPPER]]
-        own_weights = np.ones(len(rows), np.int64) if weights.values is None else weights.integers(rows)
+        own_weights = weights.integers_or_ones(rows)
         own = np.where(upper > lower, np.nextafter(lower, np.inf), lower), own_weights
         starts, all_weights = map(np.concatenate, zip(*comm.all_gather(own), strict=True))
         shared, order = SharedRows.of(rows, comm), np.argsort(-starts)

@@ -159,3 +159,8 @@ def row_ranges(n_rows: int, size: int) -> list[slice]:
     """Cut `n_rows` rows into consecutive ranges of at most `size` rows."""
     size = max(size, 1)
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def ratios(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """Divide two vectors on the host, but give 0 where there is nothing to divide by."""
+    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)

@@ -20,6 +20,7 @@ from tallyboost.exact import hashing
 from tallyboost.exact.fixed_point import addend_scales
 from tallyboost.exact.weights import Weights
 from tallyboost.model.text import TextFeature, Vocabulary, term_feature
+from tallyboost.utils.arrays import ratios
 
 N_TERM_FEATURES = 64
 """So many terms are features by themselves, for their interactions. Hundreds make a model worse."""
@@ -120,11 +121,11 @@ class _Ridge:
         solution, direction, size = np.zeros_like(residual), residual.copy(), _dots(residual, residual)
         for step in range(1, max(_STEPS) + 1):
             image = self._gram_times(direction, largest_weight) + penalty * direction
-            length = _ratios(size, _dots(direction, image))
+            length = ratios(size, _dots(direction, image))  # 0 once a model has converged, or without rows
             solution += length * direction
             residual -= length * image
             size, before = _dots(residual, residual), size
-            direction = residual + _ratios(size, before) * direction
+            direction = residual + ratios(size, before) * direction
             if step in _STEPS:
                 weights = solution * self._rarities
                 yield np.rint(weights / (np.abs(weights).max() or 1) * np.iinfo(np.int16).max).astype(
@@ -177,8 +178,3 @@ class _Ridge:
 def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the columns' dot products. Unlike `sum`, a running total has the same order everywhere."""
     return (first * second).cumsum(axis=0)[-1].copy()
-
-
-def _ratios(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
-    """Divide, but give 0 for a model that has converged or has no rows, so that it stays as it is."""
-    return np.divide(numerators, denominators, out=np.zeros(_N_MODELS), where=denominators > 0)
