@@ -85,8 +85,7 @@ class SparseCuts:
             if sample is not None:
                 own = sample[slice(*sample.searchsorted([first, first + matrix.shape[0]]))] - first
             for rows, tile in matrix.tiles(own, tile_entries(self.scratch // 2), columns=block):
-                integers = self.weights.integers(first + rows)
-                integers = np.ones(len(rows), np.int64) if integers is None else integers
+                integers = self.weights.integers_or_ones(first + rows)
                 yield tile.indices, tile.data, np.repeat(integers, np.diff(tile.indptr))
 
     def _counts(self, sample: np.ndarray | None) -> np.ndarray:
